@@ -1,0 +1,42 @@
+# Compiler settings for C++ and, where nvcc is found, CUDA.
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")  # Assertions stay on: none is in an inner loop.
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${STRATA_WERROR})
+include_directories(${PROJECT_SOURCE_DIR})
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+# Neither compiler may fuse a multiply with an add by itself: see kernels/exact.h.
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--fmad=false;--expt-relaxed-constexpr;-Xcompiler=-ffp-contract=off>")
+
+if(STRATA_CUDA)
+  find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin)
+endif()
+if(STRATA_CUDA AND CMAKE_CUDA_COMPILER)
+  set(STRATA_HAS_CUDA ON)
+  if(NOT CMAKE_CUDA_ARCHITECTURES)
+    # RTX 20, 30 and 40 (which run sm_86 code), Hopper and RTX 50. Other cards compile the PTX.
+    set(CMAKE_CUDA_ARCHITECTURES "75;86-real;90-real;120" CACHE STRING "GPUs to build for")
+  endif()
+  enable_language(CUDA)
+  find_package(CUDAToolkit 13.0 REQUIRED)
+  message(STATUS "Building the CUDA back end for ${CMAKE_CUDA_ARCHITECTURES}")
+elseif(STRATA_CUDA)
+  message(NOTICE "nvcc was not found: this build runs on the CPU only")
+else()
+  message(NOTICE "STRATA_CUDA is off: this build runs on the CPU only")
+endif()

@@ -1,0 +1,46 @@
+// What the settings ask of a back end. An empty optional means "auto".
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+namespace strata {
+
+struct DeviceChoice {
+  enum class Kind { automatic, cpu, cuda };
+  Kind kind = Kind::automatic;
+  int ordinal = 0;
+};
+
+// The expert cache's limit. With neither field set it takes what the VRAM budget leaves.
+struct CacheLimit {
+  std::optional<int> slots;
+  std::optional<uint64_t> bytes;
+};
+
+// Settings that move work between the GPU, the link and the CPU. None of them changes a logit.
+struct Placement {
+  CacheLimit expert_cache;
+  std::optional<double> pcie_frac;
+  std::optional<int> pool_workers;
+};
+
+struct BackendOptions {
+  DeviceChoice device;
+  std::optional<int> context;
+  int sequences = 1;
+  std::optional<uint64_t> vram_budget_bytes;
+  std::optional<int> prefill_chunk;
+  bool callback_warmup = true;
+  Placement placement;
+};
+
+// Told how many more bytes of the model have been read, and how many there are in all. Called from
+// any loading thread. Loading stops if it throws.
+using LoadProgress = std::function<void(uint64_t more_bytes, uint64_t total_bytes)>;
+
+// The context that "auto" aims for.
+inline constexpr int kDefaultContext = 65536;
+
+}  // namespace strata

@@ -1,0 +1,1 @@
+strata_library(strata_base fmt::fmt Threads::Threads)
