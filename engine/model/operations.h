@@ -1,0 +1,66 @@
+// The coarse operations that an architecture is told in, and the weights that they take.
+#pragma once
+
+#include <vector>
+
+#include "engine/model/shape.h"
+
+namespace strata {
+
+// How a mixer or the experts take their input from the residual: by `norm` in a model with one stream,
+// by `streams` in one with several.
+struct Input {
+  const float* norm = nullptr;
+  HyperConnection streams;
+};
+
+struct Mixture {
+  Matrix router;         // empty in a dense model
+  Expert shared;         // empty without a shared expert
+  Matrix shared_router;  // one row, whose sigmoid weighs the shared expert
+};
+
+// A layer's weights other than its routed experts. The parts that `shape` rules out are empty.
+struct Layer {
+  int index = 0;
+  LayerShape shape;
+  NgramMixer ngrams;
+  Input mixer_input;
+  DeltaNet deltanet;
+  Attention attention;
+  Indexer indexer;
+  Input mixture_input;
+  Mixture mixture;
+};
+
+struct Weights {
+  std::vector<Layer> layers;
+  Input output_input;
+  Matrix output;
+};
+
+// A back end implements these for the rows that it is working on, and fuses them as it likes. Between
+// calls it holds the residual and the current input.
+class Operations {
+ public:
+  // Every stream of the residual becomes the token's embedding.
+  virtual void embed() = 0;
+  virtual void add_ngrams(const Layer& layer) = 0;
+
+  // These two make the input. `read_streams` also decides how much of the next result each stream gets.
+  virtual void read_normed(const float* norm) = 0;
+  virtual void read_streams(const HyperConnection& connection) = 0;
+
+  // Each of these adds its result for the input to the residual.
+  virtual void deltanet(const Layer& layer) = 0;
+  virtual void attention(const Layer& layer) = 0;
+  virtual void experts(const Layer& layer) = 0;
+
+  // Multiplies the input by `output` and serves the rows' readouts.
+  virtual void read_out(const Matrix& output) = 0;
+
+ protected:
+  ~Operations() = default;
+};
+
+}  // namespace strata

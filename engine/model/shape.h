@@ -1,0 +1,64 @@
+// A model's dimensions, read from its file and checked, so that no kernel has to.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/gguf/gguf.h"
+#include "kernels/sampling.h"
+#include "kernels/shapes.h"
+
+namespace strata {
+
+// A dense feed-forward layer is one expert that is always chosen, with weight 1.
+struct MixtureShape {
+  int experts = 1;
+  int used = 1;
+  int width = 0;
+  int shared_width = 0;  // 0 without a shared expert
+};
+
+// The hashed n-gram embeddings. A token looks up one row of the table for each head.
+struct NgramShape {
+  int length = 0;  // of the longest n-gram, and the convolution's dilation; 0 in a model without them
+  int row_width = 0;
+  int conv_taps = 0;
+  Token boundary = 0;  // hides the tokens before it
+  std::vector<uint64_t> multipliers;
+  std::vector<uint64_t> head_sizes;
+  std::vector<uint64_t> head_offsets;
+
+  [[nodiscard]] int heads() const { return static_cast<int>(head_sizes.size()); }
+  [[nodiscard]] int width() const { return heads() * row_width; }
+};
+
+struct LayerShape {
+  bool recurrent = false;  // DeltaNet rather than attention
+  int block_tokens = 0;    // positions in one of the indexer's blocks; 0 attends to everything
+  bool ngrams = false;
+};
+
+struct Shape {
+  std::string architecture;
+  int width = 0;
+  int vocabulary = 0;
+  int trained_context = 0;
+  float epsilon = 0;
+  int streams = 1;      // of the residual, each `width` wide
+  int stream_rank = 0;  // of the hyper-connections; 0 in a model without them
+  AttentionShape attention;
+  IndexerShape indexer;
+  DeltaNetShape deltanet;
+  MixtureShape mixture;
+  NgramShape ngrams;
+  std::vector<LayerShape> layers;
+
+  [[nodiscard]] int residual_width() const { return streams * width; }
+  [[nodiscard]] int layer_count() const { return static_cast<int>(layers.size()); }
+};
+
+// Throws an Error for an unsupported architecture or RoPE scaling, and for dimensions that make no sense.
+Shape read_shape(const gguf::Files& files);
+
+}  // namespace strata

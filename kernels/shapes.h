@@ -1,0 +1,112 @@
+// The dimensions and weights of a layer's parts, as the kernels of both back ends take them.
+// docs/models.md has the formulas. Vectors are always F32, whatever the file stores.
+#pragma once
+
+#include "kernels/formats/format.h"
+
+namespace strata {
+
+struct Rope {
+  int size = 0;  // how many of a head's first values turn
+  double base = 0;
+  bool adjacent_pairs = false;  // value 2i turns with 2i + 1, rather than i with i + size / 2
+};
+
+struct AttentionShape {
+  int heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  bool gated = false;  // each head's query is followed by as many gate values
+  Rope rope;
+
+  [[nodiscard]] STRATA_INLINE int width() const { return heads * head_size; }
+  [[nodiscard]] STRATA_INLINE int query_width() const { return gated ? 2 * width() : width(); }
+  [[nodiscard]] STRATA_INLINE int kv_width() const { return kv_heads * head_size; }
+};
+
+// The indexer picks the blocks of positions that a query attends to.
+struct IndexerShape {
+  int heads = 0;  // 0 in a model without one
+  int head_size = 0;
+  int budget_tokens = 0;
+};
+
+struct DeltaNetShape {
+  int key_heads = 0;
+  int value_heads = 0;
+  int head_size = 0;
+  int conv_taps = 0;
+  bool sigmoid_gate = false;  // otherwise the output gate is silu
+
+  [[nodiscard]] STRATA_INLINE int value_width() const { return value_heads * head_size; }
+  [[nodiscard]] STRATA_INLINE int qkv_width() const { return (2 * key_heads + value_heads) * head_size; }
+};
+
+// One feed-forward network: see exact.h.
+struct Expert {
+  Matrix gate;
+  Matrix up;
+  Matrix down;
+};
+
+// Where the matrices lie in a routed expert's one contiguous piece of memory, in RAM and in VRAM alike.
+struct ExpertLayout {
+  Expert shapes;  // without data
+  uint32_t up_offset = 0;
+  uint32_t down_offset = 0;
+  uint32_t bytes = 0;
+
+  [[nodiscard]] STRATA_INLINE Expert at(const uint8_t* start) const {
+    Expert expert = shapes;
+    expert.gate.data = start;
+    expert.up.data = start + up_offset;
+    expert.down.data = start + down_offset;
+    return expert;
+  }
+};
+
+struct Attention {
+  Matrix query;
+  Matrix key;
+  Matrix value;
+  Matrix output;
+  const float* query_norm = nullptr;  // both null in a model that does not normalise them
+  const float* key_norm = nullptr;
+};
+
+struct Indexer {
+  Matrix query;
+  Matrix key;
+  const float* query_norm = nullptr;
+  const float* key_norm = nullptr;
+};
+
+struct DeltaNet {
+  Matrix qkv;
+  Matrix gate;
+  Matrix alpha;
+  Matrix beta;
+  Matrix output;
+  const float* conv = nullptr;   // [qkv_width][conv_taps]
+  const float* decay = nullptr;  // ssm_a, already negative
+  const float* dt_bias = nullptr;
+  const float* norm = nullptr;
+};
+
+struct HyperConnection {
+  const float* norm = nullptr;
+  Matrix down;
+  Matrix up;
+  Matrix inject;  // empty before the output matrix
+};
+
+struct NgramMixer {
+  Matrix key;
+  Matrix value;
+  const float* key_norm = nullptr;
+  const float* query_norm = nullptr;
+  const float* conv_norm = nullptr;
+  const float* conv = nullptr;  // [streams * width][conv_taps]
+};
+
+}  // namespace strata
