@@ -1,0 +1,36 @@
+// How much RAM there is to take, and large blocks of it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+
+namespace strata {
+
+// The least of MemAvailable and the room under each enclosing cgroup's limit. File cache counts as
+// free, since the kernel gives it up. `root` is where /proc and /sys are found.
+uint64_t available_ram_bytes(const std::filesystem::path& root = "/");
+
+// An Error with both figures unless that much more RAM is available.
+void require_ram(uint64_t needed_bytes, const std::filesystem::path& root = "/");
+
+// Anonymous memory for weights: zeroed, aligned to 2 MiB, in huge pages where the kernel has them, and
+// left out of core dumps. It is untouched, so a page costs RAM only once it is written.
+class HostMemory {
+ public:
+  HostMemory() = default;
+  explicit HostMemory(size_t bytes);
+
+  [[nodiscard]] uint8_t* data() const { return pages_.get(); }
+  [[nodiscard]] size_t size() const { return pages_ ? pages_.get_deleter().bytes : 0; }
+
+ private:
+  struct Unmap {
+    size_t bytes;
+    void operator()(uint8_t* pages) const noexcept;
+  };
+  std::unique_ptr<uint8_t, Unmap> pages_;
+};
+
+}  // namespace strata

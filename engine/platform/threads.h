@@ -1,0 +1,48 @@
+// Places threads on purpose, and reports where they really are.
+//
+// A thread's role is its name in the kernel, so there is no registry, and `ps -L` and `top -H` show it.
+// A new thread inherits the name and CPU mask of its creator.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/platform/cpu_set.h"
+
+namespace strata {
+
+enum class Role {
+  main,  // The event loop. It keeps the process's name.
+  housekeeping,
+  decode,
+  worker,
+  flag_server,
+  loader,
+  cuda_callback,
+  cuda_driver,  // These three are only ever recognised, never given.
+  libuv_pool,
+  other,
+};
+
+// "decode", "flag-server".
+std::string_view role_name(Role role);
+
+// Binds the calling thread to `cpus` and names it. If the system refuses, it warns and the thread runs
+// where it did. `index` tells workers and loaders apart.
+void place_this_thread(Role role, const CpuSet& cpus, int index = 0);
+
+// Names the calling thread without binding it. Safe in a CUDA host function.
+void name_this_thread(Role role, int index = 0);
+
+struct ThreadInfo {
+  int id = 0;
+  std::string name;
+  Role role = Role::other;
+  CpuSet cpus;  // The kernel's mask, whatever was planned.
+};
+
+// Every thread of the process, by rising id.
+std::vector<ThreadInfo> list_threads();
+
+}  // namespace strata
