@@ -1,0 +1,29 @@
+// Where the daemon's files are unless a setting says otherwise: the XDG folders for a user, the
+// system's for root, and whatever systemd made for the unit.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+
+namespace strata {
+
+// What a process inherits. Tests make their own.
+struct Environment {
+  std::map<std::string, std::string, std::less<>> variables;  // An empty one counts as unset.
+  bool root = false;
+
+  static Environment of_this_process();
+};
+
+// $XDG_RUNTIME_DIR/strata/strata.sock; for root or without that variable, /run/strata/strata.sock.
+std::filesystem::path default_socket(const Environment& environment = Environment::of_this_process());
+
+// $STATE_DIRECTORY, $XDG_STATE_HOME/strata, ~/.local/state/strata or /var/lib/strata.
+std::filesystem::path default_state_dir(const Environment& environment);
+
+// strata.toml in $CONFIGURATION_DIRECTORY, $XDG_CONFIG_HOME/strata, ~/.config/strata or /etc/strata.
+std::filesystem::path default_config(const Environment& environment);
+
+}  // namespace strata

@@ -1,0 +1,59 @@
+// The daemon's settings, gathered from flags, variables and the configuration file.
+//
+//   if (const auto text = help_or_version(arguments)) return print(*text);
+//   const Settings settings = load_settings(arguments);
+//
+// table.h has the one row that defines each setting.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/backend/options.h"
+#include "engine/settings/locations.h"
+
+namespace strata {
+
+// Where a value came from. A later origin overrides an earlier one.
+enum class Origin { built_in, calibration, file, variable, flag, run_time };
+
+// "default", "flag", "run time".
+std::string_view origin_name(Origin origin);
+
+// One setting's value as it was written.
+struct Assignment {
+  std::string name;  // As in the table.
+  std::string value;
+  Origin origin = Origin::built_in;
+  std::string place;  // For messages: "--context", "STRATA_CONTEXT", "strata.toml, line 3".
+};
+
+struct Settings {
+  std::filesystem::path model;
+  std::filesystem::path socket;
+  std::filesystem::path config;  // Empty if no file was read.
+  std::filesystem::path state_dir;
+  BackendOptions backend;
+
+  // The value in force for each row of the table, in the table's order.
+  std::vector<Assignment> values;
+
+  [[nodiscard]] Origin origin(std::string_view name) const;
+};
+
+// `arguments` is argv without the program's name. An unknown name, a bad value, a bad file and a
+// missing model are Errors.
+Settings load_settings(std::span<const char* const> arguments,
+                       const Environment& environment = Environment::of_this_process());
+
+// What to print instead of running, if the arguments have --help, -h or --version.
+std::optional<std::string> help_or_version(std::span<const char* const> arguments);
+
+// "0.1.0".
+std::string_view version();
+
+}  // namespace strata

@@ -1,0 +1,91 @@
+// Turns a conversation into the prompt that a model was trained on.
+//
+// There is no Jinja here. The family is recognised from the template in the model's file, and rendered
+// natively, byte for byte as Jinja2 would. Where a template raises an error on what clients commonly
+// send, the nearest thing is rendered instead: a late system message stays in its place, effort "high"
+// is the highest, and a conversation needs no user message.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/gguf/gguf.h"
+#include "engine/text/piece.h"
+
+namespace strata {
+
+enum class Speaker { system, user, assistant, tool };
+
+// From an API's role. "developer" is the system.
+std::optional<Speaker> speaker_from_role(std::string_view role);
+
+struct ToolCall {
+  std::string name;
+  // The JSON text of an object. Anything else, such as a call that the token limit cut, is kept by
+  // formats that write JSON and is left out by those that write <parameter> tags.
+  std::string arguments;
+};
+
+struct Message {
+  Speaker speaker = Speaker::user;
+  std::string content;
+  std::optional<std::string> reasoning;  // These two are the assistant's.
+  std::vector<ToolCall> tool_calls;
+};
+
+struct Chat {
+  std::vector<Message> messages;
+  // The JSON text of each: {"type": "function", "function": {"name": ...}}.
+  std::vector<std::string> tools;
+  // A format that lacks one of these ignores it.
+  bool enable_thinking = true;
+  std::optional<std::string> reasoning_effort;  // minimal, low, medium, high, xhigh or max.
+  std::optional<bool> preserve_thinking;        // Whether earlier turns keep their reasoning.
+};
+
+// A conversation, followed by the opening of the assistant's next turn.
+struct Prompt {
+  std::vector<Piece> pieces;  // For Tokenizer::encode.
+  bool in_thinking = false;   // It ends inside an open <think>.
+
+  [[nodiscard]] std::string text() const;
+};
+
+// What tells one template from another.
+struct ChatTraits {
+  enum class Family { unknown, chatml, qwen3, qwen3_coder, qwen35 };
+  Family family = Family::unknown;
+
+  std::string default_system;           // chatml: said when the conversation has no system message.
+  bool splits_inline_thinking = false;  // "<think>...</think>" in a message's content is its reasoning.
+  bool has_effort = false;
+  bool merges_system = false;  // Leading system messages become one.
+  bool can_preserve_thinking = false;
+  bool preserves_thinking = false;  // Unless told otherwise.
+  bool python_scalars = false;      // Arguments say True and None, not true and null.
+};
+
+// Immutable, so any thread may render.
+class ChatFormat {
+ public:
+  // Neither fails on a missing or unknown template, since completions need none.
+  explicit ChatFormat(const gguf::Files& files);
+  explicit ChatFormat(std::string_view jinja);
+
+  [[nodiscard]] bool known() const { return traits_.family != ChatTraits::Family::unknown; }
+  [[nodiscard]] const ChatTraits& traits() const { return traits_; }
+  // Whether the model may reason between <think> and </think>.
+  [[nodiscard]] bool thinks() const {
+    return traits_.family == ChatTraits::Family::qwen3 || traits_.family == ChatTraits::Family::qwen35;
+  }
+
+  // An Error if the template is unknown, or the chat is empty or asks for what the format lacks.
+  [[nodiscard]] Prompt render(const Chat& chat) const;
+
+ private:
+  ChatTraits traits_;
+};
+
+}  // namespace strata
