@@ -2,7 +2,7 @@
 //
 //   const json::Document body(text, "the request");
 //   for (const json::Value& message : body.root()["messages"].items()) use(message["role"].text());
-//   // messages[2].role must be a string, not a number
+//   // messages[2].role must be a string, not 7
 //
 // Looking up a field that is absent is no error; reading it is. Null counts as absent, since that is
 // what clients mean by it. Values and their strings point into the Document and die with it.
@@ -75,7 +75,8 @@ class Value {
 
   const Tree* tree_ = nullptr;
   alignas(8) unsigned char element_[16] = {};  // simdjson's handle, kept out of this header.
-  std::optional<std::string> absent_path_;     // A value that exists finds its path when asked.
+  // For an absent value: the steps to it from element_, the nearest that exists.
+  std::optional<std::string> absent_path_;
 };
 
 class Document {

@@ -1,0 +1,1 @@
+strata_library(strata_gguf strata_base strata_formats)
