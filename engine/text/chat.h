@@ -39,8 +39,8 @@ struct Chat {
   std::vector<Message> messages;
   // The JSON text of each: {"type": "function", "function": {"name": ...}}.
   std::vector<std::string> tools;
-  // A format that lacks one of these ignores it.
-  bool enable_thinking = true;
+  // Unset means the template's default. A format that lacks one of these ignores it.
+  std::optional<bool> enable_thinking;
   std::optional<std::string> reasoning_effort;  // minimal, low, medium, high, xhigh or max.
   std::optional<bool> preserve_thinking;        // Whether earlier turns keep their reasoning.
 };
@@ -58,13 +58,18 @@ struct ChatTraits {
   enum class Family { unknown, chatml, qwen3, qwen3_coder, qwen35 };
   Family family = Family::unknown;
 
-  std::string default_system;           // chatml: said when the conversation has no system message.
+  std::string default_system;   // chatml: said when the conversation has no system message.
+  bool merges_system = false;   // Leading system messages become one.
+  bool python_scalars = false;  // Tool arguments say True and None, not true and null.
+
+  bool thinks = false;
+  bool opens_thinking = false;  // The prompt opens <think>, rather than the model.
+  bool can_skip_thinking = false;
+  bool skips_thinking = false;  // Unless told otherwise.
+  bool can_preserve_thinking = false;
+  bool preserves_thinking = false;      // Unless told otherwise.
   bool splits_inline_thinking = false;  // "<think>...</think>" in a message's content is its reasoning.
   bool has_effort = false;
-  bool merges_system = false;  // Leading system messages become one.
-  bool can_preserve_thinking = false;
-  bool preserves_thinking = false;  // Unless told otherwise.
-  bool python_scalars = false;      // Arguments say True and None, not true and null.
 };
 
 // Immutable, so any thread may render.
@@ -77,9 +82,7 @@ class ChatFormat {
   [[nodiscard]] bool known() const { return traits_.family != ChatTraits::Family::unknown; }
   [[nodiscard]] const ChatTraits& traits() const { return traits_; }
   // Whether the model may reason between <think> and </think>.
-  [[nodiscard]] bool thinks() const {
-    return traits_.family == ChatTraits::Family::qwen3 || traits_.family == ChatTraits::Family::qwen35;
-  }
+  [[nodiscard]] bool thinks() const { return traits_.thinks; }
 
   // An Error if the template is unknown, or the chat is empty or asks for what the format lacks.
   [[nodiscard]] Prompt render(const Chat& chat) const;

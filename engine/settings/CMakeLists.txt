@@ -1,0 +1,3 @@
+strata_library(strata_settings strata_base)
+target_link_libraries(strata_settings PRIVATE tomlplusplus::tomlplusplus)
+target_compile_definitions(strata_settings PRIVATE STRATA_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,65 @@
+#include "engine/settings/locations.h"
+
+#include <unistd.h>
+
+#include <optional>
+#include <string_view>
+
+namespace strata {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The XDG specification has a relative path ignored.
+std::optional<fs::path> folder_in(const Environment& environment, std::string_view variable) {
+  const auto found = environment.variables.find(variable);
+  if (found == environment.variables.end() || !found->second.starts_with('/')) return std::nullopt;
+  return found->second;
+}
+
+struct Convention {
+  const char* systemd_variable;
+  const char* xdg_variable;
+  const char* in_home;
+  const char* system;
+};
+
+fs::path own_folder(const Environment& environment, const Convention& convention) {
+  if (const auto units = folder_in(environment, convention.systemd_variable)) {
+    return units->native().substr(0, units->native().find(':'));  // A unit may list several.
+  }
+  if (!environment.root) {
+    if (const auto base = folder_in(environment, convention.xdg_variable)) return *base / "strata";
+    if (const auto home = folder_in(environment, "HOME")) return *home / convention.in_home / "strata";
+  }
+  return fs::path(convention.system) / "strata";
+}
+
+}  // namespace
+
+Environment Environment::of_this_process() {
+  Environment environment{.root = ::geteuid() == 0};
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const size_t equals = text.find('=');
+    if (equals != std::string_view::npos)
+      environment.variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return environment;
+}
+
+fs::path default_socket(const Environment& environment) {
+  const auto runtime = environment.root ? std::nullopt : folder_in(environment, "XDG_RUNTIME_DIR");
+  return runtime.value_or("/run") / "strata/strata.sock";
+}
+
+fs::path default_state_dir(const Environment& environment) {
+  return own_folder(environment, {"STATE_DIRECTORY", "XDG_STATE_HOME", ".local/state", "/var/lib"});
+}
+
+fs::path default_config(const Environment& environment) {
+  return own_folder(environment, {"CONFIGURATION_DIRECTORY", "XDG_CONFIG_HOME", ".config", "/etc"}) /
+         "strata.toml";
+}
+
+}  // namespace strata

@@ -1,0 +1,168 @@
+#include "engine/settings/settings.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "engine/base/error.h"
+#include "engine/base/log.h"
+#include "engine/base/strings.h"
+#include "engine/settings/config_file.h"
+#include "engine/settings/table.h"
+
+namespace strata {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string default_of(const Setting& setting, const Environment& environment) {
+  return setting.default_path != nullptr ? setting.default_path(environment).native()
+                                         : std::string(setting.default_value);
+}
+
+std::vector<Assignment> defaults(const Environment& environment) {
+  std::vector<Assignment> assignments;
+  for (const Setting& setting : setting_table()) {
+    const std::string value = default_of(setting, environment);
+    if (!value.empty())
+      assignments.push_back({std::string(setting.name), value, Origin::built_in, "the default"});
+  }
+  return assignments;
+}
+
+std::vector<Assignment> flags(std::span<const char* const> arguments) {
+  std::vector<Assignment> assignments;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string_view argument = arguments[i];
+    if (!argument.starts_with("--")) {
+      throw Error(
+          "unexpected argument \"{}\"; settings are given as --name VALUE, such as --model FILE (see --help)",
+          printable(argument));
+    }
+    const std::string_view flag = argument.substr(0, argument.find('='));
+    Assignment assignment{
+        .name = std::string(flag.substr(2)), .origin = Origin::flag, .place = printable(flag)};
+    if (flag.size() < argument.size()) {
+      assignment.value = argument.substr(flag.size() + 1);
+    } else if (i + 1 < arguments.size() && !std::string_view(arguments[i + 1]).starts_with("--")) {
+      assignment.value = arguments[++i];
+    } else if (const Setting* setting = find_setting(assignment.name)) {
+      throw Error("{} needs a value: {}", assignment.place, setting->takes);
+    }
+    assignments.push_back(std::move(assignment));
+  }
+  return assignments;
+}
+
+std::vector<Assignment> variables(const Environment& environment) {
+  constexpr std::string_view kPrefix = "STRATA_";
+  std::vector<Assignment> assignments;
+  for (const auto& [variable, value] : environment.variables) {
+    if (!variable.starts_with(kPrefix) || value.empty()) continue;
+    const std::string name = variable.substr(kPrefix.size());
+    if (find_setting(name) != nullptr) {
+      assignments.push_back({name, value, Origin::variable, variable});
+    } else {
+      // No Error, since others share the prefix: Kubernetes sets STRATA_PORT for a service called strata.
+      log::warning("{} is no setting and is ignored; the nearest is {}", printable(variable),
+                   nearest_setting(name).variable());
+    }
+  }
+  return assignments;
+}
+
+// A shell would expand the tilde, and a service has no working directory to speak of.
+std::string resolve_path(const std::string& path, const fs::path& config, const Environment& environment) {
+  const auto home = environment.variables.find("HOME");
+  if (path.starts_with("~/") && home != environment.variables.end()) return home->second + path.substr(1);
+  return path.empty() ? path : (config.parent_path() / path).native();
+}
+
+std::vector<Assignment> file_entries(const fs::path& config, const Environment& environment) {
+  std::vector<Assignment> assignments = read_config_file(config);
+  std::map<const Setting*, std::string> places;
+  for (Assignment& assignment : assignments) {
+    const Setting* setting = find_setting(assignment.name);
+    if (setting == nullptr) continue;
+    if (setting->name == "config")
+      throw Error("{}: one configuration file cannot name another; use --config", assignment.place);
+    if (const auto [first, fresh] = places.emplace(setting, assignment.place); !fresh) {
+      throw Error("{}: {} is set already, in {}; remove one of them", assignment.place, setting->name,
+                  first->second);
+    }
+    if (setting->is_path) assignment.value = resolve_path(assignment.value, config, environment);
+  }
+  return assignments;
+}
+
+// Every value is checked, even one that is overridden, so that a mistake shows when it is made.
+Settings resolve(std::vector<Assignment> assignments) {
+  std::ranges::stable_sort(assignments, {}, &Assignment::origin);
+  Settings settings;
+  for (const Assignment& assignment : assignments) assign(settings, assignment);
+  return settings;
+}
+
+std::string help() {
+  const Environment environment = Environment::of_this_process();
+  std::string text =
+      "Usage: stratad --model FILE [--SETTING VALUE]...\n\n"
+      "Serves a language model over HTTP on a Unix socket. Talk to it with stratactl.\n"
+      "A setting --some-name is also the variable STRATA_SOME_NAME and the key some-name in the\n"
+      "configuration file. A flag overrides a variable, and a variable the file.\n\n";
+  for (const Setting& setting : setting_table()) {
+    const std::string value = default_of(setting, environment);
+    text += fmt::format("  --{} VALUE\n      {}\n      Takes {}. {}\n", setting.name, setting.help,
+                        setting.takes, value.empty() ? "Required." : "Default: " + value);
+  }
+  return text + "  --help, --version\n";
+}
+
+}  // namespace
+
+std::string_view origin_name(Origin origin) {
+  constexpr std::array<std::string_view, 6> kNames = {"default",  "calibration", "file",
+                                                      "variable", "flag",        "run time"};
+  return kNames[static_cast<size_t>(origin)];
+}
+
+Origin Settings::origin(std::string_view name) const {
+  const auto found = std::ranges::find(values, name, &Assignment::name);
+  return found == values.end() ? Origin::built_in : found->origin;
+}
+
+Settings load_settings(std::span<const char* const> arguments, const Environment& environment) {
+  std::vector<Assignment> assignments = defaults(environment);
+  const auto add = [&](const std::vector<Assignment>& more) {
+    assignments.insert(assignments.end(), more.begin(), more.end());
+  };
+  add(flags(arguments));
+  add(variables(environment));
+
+  // Those say which file to read.
+  const Settings early = resolve(assignments);
+  std::error_code ignored;
+  const bool has_file = early.origin("config") != Origin::built_in ||
+                        fs::status(early.config, ignored).type() != fs::file_type::not_found;
+  if (has_file) add(file_entries(early.config, environment));
+
+  Settings settings = resolve(assignments);
+  if (settings.model.empty()) {
+    throw Error("no model is set; give --model FILE, set STRATA_MODEL, or put model = \"FILE\" in {}",
+                early.config.native());
+  }
+  if (!has_file) settings.config.clear();
+  return settings;
+}
+
+std::optional<std::string> help_or_version(std::span<const char* const> arguments) {
+  for (const std::string_view argument : arguments) {
+    if (argument == "--help" || argument == "-h") return help();
+    if (argument == "--version") return fmt::format("stratad {}\n", version());
+  }
+  return std::nullopt;
+}
+
+std::string_view version() { return STRATA_VERSION; }
+
+}  // namespace strata

@@ -1,0 +1,217 @@
+#include "engine/settings/table.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "engine/base/error.h"
+#include "engine/base/strings.h"
+#include "engine/settings/values.h"
+
+namespace strata {
+namespace {
+
+template <class Target, class T>
+bool store(Target& target, const std::optional<T>& value) {
+  if (value) target = *value;
+  return value.has_value();
+}
+
+template <class T>
+bool store_or_auto(std::optional<T>& target, std::string_view text, const std::optional<T>& value) {
+  if (lower_case(text) != "auto") return store(target, value);
+  target.reset();
+  return true;
+}
+
+template <std::filesystem::path Settings::*Field>
+bool store_path(Settings& settings, std::string_view text) {
+  if (text.empty() || text.find('\0') != std::string_view::npos) return false;
+  settings.*Field = text;
+  return true;
+}
+
+std::optional<DeviceChoice> read_device(std::string_view text) {
+  constexpr std::string_view kNumbered = "cuda:";
+  const std::string word = lower_case(text);
+  if (word == "auto") return DeviceChoice{};
+  if (word == "cpu") return DeviceChoice{DeviceChoice::Kind::cpu};
+  if (word == "cuda") return DeviceChoice{DeviceChoice::Kind::cuda};
+  if (!word.starts_with(kNumbered)) return std::nullopt;
+  const std::optional<int> ordinal = read_integer(text.substr(kNumbered.size()), 0, 255);
+  return ordinal ? std::optional(DeviceChoice{DeviceChoice::Kind::cuda, *ordinal}) : std::nullopt;
+}
+
+std::optional<CacheLimit> read_cache_limit(std::string_view text) {
+  if (lower_case(text) == "auto") return CacheLimit{};
+  if (const auto slots = read_integer(text, 0, 1 << 24)) return CacheLimit{.slots = slots};
+  if (const auto bytes = read_size(text)) return CacheLimit{.bytes = bytes};
+  return std::nullopt;
+}
+
+constexpr Setting kTable[] = {
+    {.name = "model",
+     .help = "The GGUF file, or any shard of a split one.",
+     .takes = "a path",
+     .is_path = true,
+     .changes_bits = true,
+     .store = store_path<&Settings::model>},
+    {.name = "socket",
+     .help = "The Unix socket to serve on.",
+     .takes = "a path",
+     .default_path = default_socket,
+     .is_path = true,
+     .store = store_path<&Settings::socket>},
+    {.name = "config",
+     .help = "The TOML file of settings. The default one need not exist.",
+     .takes = "a path",
+     .default_path = default_config,
+     .is_path = true,
+     .store = store_path<&Settings::config>},
+    {.name = "state-dir",
+     .help = "The folder for what the daemon keeps between runs.",
+     .takes = "a path",
+     .default_path = default_state_dir,
+     .is_path = true,
+     .store = store_path<&Settings::state_dir>},
+    {.name = "device",
+     .help = "Where the model runs. auto takes a GPU if one works; cuda fails without one.",
+     .takes = "auto, cpu, cuda or cuda:N",
+     .default_value = "auto",
+     .changes_bits = true,
+     .store = [](Settings& to,
+                 std::string_view text) { return store(to.backend.device, read_device(text)); }},
+    {.name = "context",
+     .help = "Tokens in a conversation. auto is 65536, or the most that the model and memory allow.",
+     .takes = "auto or a whole number from 2 to 16777216",
+     .default_value = "auto",
+     .store =
+         [](Settings& to, std::string_view text) {
+           return store_or_auto(to.backend.context, text, read_integer(text, 2, 1 << 24));
+         }},
+    {.name = "kv",
+     .help = "How the attention cache stores keys and values.",
+     .takes = "f16",
+     .default_value = "f16",
+     .changes_bits = true,
+     .store = [](Settings&, std::string_view text) { return lower_case(text) == "f16"; }},
+    {.name = "batch",
+     .help = "Requests decoded together. The others wait in the queue.",
+     .takes = "1",
+     .default_value = "1",
+     .store = [](Settings& to,
+                 std::string_view text) { return store(to.backend.sequences, read_integer(text, 1, 1)); }},
+    {.name = "vram-budget",
+     .help = "The most GPU memory to use, the CUDA context included. auto goes by what is free.",
+     .takes = "auto or a size with a unit, such as 16GiB or 10.5GiB",
+     .default_value = "auto",
+     .store =
+         [](Settings& to, std::string_view text) {
+           return store_or_auto(to.backend.vram_budget_bytes, text, read_size(text));
+         }},
+    {.name = "adapt-callback-warmup",
+     .help = "Starts CUDA's callback thread away from the decode core. off exists to measure the gain.",
+     .takes = "on or off",
+     .default_value = "on",
+     .store = [](Settings& to,
+                 std::string_view text) { return store(to.backend.callback_warmup, read_switch(text)); }},
+    {.name = "expert-cache",
+     .help = "How many experts stay on the GPU. auto takes what the VRAM budget leaves.",
+     .takes = "auto, a number of slots from 0 to 16777216, or a size such as 8GiB",
+     .default_value = "auto",
+     .live = true,
+     .store =
+         [](Settings& to, std::string_view text) {
+           return store(to.backend.placement.expert_cache, read_cache_limit(text));
+         }},
+    {.name = "pcie-frac",
+     .help = "The share of cache misses that the GPU reads over PCIe. The CPU computes the rest.",
+     .takes = "auto or a number from 0 to 1",
+     .default_value = "auto",
+     .live = true,
+     .store =
+         [](Settings& to, std::string_view text) {
+           return store_or_auto(to.backend.placement.pcie_frac, text, read_number(text, 0, 1));
+         }},
+    {.name = "pool-workers",
+     .help = "CPU threads that compute experts. auto is one for each spare physical core.",
+     .takes = "auto or a whole number from 0 to 1024",
+     .default_value = "auto",
+     .live = true,
+     .store =
+         [](Settings& to, std::string_view text) {
+           return store_or_auto(to.backend.placement.pool_workers, text, read_integer(text, 0, 1024));
+         }},
+    {.name = "prefill-chunk",
+     .help = "Prompt tokens read in one pass. More is faster and takes more memory.",
+     .takes = "auto or a whole number from 1 to 65536",
+     .default_value = "auto",
+     .live = true,
+     .changes_bits = true,
+     .store =
+         [](Settings& to, std::string_view text) {
+           return store_or_auto(to.backend.prefill_chunk, text, read_integer(text, 1, 1 << 16));
+         }},
+};
+
+std::string canonical(std::string_view name) {
+  std::string plain = lower_case(name);
+  std::ranges::replace(plain, '_', '-');
+  return plain;
+}
+
+size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<size_t> costs(to.size() + 1);
+  std::iota(costs.begin(), costs.end(), 0);
+  for (const char letter : from) {
+    size_t diagonal = costs[0]++;
+    for (size_t i = 1; i < costs.size(); ++i) {
+      const size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = std::exchange(costs[i], std::min({replaced, costs[i] + 1, costs[i - 1] + 1}));
+    }
+  }
+  return costs.back();
+}
+
+}  // namespace
+
+std::string Setting::variable() const {
+  std::string variable = "STRATA_";
+  for (const char letter : name) variable += letter == '-' ? '_' : static_cast<char>(letter - 'a' + 'A');
+  return variable;
+}
+
+std::span<const Setting> setting_table() { return kTable; }
+
+const Setting* find_setting(std::string_view name) {
+  const Setting* found = std::ranges::find(kTable, canonical(name), &Setting::name);
+  return found == std::end(kTable) ? nullptr : found;
+}
+
+const Setting& nearest_setting(std::string_view name) {
+  const std::string wanted = canonical(name);
+  // A part of a name, such as "vram", is nearer to it than any misspelling.
+  return *std::ranges::min_element(kTable, {}, [&](const Setting& setting) {
+    const bool contains =
+        setting.name.find(wanted) != std::string_view::npos || wanted.find(setting.name) != std::string::npos;
+    return std::pair(!contains, edit_distance(wanted, setting.name));
+  });
+}
+
+void assign(Settings& settings, const Assignment& assignment) {
+  const Setting* setting = find_setting(assignment.name);
+  if (setting == nullptr) {
+    throw Error("{}: there is no setting \"{}\"; the nearest is {}", assignment.place,
+                printable(assignment.name), nearest_setting(assignment.name).name);
+  }
+  if (!setting->store(settings, assignment.value)) {
+    throw Error("{}: {} must be {}, not \"{}\"", assignment.place, setting->name, setting->takes,
+                printable(assignment.value));
+  }
+  settings.values.resize(std::size(kTable));
+  settings.values[setting - kTable] = {std::string(setting->name), assignment.value, assignment.origin,
+                                       assignment.place};
+}
+
+}  // namespace strata

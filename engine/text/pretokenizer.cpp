@@ -1,0 +1,135 @@
+#include "engine/text/pretokenizer.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <new>
+#include <string>
+#include <vector>
+
+#include "engine/base/error.h"
+#include "engine/base/strings.h"
+
+namespace strata {
+namespace {
+
+struct Rules {
+  std::string_view name;
+  bool composes;             // To NFC. The original tokenizers do, though GGUF files do not say so.
+  std::string_view pattern;  // It matches at any position. \s stands only inside brackets.
+};
+
+constexpr std::array<Rules, 3> kRules = {{
+    {"qwen2", true,
+     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
+     R"([\s]*[\r\n]+|[\s]+(?![^\s])|[\s]+)"},
+    {"qwen35", true,
+     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|)"
+     R"([\s]*[\r\n]+|[\s]+(?![^\s])|[\s]+)"},
+    // GPT-2's pattern, after each digit has been cut out: so to a run of spaces a digit is the end of the
+    // text.
+    {"smollm", false,
+     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|[\s]+(?![^\s\p{N}])|[\s]+)"},
+}};
+
+// PCRE2's \s also matches U+180E, which Unicode's White_Space does not.
+std::string with_unicode_spaces(std::string_view pattern) {
+  std::string exact(pattern);
+  for (size_t at = 0; (at = exact.find(R"(\s)", at)) != std::string::npos;) {
+    exact.replace(at, 2, R"(\t-\r\x{85}\p{Z})");
+  }
+  return exact;
+}
+
+std::vector<utf8proc_int32_t> decompose(std::string_view text) {
+  std::vector<utf8proc_int32_t> codes;
+  codes.reserve(text.size());
+  while (!text.empty()) {
+    const Utf8Char next = first_utf8_char(text);
+    std::array<utf8proc_int32_t, 4> parts{};  // No canonical decomposition is longer.
+    const auto count = utf8proc_decompose_char(static_cast<utf8proc_int32_t>(next.code), parts.data(),
+                                               parts.size(), UTF8PROC_DECOMPOSE, nullptr);
+    codes.insert(codes.end(), parts.begin(), parts.begin() + count);
+    text.remove_prefix(next.bytes);
+  }
+  return codes;
+}
+
+// Not utf8proc_map, which takes quadratic time to order a long run of combining marks.
+std::string to_nfc(std::string_view text) {
+  constexpr uint8_t kFirstMarkLead = 0xCC;  // Below U+0300 all text is in NFC.
+  if (std::ranges::all_of(text, [](uint8_t byte) { return byte < kFirstMarkLead; })) return std::string(text);
+
+  std::vector<utf8proc_int32_t> codes = decompose(text);
+  const auto combining_class = [](utf8proc_int32_t code) {
+    return utf8proc_get_property(code)->combining_class;
+  };
+  for (auto marks = codes.begin(); marks != codes.end();) {
+    const auto end = std::ranges::find(marks + 1, codes.end(), 0, combining_class);
+    if (end - marks > 2 || combining_class(*marks) != 0)
+      std::ranges::stable_sort(marks, end, {}, combining_class);
+    marks = end;
+  }
+
+  const auto count = std::ssize(codes);
+  codes.push_back(0);  // The UTF-8 is written over the codes, with a terminator.
+  const auto bytes = utf8proc_reencode(codes.data(), count,
+                                       static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE));
+  return {reinterpret_cast<const char*>(codes.data()), static_cast<size_t>(bytes)};
+}
+
+template <class T>
+auto own(T* handle, void (*free)(T*)) {
+  if (handle == nullptr) throw std::bad_alloc();
+  return std::unique_ptr<T, void (*)(T*)>(handle, free);
+}
+
+}  // namespace
+
+void Pretokenizer::FreePattern::operator()(pcre2_code* pattern) const noexcept { pcre2_code_free(pattern); }
+
+Pretokenizer::Pretokenizer(std::string_view name) {
+  const auto* rules = std::ranges::find(kRules, name, &Rules::name);
+  if (rules == kRules.end()) {
+    throw Error(
+        "the model's pre-tokenizer \"{}\" is not supported; Strata has qwen2, qwen35 and smollm, so choose a "
+        "model of those families",
+        printable(name));
+  }
+  composes_ = rules->composes;
+
+  const std::string pattern = with_unicode_spaces(rules->pattern);
+  int error = 0;
+  size_t error_offset = 0;
+  pattern_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),
+                               PCRE2_UTF | PCRE2_UCP | PCRE2_ANCHORED, &error, &error_offset, nullptr));
+  if (!pattern_)
+    throw Error("PCRE2 refuses the {} pattern with error {}; it needs Unicode support", name, error);
+  pcre2_jit_compile(pattern_.get(), PCRE2_JIT_COMPLETE);  // Where that is forbidden, PCRE2 interprets.
+}
+
+void Pretokenizer::split(std::string_view text, const std::function<void(std::string_view)>& visit) const {
+  const std::string composed = composes_ ? to_nfc(text) : std::string();
+  if (composes_) text = composed;
+
+  const auto match = own(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  const auto limits = own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  // The patterns backtrack once over a run of spaces, which the default limit would take for a runaway.
+  pcre2_set_match_limit(limits.get(), std::numeric_limits<uint32_t>::max());
+
+  for (size_t at = 0; at < text.size();) {
+    // Checking the UTF-8 anew for each word would take quadratic time.
+    const int status = pcre2_match(pattern_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), at,
+                                   PCRE2_NO_UTF_CHECK, match.get(), limits.get());
+    if (status < 0) throw Error("cannot split the text at byte {}: PCRE2 error {}", at, status);
+    const size_t end = pcre2_get_ovector_pointer(match.get())[1];
+    visit(text.substr(at, end - at));
+    at = end;
+  }
+}
+
+}  // namespace strata

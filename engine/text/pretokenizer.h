@@ -1,0 +1,28 @@
+// Cuts text into the words within which BPE merges. Immutable, so any thread may use it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+struct pcre2_real_code_8;
+
+namespace strata {
+
+class Pretokenizer {
+ public:
+  // `name` is a file's tokenizer.ggml.pre. An Error if it is not supported.
+  explicit Pretokenizer(std::string_view name);
+
+  // Normalises `text`, which is valid UTF-8, if the tokenizer does, and visits its words in order.
+  void split(std::string_view text, const std::function<void(std::string_view)>& visit) const;
+
+ private:
+  struct FreePattern {
+    void operator()(pcre2_real_code_8* pattern) const noexcept;
+  };
+  std::unique_ptr<pcre2_real_code_8, FreePattern> pattern_;
+  bool composes_ = false;
+};
+
+}  // namespace strata
