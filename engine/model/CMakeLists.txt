@@ -1,0 +1,1 @@
+strata_library(strata_model strata_base strata_formats strata_gguf strata_platform)

@@ -1,0 +1,216 @@
+#include "engine/model/shape.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/base/error.h"
+#include "engine/model/architecture.h"
+
+namespace strata {
+namespace {
+
+// Far above any real model, and low enough that a product of two or three of them fits an int.
+constexpr int kMostWidth = 1 << 17;
+constexpr int kMostHeads = 1 << 9;
+constexpr int kMostLayers = 1 << 9;
+constexpr int kMostExperts = 1 << 12;
+constexpr int kMostVocabulary = 1 << 22;
+constexpr int kMostStreams = 8;
+constexpr int kMostTaps = 8;
+constexpr int kMostExpertsUsed = 32;
+
+// The keys under an architecture's prefix.
+class Keys {
+ public:
+  Keys(const gguf::Files& files, std::string_view architecture)
+      : files_(files), prefix_(std::string(architecture) + ".") {}
+
+  [[nodiscard]] bool has(const char* key) const { return files_.has(prefix_ + key); }
+  [[nodiscard]] std::string_view text(const char* key) const { return files_.text(prefix_ + key); }
+  [[nodiscard]] std::vector<int64_t> list(const char* key) const { return files_.integers(prefix_ + key); }
+
+  [[nodiscard]] int within(const char* key, int least, int most) const {
+    const int64_t value = files_.integer(prefix_ + key);
+    if (value < least || value > most)
+      refuse(key, fmt::format("is {}, but must be {} to {}", value, least, most));
+    return static_cast<int>(value);
+  }
+
+  [[nodiscard]] int count(const char* key, int most) const { return within(key, 1, most); }
+
+  [[nodiscard]] int count_or(const char* key, int most, int absent) const {
+    return has(key) ? count(key, most) : absent;
+  }
+
+  [[nodiscard]] double positive(const char* key) const {
+    const double value = files_.number(prefix_ + key);
+    if (!std::isfinite(value) || value <= 0) refuse(key, fmt::format("is {}, but must be above 0", value));
+    return value;
+  }
+
+  [[nodiscard]] std::vector<uint64_t> unsigned_list(const char* key, size_t length) const {
+    const std::vector<int64_t> values = list(key);
+    if (values.size() != length)
+      refuse(key, fmt::format("has {} entries, but must have {}", values.size(), length));
+    if (std::ranges::min(values) < 0) refuse(key, "has a negative entry");
+    return {values.begin(), values.end()};
+  }
+
+  void require(bool holds, const char* key, std::string_view problem) const {
+    if (!holds) refuse(key, problem);
+  }
+
+  [[noreturn]] void refuse(const char* key, std::string_view problem) const {
+    throw Error("{}: {}{} {}; use another conversion of the model", files_.path().string(), prefix_, key,
+                problem);
+  }
+
+ private:
+  const gguf::Files& files_;
+  std::string prefix_;
+};
+
+void refuse_rope_scaling(const Keys& keys) {
+  if (keys.has("rope.scaling.type")) {
+    const std::string_view type = keys.text("rope.scaling.type");
+    keys.require(type == "none", "rope.scaling.type",
+                 fmt::format("is '{}', but Strata does not support RoPE scaling", type));
+    return;
+  }
+  for (const char* key : {"rope.scaling.factor", "rope.scale_linear"}) {
+    keys.require(!keys.has(key) || keys.positive(key) == 1, key,
+                 "is set, but Strata does not support RoPE scaling");
+  }
+}
+
+AttentionShape read_attention(const Keys& keys, const Architecture& architecture, int width) {
+  AttentionShape shape{.heads = keys.count("attention.head_count", kMostHeads), .gated = architecture.hybrid};
+  shape.kv_heads = keys.count_or("attention.head_count_kv", shape.heads, shape.heads);
+  keys.require(shape.heads % shape.kv_heads == 0, "attention.head_count_kv",
+               "does not divide the number of heads");
+  shape.head_size = keys.count_or("attention.key_length", kMostHeads, width / shape.heads);
+  keys.require(shape.head_size > 0 && shape.head_size <= kMostHeads && shape.head_size % kGroupValues == 0,
+               "attention.key_length", "must be a multiple of 32, up to 512");
+  keys.require(keys.count_or("attention.value_length", kMostHeads, shape.head_size) == shape.head_size,
+               "attention.value_length", "differs from the keys' length");
+  refuse_rope_scaling(keys);
+  shape.rope = {.size = keys.count_or("rope.dimension_count", shape.head_size, shape.head_size),
+                .base = keys.has("rope.freq_base") ? keys.positive("rope.freq_base") : 10000,
+                .adjacent_pairs = architecture.adjacent_pairs};
+  keys.require(shape.rope.size % 2 == 0, "rope.dimension_count", "is odd");
+  return shape;
+}
+
+DeltaNetShape read_deltanet(const Keys& keys, const Architecture& architecture) {
+  const DeltaNetShape shape{.key_heads = keys.count("ssm.group_count", kMostHeads),
+                            .value_heads = keys.count("ssm.time_step_rank", kMostHeads),
+                            .head_size = keys.count("ssm.state_size", kMostHeads),
+                            .conv_taps = keys.count("ssm.conv_kernel", kMostTaps),
+                            .sigmoid_gate = architecture.hyper_connected};
+  keys.require(shape.head_size % kGroupValues == 0, "ssm.state_size", "must be a multiple of 32");
+  return shape;
+}
+
+MixtureShape read_mixture(const Keys& keys, const Architecture& architecture) {
+  if (!architecture.routed) return {.width = keys.count("feed_forward_length", kMostWidth)};
+  const int experts = keys.count("expert_count", kMostExperts);
+  return {
+      .experts = experts,
+      .used = keys.count("expert_used_count", std::min(experts, kMostExpertsUsed)),
+      .width = keys.count("expert_feed_forward_length", kMostWidth),
+      .shared_width = architecture.hybrid ? keys.count("expert_shared_feed_forward_length", kMostWidth) : 0};
+}
+
+std::vector<LayerShape> read_layers(const Keys& keys, const Architecture& architecture) {
+  const int blocks = keys.count("block_count", kMostLayers);
+  const int draft_layers =
+      keys.has("nextn_predict_layers") ? keys.within("nextn_predict_layers", 0, blocks - 1) : 0;
+  std::vector<LayerShape> layers(blocks - draft_layers);
+  if (!architecture.hybrid) return layers;
+
+  const size_t interval = keys.count_or("full_attention_interval", kMostLayers, 4);
+  const auto listed = keys.has("attention.recurrent_layers") ? keys.list("attention.recurrent_layers")
+                                                             : std::vector<int64_t>{};
+  for (size_t i = 0; i < layers.size(); ++i) {
+    layers[i].recurrent = i < listed.size() ? listed[i] != 0 : (i + 1) % interval != 0;
+  }
+  return layers;
+}
+
+void read_indexer(const Keys& keys, Shape& shape) {
+  shape.indexer = {
+      .heads = keys.count("attention.indexer.head_count", kMostHeads),
+      .head_size = keys.within("attention.indexer.key_length", shape.attention.rope.size, kMostHeads),
+      .budget_tokens = keys.count("attention.indexer.top_k", kMostWidth)};
+  keys.require(shape.indexer.head_size % kGroupValues == 0, "attention.indexer.key_length",
+               "must be a multiple of 32");
+  const std::vector<int64_t> ratios = keys.list("attention.compress_ratios");
+  keys.require(ratios.size() >= shape.layers.size(), "attention.compress_ratios",
+               "does not cover every layer");
+  for (size_t i = 0; i < shape.layers.size(); ++i) {
+    if (shape.layers[i].recurrent) continue;
+    keys.require(ratios[i] >= 1 && ratios[i] <= std::min(shape.indexer.budget_tokens, kMostHeads),
+                 "attention.compress_ratios",
+                 fmt::format("is {} for attention layer {}, which marks a faulty conversion", ratios[i], i));
+    shape.layers[i].block_tokens = static_cast<int>(ratios[i]);
+  }
+}
+
+void read_ngrams(const Keys& keys, Shape& shape) {
+  if (!keys.has("ple.layers") || keys.list("ple.layers").empty()) return;
+  for (const int64_t layer : keys.list("ple.layers")) {
+    keys.require(layer >= 0 && layer < shape.layer_count(), "ple.layers",
+                 fmt::format("names layer {}, which the model does not have", layer));
+    shape.layers[layer].ngrams = true;
+  }
+  NgramShape& ngrams = shape.ngrams;
+  ngrams.length = keys.within("ple.ngram_size", 2, kMostTaps);
+  ngrams.row_width = keys.count("embedding_length_per_layer_input", kMostWidth);
+  ngrams.conv_taps = keys.count("ple.conv_kernel", kMostTaps);
+  ngrams.boundary = keys.within("ple.eos_token_id", 0, kMostVocabulary);
+  const int heads = (ngrams.length - 1) * keys.count("ple.heads_per_ngram", kMostHeads);
+  ngrams.multipliers = keys.unsigned_list("ple.layer_multipliers", ngrams.length);
+  ngrams.head_sizes = keys.unsigned_list("ple.head_vocab_sizes", heads);
+  ngrams.head_offsets = keys.unsigned_list("ple.head_offsets", heads);
+  keys.require(std::ranges::min(ngrams.head_sizes) > 0, "ple.head_vocab_sizes", "has a size of 0");
+}
+
+int read_vocabulary(const gguf::Files& files) {
+  const gguf::Tensor* embedding = files.find("token_embd.weight");
+  if (embedding == nullptr || embedding->shape.size() != 2 || embedding->shape[1] > kMostVocabulary) {
+    throw Error(
+        "{}: the tensor token_embd.weight is missing or is no embedding table; download the whole model "
+        "again",
+        files.path().string());
+  }
+  return static_cast<int>(embedding->shape[1]);
+}
+
+}  // namespace
+
+Shape read_shape(const gguf::Files& files) {
+  Shape shape{.architecture = std::string(files.text("general.architecture"))};
+  const Architecture* architecture = find_architecture(shape.architecture);
+  if (architecture == nullptr) {
+    throw Error("{}: the architecture '{}' is not supported; use a model of one of these: {}",
+                files.path().string(), shape.architecture, architecture_names());
+  }
+  const Keys keys(files, architecture->name);
+  shape.width = keys.count("embedding_length", kMostWidth);
+  shape.vocabulary = read_vocabulary(files);
+  shape.trained_context = keys.count("context_length", 1 << 30);
+  shape.epsilon = static_cast<float>(keys.positive("attention.layer_norm_rms_epsilon"));
+  shape.attention = read_attention(keys, *architecture, shape.width);
+  shape.mixture = read_mixture(keys, *architecture);
+  shape.layers = read_layers(keys, *architecture);
+  if (architecture->hybrid) shape.deltanet = read_deltanet(keys, *architecture);
+  if (architecture->hyper_connected) {
+    shape.streams = keys.count("hyper_connection.count", kMostStreams);
+    shape.stream_rank = keys.count("hyper_connection.low_rank", kMostWidth);
+    read_indexer(keys, shape);
+    read_ngrams(keys, shape);
+  }
+  return shape;
+}
+
+}  // namespace strata

@@ -1,0 +1,30 @@
+// Which tensors a model has, by name and shape, and where each dense one lies in the dense image.
+// Private to engine/model.
+#pragma once
+
+#include <vector>
+
+#include "engine/model/model.h"
+
+namespace strata {
+
+struct DenseTensor {
+  const gguf::Tensor* tensor;
+  uint64_t offset;
+  size_t floats;  // the length of a vector, which the image holds as F32; 0 for a matrix, held as stored
+};
+
+struct Tensors {
+  Weights weights;
+  std::vector<DenseTensor> dense;
+  uint64_t dense_bytes = 0;
+  const gguf::Tensor* embedding = nullptr;
+  const gguf::Tensor* ngram_table = nullptr;
+  std::vector<ExpertTensors> experts;
+};
+
+// The weights point into a dense image at `image`, which is not read and may be null.
+// Throws an Error that names a missing, misshapen or unknown tensor.
+Tensors find_tensors(const gguf::Files& files, const Shape& shape, const uint8_t* image);
+
+}  // namespace strata
