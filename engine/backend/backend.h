@@ -11,11 +11,10 @@
 #include <string>
 #include <vector>
 
+#include "kernels/mailbox.h"
 #include "kernels/sampling.h"
 
 namespace strata {
-
-inline constexpr int kMaxWindow = 8;
 
 // What to do with one row's logits.
 struct Readout {

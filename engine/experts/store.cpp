@@ -23,7 +23,7 @@ ExpertStore::ExpertStore(const Model& model, const WeightReader& reader)
       runs.push_back({static_cast<int>(layers_.size()), first, std::min(first + step, experts)});
     }
     layers_.push_back({tensors.layout, next});
-    next += static_cast<size_t>(experts) * tensors.layout.bytes;
+    next += tensors.stored_bytes;
   }
 
   reader.run(runs.size(), [&](size_t job) {

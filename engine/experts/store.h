@@ -21,7 +21,6 @@ class ExpertStore {
   }
 
   [[nodiscard]] Expert expert(int layer, int expert) const { return layout(layer).at(start(layer, expert)); }
-  [[nodiscard]] const HostMemory& memory() const { return memory_; }
 
  private:
   struct StoredLayer {

@@ -66,7 +66,7 @@ Matrix Model::embedding_at(const uint8_t* image) const {
 
 uint64_t Model::expert_bytes() const {
   uint64_t bytes = 0;
-  for (const ExpertTensors& layer : experts_) bytes += uint64_t{layer.layout.bytes} * shape_.mixture.experts;
+  for (const ExpertTensors& layer : experts_) bytes += layer.stored_bytes;
   return bytes;
 }
 

@@ -24,6 +24,7 @@ struct ExpertTensors {
   const gguf::Tensor* up = nullptr;
   const gguf::Tensor* down = nullptr;
   ExpertLayout layout;
+  uint64_t stored_bytes = 0;  // of all the layer's experts, in whole pages so that each layer can be pinned
 };
 
 // Matrices start on such a boundary in every image, and this many bytes can be read past the last.

@@ -5,6 +5,7 @@
 
 #include "engine/base/error.h"
 #include "engine/model/architecture.h"
+#include "kernels/mailbox.h"
 
 namespace strata {
 namespace {
@@ -17,7 +18,6 @@ constexpr int kMostExperts = 1 << 12;
 constexpr int kMostVocabulary = 1 << 22;
 constexpr int kMostStreams = 8;
 constexpr int kMostTaps = 8;
-constexpr int kMostExpertsUsed = 32;
 
 // The keys under an architecture's prefix.
 class Keys {

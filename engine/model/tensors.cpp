@@ -132,6 +132,7 @@ class Finder {
     if (bytes > INT32_MAX) refuse(experts.gate->name, "belongs to experts of over 2 GiB each");
     experts.layout = {shapes, static_cast<uint32_t>(up_offset), static_cast<uint32_t>(down_offset),
                       static_cast<uint32_t>(bytes)};
+    experts.stored_bytes = round_up<uint64_t>(bytes * shape_.mixture.experts, 4096);
     return experts;
   }
 

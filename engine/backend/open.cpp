@@ -1,0 +1,41 @@
+#include "engine/backend/open.h"
+
+#include "engine/base/error.h"
+#include "engine/base/log.h"
+#include "engine/cpu/cpu_backend.h"
+#include "engine/cuda/cuda_backend.h"
+
+namespace strata {
+namespace {
+
+// The CUDA back end, or the reason why this machine cannot have one.
+std::unique_ptr<Backend> try_cuda([[maybe_unused]] const Model& model, [[maybe_unused]] const BackendOptions& options,
+                                  [[maybe_unused]] const CpuPlan& cpus, [[maybe_unused]] const LoadProgress& progress,
+                                  std::string& obstacle) {
+#ifdef STRATA_HAS_CUDA
+  obstacle = cuda_obstacle(options.device.ordinal);
+  if (obstacle.empty()) return open_cuda_backend(model, options, cpus, progress);
+#else
+  obstacle = "this build has no CUDA back end, since it was made without nvcc";
+#endif
+  return nullptr;
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> open_backend(const gguf::Files& files, const BackendOptions& options, const CpuPlan& cpus,
+                                      const LoadProgress& progress) {
+  const Model model(files);
+  if (options.device.kind == DeviceChoice::Kind::cpu) return open_cpu_backend(model, options, cpus, progress);
+
+  std::string obstacle;
+  if (auto backend = try_cuda(model, options, cpus, progress, obstacle)) return backend;
+  if (options.device.kind == DeviceChoice::Kind::cuda) {
+    throw Error("device is cuda, but {}; put that right, or set device to cpu", obstacle);
+  }
+  const std::string note = "running on the CPU: " + obstacle;
+  log::warning("{}", note);
+  return open_cpu_backend(model, options, cpus, progress, {note});
+}
+
+}  // namespace strata

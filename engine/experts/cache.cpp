@@ -1,0 +1,197 @@
+#include "engine/experts/cache.h"
+
+#include <algorithm>
+#include <cassert>
+#include <functional>
+
+namespace strata {
+
+ExpertCache::ExpertCache(ExpertSizes sizes)
+    : sizes_(std::move(sizes)),
+      classes_(sizes_.classes.size()),
+      heaps_(sizes_.class_of_layer.size()),
+      slots_(sizes_.experts(), kNoSlot),
+      counts_(sizes_.experts()),
+      marks_(sizes_.experts()) {
+  for (auto& heap : heaps_) heap.reserve(sizes_.experts_per_layer);
+  edited_.reserve(sizes_.experts());
+  missed_.reserve(sizes_.experts());
+}
+
+int ExpertCache::resident_count() const {
+  size_t count = 0;
+  for (const auto& heap : heaps_) count += heap.size();
+  return static_cast<int>(count);
+}
+
+bool ExpertCache::holds_everything() const { return resident_count() == sizes_.experts(); }
+
+void ExpertCache::reshape(const std::vector<Slab>& slabs) {
+  const auto stays = [&](size_t slab) { return slab < slabs.size() && slab < slabs_.size() && slabs[slab] == slabs_[slab]; };
+  const auto goes = [&](Slot slot) { return slot != kNoSlot && !stays(slot / sizes_.slab_bytes); };
+  for (ExpertId expert = 0; expert < sizes_.experts(); ++expert) {
+    assert(!marks_[expert].incoming);
+    if (goes(slots_[expert])) set_slot(expert, kNoSlot);
+  }
+  rebuild_heaps();
+  for (ClassState& state : classes_) {
+    std::erase_if(state.empty, goes);
+    state.slots = 0;
+  }
+  for (size_t index = 0; index < slabs.size(); ++index) {
+    const Slab& slab = slabs[index];
+    classes_[slab.size_class].slots += slab.slots;
+    for (int slot = 0; slot < slab.slots && !stays(index); ++slot) {
+      classes_[slab.size_class].empty.push_back(index * sizes_.slab_bytes + slot * sizes_.classes[slab.size_class].bytes);
+    }
+  }
+  slabs_ = slabs;
+}
+
+void ExpertCache::count_use(ExpertId expert, float uses) {
+  counts_[expert] += uses * use_;
+  if (slots_[expert] == kNoSlot && !marks_[expert].missed) {
+    marks_[expert].missed = true;
+    missed_.push_back(expert);
+  }
+}
+
+void ExpertCache::decay(double factor) {
+  use_ = static_cast<float>(use_ / factor);
+  if (use_ < 1e20F) return;
+  for (float& count : counts_) count /= use_;
+  use_ = 1;
+  rebuild_heaps();
+}
+
+// A layer fetches about one expert in a step. Twice that leaves room for bursts.
+int ExpertCache::spares_wanted(int size_class) const {
+  const int slots = classes_[size_class].slots;
+  if (slots >= sizes_.experts_in(size_class)) return 0;
+  return std::min(slots / 4, 2 * static_cast<int>(sizes_.classes[size_class].layers.size()) + 2);
+}
+
+std::span<const Slot> ExpertCache::offer_spares(int size_class) {
+  std::vector<Slot>& empty = classes_[size_class].empty;
+  while (std::ssize(empty) < spares_wanted(size_class)) {
+    const std::optional<ExpertId> victim = victim_for(size_class);
+    if (!victim) break;
+    empty.push_back(evict(*victim));
+  }
+  return empty;
+}
+
+void ExpertCache::admit_landed(Placed landed) {
+  std::vector<Slot>& empty = classes_[sizes_.class_of(landed.expert)].empty;
+  const auto spare = std::ranges::find(empty, landed.slot);
+  assert(spare != empty.end());
+  *spare = empty.back();
+  empty.pop_back();
+  admit(landed);
+}
+
+std::vector<Placed> ExpertCache::plan_fill() {
+  std::vector<ExpertId> absent;
+  for (ExpertId expert = 0; expert < sizes_.experts(); ++expert) {
+    if (slots_[expert] == kNoSlot && !marks_[expert].incoming) absent.push_back(expert);
+  }
+  sort_hottest_first(absent);
+  std::vector<Placed> copies;
+  for (const ExpertId expert : absent) {
+    std::vector<Slot>& empty = classes_[sizes_.class_of(expert)].empty;
+    if (empty.empty()) continue;
+    copies.push_back({expert, empty.back()});
+    empty.pop_back();
+    marks_[expert].incoming = true;
+  }
+  return copies;
+}
+
+std::vector<Placed> ExpertCache::plan_swaps(int most) {
+  sort_hottest_first(missed_);
+  std::vector<Placed> copies;
+  for (const ExpertId expert : missed_) {
+    marks_[expert].missed = false;
+    if (std::ssize(copies) == most || slots_[expert] != kNoSlot || marks_[expert].incoming) continue;
+    const std::optional<ExpertId> victim = victim_for(sizes_.class_of(expert));
+    if (!victim || counts_[*victim] >= counts_[expert]) continue;
+    copies.push_back({expert, evict(*victim)});
+    marks_[expert].incoming = true;
+  }
+  missed_.clear();
+  return copies;
+}
+
+void ExpertCache::commit(std::span<const Placed> copied) {
+  for (const Placed& placed : copied) {
+    marks_[placed.expert].incoming = false;
+    if (slots_[placed.expert] == kNoSlot) {
+      admit(placed);
+    } else {  // A step has fetched it meanwhile.
+      classes_[sizes_.class_of(placed.expert)].empty.push_back(placed.slot);
+    }
+  }
+}
+
+// Among equals the layers take turns, so that a cache that knows nothing yet is spread evenly.
+void ExpertCache::sort_hottest_first(std::vector<ExpertId>& experts) const {
+  std::ranges::sort(experts, {}, [&](ExpertId expert) {
+    return std::tuple(-counts_[expert], expert % sizes_.experts_per_layer, expert);
+  });
+}
+
+const ExpertCache::Resident& ExpertCache::coldest_in(int layer) {
+  std::vector<Resident>& heap = heaps_[layer];
+  while (heap.front().count != counts_[heap.front().expert]) {
+    std::ranges::pop_heap(heap, std::greater{});
+    heap.back().count = counts_[heap.back().expert];
+    std::ranges::push_heap(heap, std::greater{});
+  }
+  return heap.front();
+}
+
+std::optional<ExpertId> ExpertCache::victim_for(int size_class) {
+  const auto order = [&](int layer) {
+    const auto residents = std::ssize(heaps_[layer]);
+    return std::tuple(equal_quotas_ ? -residents : 0, coldest_in(layer).count, -residents);
+  };
+  std::optional<int> loser;
+  for (const int layer : sizes_.classes[size_class].layers) {
+    if (!heaps_[layer].empty() && (!loser || order(layer) < order(*loser))) loser = layer;
+  }
+  return loser ? std::optional(coldest_in(*loser).expert) : std::nullopt;
+}
+
+Slot ExpertCache::evict(ExpertId victim) {
+  std::vector<Resident>& heap = heaps_[sizes_.layer_of(victim)];
+  assert(heap.front().expert == victim);
+  std::ranges::pop_heap(heap, std::greater{});
+  heap.pop_back();
+  const Slot slot = slots_[victim];
+  set_slot(victim, kNoSlot);
+  return slot;
+}
+
+void ExpertCache::admit(Placed placed) {
+  assert(slots_[placed.expert] == kNoSlot);
+  set_slot(placed.expert, placed.slot);
+  std::vector<Resident>& heap = heaps_[sizes_.layer_of(placed.expert)];
+  heap.push_back({counts_[placed.expert], placed.expert});
+  std::ranges::push_heap(heap, std::greater{});
+}
+
+void ExpertCache::set_slot(ExpertId expert, Slot slot) {
+  slots_[expert] = slot;
+  if (!marks_[expert].edited) edited_.push_back(expert);
+  marks_[expert].edited = true;
+}
+
+void ExpertCache::rebuild_heaps() {
+  for (auto& heap : heaps_) heap.clear();
+  for (ExpertId expert = 0; expert < sizes_.experts(); ++expert) {
+    if (slots_[expert] != kNoSlot) heaps_[sizes_.layer_of(expert)].push_back({counts_[expert], expert});
+  }
+  for (auto& heap : heaps_) std::ranges::make_heap(heap, std::greater{});
+}
+
+}  // namespace strata

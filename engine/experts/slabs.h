@@ -1,0 +1,48 @@
+// Divides the expert cache's memory among the sizes of expert.
+//
+// Experts differ in size from layer to layer, and equal slots would waste a quarter of the cache. So its one
+// address range is cut into equal slabs, and each slab holds slots of one size.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace strata {
+
+// The layers whose experts have the same size, and can therefore share slots.
+struct SizeClass {
+  uint64_t bytes = 0;
+  std::vector<int> layers;
+};
+
+// An expert's index in the whole model: layer * experts_per_layer + its index in the layer.
+using ExpertId = int;
+
+struct ExpertSizes {
+  int experts_per_layer = 0;
+  std::vector<SizeClass> classes;
+  std::vector<int> class_of_layer;
+  uint64_t slab_bytes = 0;
+
+  ExpertSizes(const std::vector<uint64_t>& bytes_by_layer, int experts_per_layer);
+
+  [[nodiscard]] int experts() const { return experts_per_layer * static_cast<int>(class_of_layer.size()); }
+  [[nodiscard]] int experts_in(int size_class) const;
+  [[nodiscard]] int slots_per_slab(int size_class) const { return static_cast<int>(slab_bytes / classes[size_class].bytes); }
+  [[nodiscard]] int layer_of(ExpertId expert) const { return expert / experts_per_layer; }
+  [[nodiscard]] int class_of(ExpertId expert) const { return class_of_layer[layer_of(expert)]; }
+};
+
+struct Slab {
+  int size_class = 0;
+  int slots = 0;
+
+  bool operator==(const Slab&) const = default;
+};
+
+// Up to `most_slabs` slabs, with up to `most_slots` slots in all, that give every layer about the same number
+// of slots and none more than it has experts. Without `most_slots`, a shorter plan is the start of a longer one.
+std::vector<Slab> plan_slabs(const ExpertSizes& sizes, int most_slabs, std::optional<int> most_slots = std::nullopt);
+
+}  // namespace strata

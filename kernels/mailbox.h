@@ -1,0 +1,41 @@
+// How a running decode step asks the CPU for experts. The mailbox lies in mapped memory, and each flag
+// has one writer, who stores it with release after writing what it announces.
+#pragma once
+
+#include <cstdint>
+
+namespace strata {
+
+inline constexpr int kMaxWindow = 8;  // rows in a decode step
+inline constexpr int kMostExpertsUsed = 32;
+
+// An expert, and the rows of the window that chose it.
+struct ExpertUse {
+  int expert;
+  int row_count;
+  uint8_t rows[kMaxWindow];
+  uint8_t places[kMaxWindow];  // the expert's place among that row's choices
+};
+
+struct Mailbox {
+  // Written by the GPU. `asked` counts its requests.
+  alignas(64) uint32_t asked;
+  int layer;
+  int use_count;
+  ExpertUse uses[kMaxWindow * kMostExpertsUsed];
+
+  // Written by the CPU. `answered` is the last request whose outputs are complete.
+  alignas(64) uint32_t answered;
+  uint32_t abandoned;  // not 0: no answer will come
+};
+
+// The mailbox and the vectors that go with it. A row has `places` outputs: its choices in the router's
+// order, then the shared expert's if there is one.
+struct Post {
+  Mailbox* mailbox = nullptr;
+  float* inputs = nullptr;   // [kMaxWindow][width]
+  float* outputs = nullptr;  // [kMaxWindow][places][width]
+  int places = 0;
+};
+
+}  // namespace strata
