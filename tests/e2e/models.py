@@ -1,0 +1,30 @@
+"""Writes the tiny models of tests/support/tiny_model.h. A byte's token id is its value."""
+
+import subprocess
+from pathlib import Path
+
+from harness import BUILD, ROOT
+
+VOCABULARY = 320  # of a seeded model
+END_OF_TURN = 258
+THINKING_TEMPLATE = ROOT / "tests/unit/text/templates/Qwen3.8-Flash-Next.jinja"
+
+
+class Models:
+    def __init__(self, new_path):
+        self._new_path = new_path
+
+    def seeded(self, *options, architecture="qwen4exp", seed=1):
+        """Random weights and plain ChatML. The options are write_test_model's; returns the first shard."""
+        return self._write(*options, architecture, seed, self._new_path())
+
+    def scripted(self, pieces, thinks=False):
+        """Answers anything with `pieces`, text or bytes, one token each. If it thinks, the prompt opens that."""
+        options = ["--template", THINKING_TEMPLATE] if thinks else []
+        return self._write(*options, "scripted", self._new_path(), "--", *pieces)
+
+    @staticmethod
+    def _write(*arguments):
+        words = [word if isinstance(word, bytes) else str(word) for word in arguments]
+        printed = subprocess.check_output([BUILD / "test-bin" / "write_test_model", *words], text=True)
+        return Path(printed.strip())
