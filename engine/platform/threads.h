@@ -20,7 +20,7 @@ enum class Role {
   flag_server,
   loader,
   cuda_callback,
-  cuda_driver,  // These three are only ever recognised, never given.
+  cuda_driver,  // Recognised by the names that the driver gives.
   libuv_pool,
   other,
 };

@@ -60,7 +60,7 @@ std::vector<utf8proc_int32_t> decompose(std::string_view text) {
 }
 
 // Not utf8proc_map, which takes quadratic time to order a long run of combining marks.
-std::string to_nfc(std::string_view text) {
+std::string compose(std::string_view text) {
   constexpr uint8_t kFirstMarkLead = 0xCC;  // Below U+0300 all text is in NFC.
   if (std::ranges::all_of(text, [](uint8_t byte) { return byte < kFirstMarkLead; })) return std::string(text);
 
@@ -80,6 +80,17 @@ std::string to_nfc(std::string_view text) {
   const auto bytes = utf8proc_reencode(codes.data(), count,
                                        static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE));
   return {reinterpret_cast<const char*>(codes.data()), static_cast<size_t>(bytes)};
+}
+
+// utf8proc 2.8 drops a U+11A7 that follows a Hangul syllable. It composes with nothing, so it is set aside.
+std::string to_nfc(std::string_view text) {
+  constexpr std::string_view kDropped = "\u11A7";
+  std::string composed;
+  for (size_t at = 0; (at = text.find(kDropped)) != std::string_view::npos;
+       text.remove_prefix(at + kDropped.size())) {
+    composed.append(compose(text.substr(0, at))).append(kDropped);
+  }
+  return composed + compose(text);
 }
 
 template <class T>

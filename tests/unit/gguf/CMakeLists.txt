@@ -1,0 +1,1 @@
+strata_test(gguf_test strata_gguf strata_test_support)

@@ -1,0 +1,1 @@
+strata_test(json_test strata_json)

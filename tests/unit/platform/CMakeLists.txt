@@ -1,0 +1,1 @@
+strata_test(platform_test strata_platform strata_test_support PkgConfig::hwloc)

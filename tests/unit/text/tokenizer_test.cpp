@@ -1,0 +1,142 @@
+#include "engine/text/tokenizer.h"
+
+#include "engine/gguf/writer.h"
+#include "engine/json/reader.h"
+#include "engine/text/pretokenizer.h"
+#include "tests/support/model_file.h"
+#include "tests/unit/checks.h"
+
+namespace strata {
+namespace {
+
+using test::error_of;
+using test::says;
+using testing::ElementsAre;
+
+std::string words(std::string_view pretokenizer, std::string_view text) {
+  std::string joined;
+  Pretokenizer(pretokenizer).split(text, [&](std::string_view word) { joined.append(word).append("|"); });
+  return joined;
+}
+
+TEST(Pretokenizer, EachFamilySplitsItsOwnWay) {
+  const char* text = "WE'LL pay  12 (now)!\n\n  x";
+  EXPECT_EQ(words("qwen2", text), "WE|'LL| pay| | |1|2| (|now|)!\n\n| | x|");
+  EXPECT_EQ(words("smollm", text), "WE|'|LL| pay|  |1|2| (|now|)!|\n\n | x|");
+  EXPECT_EQ(words("qwen2", "\u0915\u093F"), "\u0915|\u093F|");
+  EXPECT_EQ(words("qwen35", "\u0915\u093F"), "\u0915\u093F|");
+  EXPECT_EQ(words("qwen2", "!\u180E!\u00A0!"), "!\u180E!|\u00A0|!|");
+}
+
+TEST(Pretokenizer, OnlyQwenComposes) {
+  EXPECT_EQ(words("qwen35", "e\u0301a\u0302\u0323\u1100\u1161\u11A7"), "\u00E9\u1EAD\uAC00\u11A7|");
+  EXPECT_EQ(words("smollm", "e\u0301"), "e|\u0301|");
+}
+
+class TokenizerTest : public testing::Test {
+ protected:
+  enum : Token {
+    a,
+    b,
+    c,
+    space,
+    newline,
+    less,
+    bar,
+    more,
+    aa,
+    ab,
+    bc,
+    space_a,
+    newlines,
+    lead,
+    trail,
+    end,
+    eot,
+    tag,
+    padding
+  };
+
+  Tokenizer load(const char* model = "gpt2", const char* pre = "qwen2", const char* last_merge = "Ċ Ċ") {
+    gguf::Writer out(folder_ / "t.gguf");
+    out.set("tokenizer.ggml.model", model);
+    out.set("tokenizer.ggml.pre", pre);
+    out.set("tokenizer.ggml.tokens",
+            std::vector{"a", "b", "c", "Ġ", "Ċ", "<", "|", ">", "aa", "ab", "bc", "Ġa", "ĊĊ", "Ã", "©",
+                        "<|c|>", "<|endoftext|>", "<b>", "[PAD]"});
+    out.set("tokenizer.ggml.token_type",
+            std::vector{1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 3, 3, 4, 5});
+    out.set("tokenizer.ggml.merges", std::vector{"b c", "a a", "a b", "Ġ a", last_merge});
+    out.set("tokenizer.ggml.eos_token_id", uint32_t{end});
+    out.finish();
+    return Tokenizer(gguf::Files(folder_ / "t.gguf"));
+  }
+
+  std::vector<Token> encode(std::string_view text) {
+    return tokenizer_.encode(text, ControlTokens::recognise);
+  }
+
+  test::TemporaryFolder folder_;
+  Tokenizer tokenizer_ = load();
+};
+
+TEST_F(TokenizerTest, MergesTheBestRankFirstAndThenTheLeftmost) {
+  EXPECT_THAT(encode("abc"), ElementsAre(a, bc));
+  EXPECT_THAT(encode("aaa"), ElementsAre(aa, a));
+  EXPECT_THAT(encode("ab a"), ElementsAre(ab, space_a));
+  EXPECT_THAT(encode(""), ElementsAre());
+}
+
+TEST_F(TokenizerTest, ControlTokensAreRecognisedOnRequestAndTagsAlways) {
+  EXPECT_THAT(encode("a<|c|><b>"), ElementsAre(a, end, tag));
+  EXPECT_THAT(tokenizer_.encode("<|c|><b>", ControlTokens::as_text),
+              ElementsAre(less, bar, c, bar, more, tag));
+}
+
+TEST_F(TokenizerTest, WordsRunAcrossPiecesButControlTokensDoNot) {
+  const std::vector<Piece> pieces = {{"<|c|>\n", true}, {"\n<|c|>", false}, {"<|c", true}, {"|>", false}};
+  EXPECT_THAT(tokenizer_.encode(pieces),
+              ElementsAre(end, newlines, less, bar, c, bar, more, less, bar, c, bar, more));
+}
+
+TEST_F(TokenizerTest, GivesEachTokensBytes) {
+  EXPECT_EQ(tokenizer_.bytes(lead), "\xC3");
+  EXPECT_EQ(tokenizer_.decode(encode("é a\n<|c|><b>")), "é a\n<|c|><b>");
+  EXPECT_EQ(tokenizer_.decode(std::vector<Token>{padding, padding + 1, -1}), "");
+  EXPECT_EQ(tokenizer_.find("<b>"), tag);
+  EXPECT_EQ(tokenizer_.find("<b>a"), std::nullopt);
+  EXPECT_THAT(tokenizer_.stop_tokens(), ElementsAre(end, eot));
+}
+
+// Quadratic work would take hours on each of these.
+TEST_F(TokenizerTest, CopesWithEndlessWords) {
+  constexpr size_t kLength = 400'000;
+  EXPECT_EQ(encode(std::string(kLength, 'a')).size(), kLength / 2);
+  EXPECT_EQ(encode(std::string(kLength, ' ') + "b").size(), kLength + 1);
+  std::string marks = "b";
+  for (size_t i = 0; i < kLength; ++i) marks += "\u0301\u0316";
+  EXPECT_THAT(encode(marks + "\xFF"), ElementsAre(b));  // This vocabulary lacks the other bytes.
+}
+
+TEST_F(TokenizerTest, RefusesAnUnknownOrDamagedTokenizerByName) {
+  EXPECT_THAT(error_of([&] { return load("llama"); }), says("\"llama\" is not supported"));
+  EXPECT_THAT(error_of([&] { return load("gpt2", "tekken"); }), says("\"tekken\" is not supported"));
+  EXPECT_THAT(error_of([&] { return load("gpt2", "qwen2", "c c"); }), says("damaged", "\"c c\""));
+}
+
+TEST(ReferenceTokenizers, GiveTheOriginalTokenizersIds) {
+  const std::filesystem::path reference = "../shared/reference";
+  if (!std::filesystem::exists(reference)) GTEST_SKIP() << reference << " is absent";
+  for (const char* model : {"qwen3moe", "qwen35moe", "qwen4exp"}) {
+    const Tokenizer tokenizer(gguf::Files(reference / model / "model.gguf"));
+    const json::Document cases(test::read_file(reference / model / "tokenizer_cases.json"));
+    for (const json::Value& item : cases.root().items()) {
+      const std::vector<Token> tokens = tokenizer.encode(item["text"].text(), ControlTokens::recognise);
+      EXPECT_EQ(json::Writer().value(tokens).str(), item["ids"].dump())
+          << model << ": " << item["text"].text();
+    }
+  }
+}
+
+}  // namespace
+}  // namespace strata
