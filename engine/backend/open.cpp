@@ -9,9 +9,10 @@ namespace strata {
 namespace {
 
 // The CUDA back end, or the reason why this machine cannot have one.
-std::unique_ptr<Backend> try_cuda([[maybe_unused]] const Model& model, [[maybe_unused]] const BackendOptions& options,
-                                  [[maybe_unused]] const CpuPlan& cpus, [[maybe_unused]] const LoadProgress& progress,
-                                  std::string& obstacle) {
+std::unique_ptr<Backend> try_cuda([[maybe_unused]] const Model& model,
+                                  [[maybe_unused]] const BackendOptions& options,
+                                  [[maybe_unused]] const CpuPlan& cpus,
+                                  [[maybe_unused]] const LoadProgress& progress, std::string& obstacle) {
 #ifdef STRATA_HAS_CUDA
   obstacle = cuda_obstacle(options.device.ordinal);
   if (obstacle.empty()) return open_cuda_backend(model, options, cpus, progress);
@@ -23,8 +24,8 @@ std::unique_ptr<Backend> try_cuda([[maybe_unused]] const Model& model, [[maybe_u
 
 }  // namespace
 
-std::unique_ptr<Backend> open_backend(const gguf::Files& files, const BackendOptions& options, const CpuPlan& cpus,
-                                      const LoadProgress& progress) {
+std::unique_ptr<Backend> open_backend(const gguf::Files& files, const BackendOptions& options,
+                                      const CpuPlan& cpus, const LoadProgress& progress) {
   const Model model(files);
   if (options.device.kind == DeviceChoice::Kind::cpu) return open_cpu_backend(model, options, cpus, progress);
 

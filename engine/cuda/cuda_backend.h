@@ -15,7 +15,7 @@ namespace strata {
 std::string cuda_obstacle(int ordinal);
 
 // See open_backend. The back end keeps a copy of `model`, whose files must outlive it.
-std::unique_ptr<Backend> open_cuda_backend(const Model& model, const BackendOptions& options, const CpuPlan& cpus,
-                                           const LoadProgress& progress = {});
+std::unique_ptr<Backend> open_cuda_backend(const Model& model, const BackendOptions& options,
+                                           const CpuPlan& cpus, const LoadProgress& progress = {});
 
 }  // namespace strata

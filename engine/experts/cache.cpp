@@ -27,7 +27,9 @@ int ExpertCache::resident_count() const {
 bool ExpertCache::holds_everything() const { return resident_count() == sizes_.experts(); }
 
 void ExpertCache::reshape(const std::vector<Slab>& slabs) {
-  const auto stays = [&](size_t slab) { return slab < slabs.size() && slab < slabs_.size() && slabs[slab] == slabs_[slab]; };
+  const auto stays = [&](size_t slab) {
+    return slab < slabs.size() && slab < slabs_.size() && slabs[slab] == slabs_[slab];
+  };
   const auto goes = [&](Slot slot) { return slot != kNoSlot && !stays(slot / sizes_.slab_bytes); };
   for (ExpertId expert = 0; expert < sizes_.experts(); ++expert) {
     assert(!marks_[expert].incoming);
@@ -42,7 +44,8 @@ void ExpertCache::reshape(const std::vector<Slab>& slabs) {
     const Slab& slab = slabs[index];
     classes_[slab.size_class].slots += slab.slots;
     for (int slot = 0; slot < slab.slots && !stays(index); ++slot) {
-      classes_[slab.size_class].empty.push_back(index * sizes_.slab_bytes + slot * sizes_.classes[slab.size_class].bytes);
+      classes_[slab.size_class].empty.push_back(index * sizes_.slab_bytes +
+                                                slot * sizes_.classes[slab.size_class].bytes);
     }
   }
   slabs_ = slabs;

@@ -34,15 +34,19 @@ std::vector<Slab> plan_slabs(const ExpertSizes& sizes, int most_slabs, std::opti
   }
 
   std::vector<int> given(sizes.classes.size());
-  const auto share = [&](int size_class) { return static_cast<double>(given[size_class]) / sizes.experts_in(size_class); };
+  const auto share = [&](int size_class) {
+    return static_cast<double>(given[size_class]) / sizes.experts_in(size_class);
+  };
   std::vector<Slab> slabs;
   while (std::ssize(slabs) < most_slabs) {
     std::optional<int> neediest;
     for (int size_class = 0; size_class < std::ssize(given); ++size_class) {
-      if (given[size_class] < wanted[size_class] && (!neediest || share(size_class) < share(*neediest))) neediest = size_class;
+      if (given[size_class] < wanted[size_class] && (!neediest || share(size_class) < share(*neediest)))
+        neediest = size_class;
     }
     if (!neediest) break;
-    slabs.push_back({*neediest, std::min(sizes.slots_per_slab(*neediest), wanted[*neediest] - given[*neediest])});
+    slabs.push_back(
+        {*neediest, std::min(sizes.slots_per_slab(*neediest), wanted[*neediest] - given[*neediest])});
     given[*neediest] += slabs.back().slots;
   }
   return slabs;

@@ -29,7 +29,9 @@ struct ExpertSizes {
 
   [[nodiscard]] int experts() const { return experts_per_layer * static_cast<int>(class_of_layer.size()); }
   [[nodiscard]] int experts_in(int size_class) const;
-  [[nodiscard]] int slots_per_slab(int size_class) const { return static_cast<int>(slab_bytes / classes[size_class].bytes); }
+  [[nodiscard]] int slots_per_slab(int size_class) const {
+    return static_cast<int>(slab_bytes / classes[size_class].bytes);
+  }
   [[nodiscard]] int layer_of(ExpertId expert) const { return expert / experts_per_layer; }
   [[nodiscard]] int class_of(ExpertId expert) const { return class_of_layer[layer_of(expert)]; }
 };
@@ -42,7 +44,9 @@ struct Slab {
 };
 
 // Up to `most_slabs` slabs, with up to `most_slots` slots in all, that give every layer about the same number
-// of slots and none more than it has experts. Without `most_slots`, a shorter plan is the start of a longer one.
-std::vector<Slab> plan_slabs(const ExpertSizes& sizes, int most_slabs, std::optional<int> most_slots = std::nullopt);
+// of slots and none more than it has experts. Without `most_slots`, a shorter plan is the start of a longer
+// one.
+std::vector<Slab> plan_slabs(const ExpertSizes& sizes, int most_slabs,
+                             std::optional<int> most_slots = std::nullopt);
 
 }  // namespace strata

@@ -1,0 +1,136 @@
+// Launching, and the few primitives that differ between GPU generations.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "kernels/cuda/queue.h"
+
+namespace strata::cuda {
+
+constexpr int kWarp = 32;
+constexpr unsigned kWholeWarp = 0xFFFFFFFF;
+
+struct Launch {
+  dim3 blocks;
+  int threads;
+  size_t shared_bytes = 0;
+};
+
+// Every kernel must call await_inputs before it ends.
+template <class... Parameters, class... Arguments>
+void launch(const Queue& queue, void (*kernel)(Parameters...), Launch shape, Arguments&&... arguments) {
+  constexpr size_t kSharedWithoutAsking = 44 * 1024;  // 48 KiB, less the kernels' static arrays
+  if (shape.shared_bytes > kSharedWithoutAsking) {
+    cudaFuncAttributes fixed{};
+    cudaFuncGetAttributes(&fixed, kernel);
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                         kBlockSharedBytes - static_cast<int>(fixed.sharedSizeBytes));
+  }
+  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = shape.blocks,
+                                  .blockDim = dim3(shape.threads),
+                                  .dynamicSmemBytes = shape.shared_bytes,
+                                  .stream = queue.stream,
+                                  .attrs = &early,
+                                  .numAttrs = queue.dependent_launch ? 1U : 0U};
+  cudaLaunchKernelEx(&config, kernel, std::forward<Arguments>(arguments)...);
+}
+
+// Waits for the previous kernel, then lets the next one start. Before this call a kernel may read only
+// what the previous kernel does not write, and may write nothing that it reads.
+__device__ __forceinline__ void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Starts copying 16 bytes to shared memory. They are there after await_copies and a barrier.
+__device__ __forceinline__ void copy_16(void* shared, const void* global) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
+                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
+               "l"(global)
+               : "memory");
+#else
+  *static_cast<uint4*>(shared) = __ldcg(static_cast<const uint4*>(global));
+#endif
+}
+
+__device__ __forceinline__ void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+// The same clock on every multiprocessor.
+__device__ __forceinline__ uint64_t clock_ns() {
+  uint64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
+__device__ __forceinline__ float4 load_4(const float* from) { return *reinterpret_cast<const float4*>(from); }
+__device__ __forceinline__ void store_4(float* to, float4 values) { *reinterpret_cast<float4*>(to) = values; }
+
+__device__ __forceinline__ float4 operator*(float4 a, float b) {
+  return {a.x * b, a.y * b, a.z * b, a.w * b};
+}
+
+__device__ __forceinline__ float4 operator*(float4 a, float4 b) {
+  return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
+}
+
+// a * b + c
+__device__ __forceinline__ float4 fma_4(float4 a, float b, float4 c) {
+  return {fmaf(a.x, b, c.x), fmaf(a.y, b, c.y), fmaf(a.z, b, c.z), fmaf(a.w, b, c.w)};
+}
+
+__device__ __forceinline__ float dot_4(float4 a, float4 b, float sum = 0) {
+  return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+}
+
+// Two halves in one word. Values past the largest half become it, and NaN stays NaN.
+__device__ __forceinline__ uint32_t to_halves(float low, float high) {
+  const auto limit = [](float value) { return fabsf(value) > 65504.0F ? copysignf(65504.0F, value) : value; };
+  return same_bits<uint32_t>(__floats2half2_rn(limit(low), limit(high)));
+}
+
+struct Sum {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+struct Max {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return a > b ? a : b;
+  }
+};
+
+// Combines the values of `lanes` neighbouring threads, a power of two. Each of them gets the result.
+template <class Combine, class T>
+__device__ __forceinline__ T reduce_lanes(T value, int lanes = kWarp) {
+#pragma unroll
+  for (int apart = kWarp / 2; apart > 0; apart /= 2) {
+    if (apart < lanes) value = Combine{}(value, __shfl_xor_sync(kWholeWarp, value, apart));
+  }
+  return value;
+}
+
+// The same over a block of whole warps. Zero must not change a result.
+template <class Combine, class T>
+__device__ T reduce_block(T value) {
+  __shared__ T by_warp[kWarp];
+  value = reduce_lanes<Combine>(value);
+  const int lane = threadIdx.x % kWarp;
+  __syncthreads();  // The previous call's readers are done.
+  if (lane == 0) by_warp[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  return reduce_lanes<Combine>(lane < blockDim.x / kWarp ? by_warp[lane] : T{});
+}
+
+}  // namespace strata::cuda

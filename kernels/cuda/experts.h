@@ -1,0 +1,34 @@
+// The experts of one layer in a decode step, to the bits of kernels/exact.h.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/cuda/routing.h"
+#include "kernels/shapes.h"
+
+namespace strata::cuda {
+
+struct ExpertWork {
+  ExpertLayout routed;
+  Expert shared;  // may be empty
+  const JobList* jobs = nullptr;
+  const float* input = nullptr;  // [rows][width]
+  float* inner = nullptr;        // scratch, [rows][places][inner_width]
+  float* outputs = nullptr;      // [rows][places][width]
+  Post post;
+  LayerTimes* times = nullptr;
+
+  // If the CPU's answer takes longer, or is abandoned, `*stalled` becomes 1 and no later layer waits.
+  uint64_t patience_ns = 0;
+  uint32_t* stalled = nullptr;
+
+  [[nodiscard]] STRATA_INLINE int inner_width() const {
+    return std::max(routed.shapes.gate.rows, shared.gate.rows);
+  }
+};
+
+// Fills `outputs` for every job: by computing it from VRAM or pinned RAM, or by collecting the CPU's result.
+// A job with a landing place is there in full afterwards.
+void run_experts(const Queue& queue, const ExpertWork& work, int rows);
+
+}  // namespace strata::cuda

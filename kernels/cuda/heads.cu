@@ -1,0 +1,77 @@
+#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/heads.h"
+
+namespace strata::cuda {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kMostSize = 512;
+
+struct HeadSets {
+  HeadSet sets[kMostHeadSets];
+  int heads;
+};
+
+// A warp for each head of each row.
+__global__ void prepare(const __grid_constant__ HeadSets all, Rows rows, Rope rope, const double* turns,
+                        float epsilon) {
+  __shared__ float by_warp[kWarps][kMostSize];
+  await_inputs();
+  const int lane = threadIdx.x % kWarp;
+  int head = blockIdx.y * kWarps + threadIdx.x / kWarp;
+  if (head >= all.heads) return;
+  int index = 0;
+  while (head >= all.sets[index].heads) head -= all.sets[index++].heads;
+  const HeadSet& set = all.sets[index];
+  const RowInfo info = rows.info[blockIdx.x];
+  if ((info.position + 1) % set.block_tokens != 0) return;
+
+  const size_t row_head = static_cast<size_t>(blockIdx.x) * set.heads + head;
+  float* values = by_warp[threadIdx.x / kWarp];
+  float squares = 0;
+#pragma unroll 8
+  for (int i = lane; i < set.size; i += kWarp) {
+    const float value = set.input[row_head * set.stride + i];
+    squares = fmaf(value, value, squares);
+    values[i] = set.norm != nullptr ? value * set.norm[i] : value;
+  }
+  const float scale = set.norm != nullptr ? rsqrtf(reduce_lanes<Sum>(squares) / set.size + epsilon) : 1;
+  __syncwarp();
+
+  for (int pair = lane; set.turned && pair < rope.size / 2; pair += kWarp) {
+    // In F32 the angle would be off by a hundredth of a radian at the end of a long context.
+    const double angle = turns[pair] * (info.position + 1 - set.block_tokens);
+    float sine;
+    float cosine;
+    sincospif(2 * static_cast<float>(angle - floor(angle)), &sine, &cosine);
+    float& a = values[rope.adjacent_pairs ? 2 * pair : pair];
+    float& b = values[rope.adjacent_pairs ? 2 * pair + 1 : pair + rope.size / 2];
+    const float turned_a = a * cosine - b * sine;
+    b = b * cosine + a * sine;
+    a = turned_a;
+  }
+  __syncwarp();
+
+  const size_t entry = set.capacity == 0
+                           ? row_head
+                           : (static_cast<size_t>(info.sequence) * set.heads + head) * set.capacity +
+                                 info.position / set.block_tokens;
+  auto* output = reinterpret_cast<uint32_t*>(set.output + entry * set.size);
+  for (int i = lane; i < set.size / 2; i += kWarp)
+    output[i] = to_halves(values[2 * i] * scale, values[2 * i + 1] * scale);
+}
+
+}  // namespace
+
+void prepare_heads(const Queue& queue, std::span<const HeadSet> sets, Rows rows, const Rope& rope,
+                   const double* turns, float epsilon) {
+  HeadSets all{};
+  for (size_t i = 0; i < sets.size(); ++i) {
+    all.sets[i] = sets[i];
+    all.heads += sets[i].heads;
+  }
+  launch(queue, prepare, {dim3(rows.count, ceil_div(all.heads, kWarps)), kWarps * kWarp}, all, rows, rope,
+         turns, epsilon);
+}
+
+}  // namespace strata::cuda

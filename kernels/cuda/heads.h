@@ -1,0 +1,34 @@
+// Turns projected queries, keys and values into what attention and the indexer read: normed, turned by
+// position and rounded to F16.
+#pragma once
+
+#include <span>
+
+#include "kernels/cuda/queue.h"
+#include "kernels/shapes.h"
+
+namespace strata::cuda {
+
+struct HeadSet {
+  const float* input = nullptr;  // [rows][heads][stride], of which a head's first `size` values count
+  int heads = 0;
+  int size = 0;  // even, and at most 512
+  int stride = 0;
+  const float* norm = nullptr;  // null leaves the values as they are
+  bool turned = false;
+
+  // With a capacity of 0, `output` is [rows][heads][size]. Otherwise it is a cache,
+  // [sequences][heads][capacity][size], with an entry for each block of positions. A row that ends a block
+  // writes that entry, turned by the block's first position.
+  Half* output = nullptr;
+  int capacity = 0;
+  int block_tokens = 1;
+};
+
+inline constexpr int kMostHeadSets = 5;
+
+// `turns[i]` is how many whole turns pair i makes from one position to the next.
+void prepare_heads(const Queue& queue, std::span<const HeadSet> sets, Rows rows, const Rope& rope,
+                   const double* turns, float epsilon);
+
+}  // namespace strata::cuda

@@ -1,0 +1,50 @@
+// Matrix products, in two regimes: a few rows, bound by reading the weights, and many, bound by arithmetic.
+#pragma once
+
+#include <span>
+
+#include "kernels/cuda/queue.h"
+#include "kernels/formats/format.h"
+
+namespace strata::cuda {
+
+// output[row * stride + i] = matrix[i] . input[row]
+struct Product {
+  Matrix matrix;
+  float* output = nullptr;
+  int stride = 0;        // 0 means matrix.rows
+  float silu_scale = 0;  // unless it is 0, the result r becomes silu(r * silu_scale)
+};
+
+inline constexpr int kMostProducts = 5;
+
+// Up to kMostProducts matrices of any formats times the same 1 to 8 vectors, in one launch. Empty matrices
+// are skipped. Block formats see the vectors quantised to int8; the others see them as they are.
+void multiply_window(const Queue& queue, std::span<const Product> products, const float* input, int rows);
+
+// The same for any number of rows, on tensor cores. The weights are rounded to F16 and the sums are F32.
+void multiply_chunk(const Queue& queue, const Product& product, const Half* input, int rows);
+
+// Up to kBatchRows of the choices that one expert serves: the entries `first` onwards of a list of them.
+struct ExpertBatch {
+  const uint8_t* expert;
+  int first;
+  int count;
+};
+
+inline constexpr int kBatchRows = 128;
+
+// multiply_chunk for one matrix of many experts. `product.matrix` has no data: each batch's lies `offset`
+// bytes into its expert. Entry i of the list reads input row `gather[i]` and writes output row `scatter[i]`;
+// either may be null, and then means i.
+struct GroupedProduct {
+  Product product;
+  size_t offset = 0;
+  const int* gather = nullptr;
+  const int* scatter = nullptr;
+};
+
+void multiply_grouped(const Queue& queue, const GroupedProduct& grouped, const Half* input,
+                      const ExpertBatch* batches, int batch_count);
+
+}  // namespace strata::cuda

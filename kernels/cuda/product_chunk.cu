@@ -1,0 +1,125 @@
+// A block computes kBatchRows input rows by kTileRows matrix rows. For each kDepth columns its threads
+// unpack one group of weights each into shared memory, while the input's columns are copied there.
+#include "kernels/cuda/dequantize.cuh"
+#include "kernels/cuda/mma.cuh"
+#include "kernels/cuda/product.h"
+#include "kernels/exact.h"
+
+namespace strata::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kTileRows = 128;
+constexpr int kDepth = 64;
+constexpr int kPitch = kDepth + kRowPadding;
+static_assert(kTileRows * kDepth == kThreads * kGroupValues && kBatchRows == kTileRows);
+
+// A warp takes 32 matrix rows and every other slice of 16 input rows, so a short batch spares all warps
+// alike.
+constexpr int kSlices = kBatchRows / 16 / 2;
+
+__global__ void __launch_bounds__(kThreads, 2)
+    multiply_batches(const __grid_constant__ GroupedProduct grouped, const Half* input,
+                     const ExpertBatch* batches, int rows, const Codebooks* books) {
+  __shared__ __align__(16) Half inputs[kBatchRows][kPitch];
+  __shared__ __align__(16) Half weights[kTileRows][kPitch];
+  static_assert(sizeof inputs + sizeof weights <= kBlockSharedBytes);
+  await_inputs();
+
+  const Product& product = grouped.product;
+  Matrix matrix = product.matrix;
+  const int first_row = blockIdx.x * kBatchRows;
+  const ExpertBatch batch = batches != nullptr
+                                ? batches[blockIdx.x]
+                                : ExpertBatch{matrix.data, first_row, min(kBatchRows, rows - first_row)};
+  matrix.data = batch.expert + grouped.offset;
+
+  // Two threads fill each row of both arrays. Rows past the end repeat the last, and are not stored.
+  const int my_row = threadIdx.x / 2;
+  const int my_column = threadIdx.x % 2 * kGroupValues;
+  const uint8_t* weight_row =
+      matrix.row(min(static_cast<int>(blockIdx.y) * kTileRows + my_row, matrix.rows - 1));
+  const int entry = batch.first + min(my_row, batch.count - 1);
+  const Half* input_row =
+      input + static_cast<size_t>(grouped.gather != nullptr ? grouped.gather[entry] : entry) * matrix.columns;
+
+  const int lane = threadIdx.x % kWarp;
+  const int warp_slice = threadIdx.x / kWarp / 4;
+  const int warp_row = threadIdx.x / kWarp % 4 * 32;
+  float sums[kSlices][4][4] = {};
+
+  for (int column = 0; column < matrix.columns; column += kDepth) {
+    if (column + my_column < matrix.columns) {
+      if (my_row < round_up(batch.count, 16)) {
+#pragma unroll
+        for (int i = my_column; i < my_column + kGroupValues; i += 8)
+          copy_16(&inputs[my_row][i], input_row + column + i);
+      }
+      float values[kGroupValues];
+      dequantize_group(matrix.format, weight_row, (column + my_column) / kGroupValues, *books, values);
+#pragma unroll
+      for (int i = 0; i < kGroupValues; i += 8) {
+        const auto pair = [&](int at) {
+          return same_bits<uint32_t>(__floats2half2_rn(values[at], values[at + 1]));
+        };
+        *reinterpret_cast<uint4*>(&weights[my_row][my_column + i]) = {pair(i), pair(i + 2), pair(i + 4),
+                                                                      pair(i + 6)};
+      }
+    }
+    await_copies();
+    __syncthreads();
+
+#pragma unroll
+    for (int k = 0; k < kDepth; k += 16) {
+      if (column + k >= matrix.columns) break;
+      uint32_t b[2][4];
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        load_fragments(b[i], &weights[warp_row + 16 * i + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
+      }
+#pragma unroll
+      for (int s = 0; s < kSlices; ++s) {
+        const int slice_row = (2 * s + warp_slice) * 16;
+        if (slice_row >= batch.count) break;
+        uint32_t a[4];
+        load_fragments(a, &inputs[slice_row + lane % 16][k + lane / 16 * 8]);
+#pragma unroll
+        for (int n = 0; n < 4; ++n) multiply_add(sums[s][n], a, b[n / 2][n % 2 * 2], b[n / 2][n % 2 * 2 + 1]);
+      }
+    }
+    __syncthreads();
+  }
+
+#pragma unroll
+  for (int eight = 0; eight < 2 * kSlices; ++eight) {
+    const int row = (eight / 2 * 2 + warp_slice) * 16 + eight % 2 * 8 + lane / 4;
+    if (row >= batch.count) break;
+    const int to = grouped.scatter != nullptr ? grouped.scatter[batch.first + row] : batch.first + row;
+    float* output =
+        product.output + static_cast<size_t>(to) * (product.stride != 0 ? product.stride : matrix.rows);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int index = blockIdx.y * kTileRows + warp_row + i / 2 * 8 + lane % 4 * 2 + i % 2;
+      const float sum = sums[eight / 2][i / 2][eight % 2 * 2 + i % 2];
+      if (index < matrix.rows)
+        output[index] = product.silu_scale != 0 ? exact::silu(sum * product.silu_scale) : sum;
+    }
+  }
+}
+
+}  // namespace
+
+void multiply_chunk(const Queue& queue, const Product& product, const Half* input, int rows) {
+  launch(queue, multiply_batches,
+         {dim3(ceil_div(rows, kBatchRows), ceil_div(product.matrix.rows, kTileRows)), kThreads},
+         GroupedProduct{product}, input, nullptr, rows, queue.codebooks);
+}
+
+void multiply_grouped(const Queue& queue, const GroupedProduct& grouped, const Half* input,
+                      const ExpertBatch* batches, int batch_count) {
+  launch(queue, multiply_batches,
+         {dim3(batch_count, ceil_div(grouped.product.matrix.rows, kTileRows)), kThreads}, grouped, input,
+         batches, 0, queue.codebooks);
+}
+
+}  // namespace strata::cuda

@@ -1,0 +1,45 @@
+// What every CUDA kernel is given: where to run, and which rows it works on.
+//
+// The functions in this folder only enqueue. They neither allocate nor wait, so a graph can capture them,
+// and a launch that fails shows in cudaGetLastError. Pointers are to GPU memory unless they say "mapped".
+// Arrays are row-major and 16-byte aligned. No kernel uses floating-point atomics, and none lets a row's
+// result depend on the other rows.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/formats/codebooks.h"
+#include "kernels/mailbox.h"
+#include "kernels/sampling.h"
+
+namespace strata::cuda {
+
+using Half = uint16_t;
+
+struct Queue {
+  cudaStream_t stream = nullptr;
+  const Codebooks* codebooks = nullptr;
+  int multiprocessor_shared_bytes = 0;
+  bool dependent_launch = false;  // a kernel may start loading its weights before the previous one has ended
+};
+
+struct RowInfo {
+  Token token;
+  int position;
+  int sequence;
+  int earlier;  // how many of the rows just before this one belong to its sequence
+};
+
+struct Rows {
+  const RowInfo* info = nullptr;
+  int count = 0;
+};
+
+// Shared memory that a block may take on every card from sm_75 on.
+inline constexpr int kBlockSharedBytes = 64 * 1024;
+
+// Whether this build has code for the current GPU, and whether that code supports dependent launch.
+// Old PTX on a new card does not.
+cudaError_t probe_kernels(bool* dependent_launch);
+
+}  // namespace strata::cuda

@@ -1,0 +1,122 @@
+#include "kernels/cuda/dequantize.cuh"
+#include "kernels/cuda/residual.h"
+#include "kernels/exact.h"
+
+namespace strata::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+
+// One block for each stream of each row, and where it can, one thread for each four values.
+Launch block_per_stream(Streams shape) {
+  return {dim3(shape.rows, shape.streams), std::min(1024, round_up(shape.width / 4, kWarp))};
+}
+
+__device__ size_t stream_start(int width) {
+  return (static_cast<size_t>(blockIdx.x) * gridDim.y + blockIdx.y) * width;
+}
+
+__global__ void look_up(Matrix table, const RowInfo* tokens, int streams, const Codebooks* books,
+                        float* output) {
+  await_inputs();
+  const size_t row = blockIdx.x;
+  const uint8_t* stored = table.row(tokens != nullptr ? tokens[row].token : row);
+  for (int group = threadIdx.x; group < table.columns / kGroupValues; group += kThreads) {
+    float values[kGroupValues];
+    dequantize_group(table.format, stored, group, *books, values);
+    for (int stream = 0; stream < streams; ++stream) {
+      float* to = output + (row * streams + stream) * table.columns + group * kGroupValues;
+#pragma unroll
+      for (int i = 0; i < kGroupValues; i += 4)
+        store_4(to + i, {values[i], values[i + 1], values[i + 2], values[i + 3]});
+    }
+  }
+}
+
+__global__ void __launch_bounds__(1024) add_normalize(int width, float* residual, Addend addend,
+                                                      const float* norm, float epsilon, float* output) {
+  const int first = 4 * threadIdx.x;
+  const int step = 4 * blockDim.x;
+  norm += blockIdx.y * width;
+  const float4 first_norm = first < width ? load_4(norm + first) : float4{};
+  await_inputs();
+  const size_t row = blockIdx.x;
+  residual += stream_start(width);
+  output += stream_start(width);
+
+  float squares = 0;
+  float4 first_value{};
+  for (int i = first; i < width; i += step) {
+    float4 value = load_4(residual + i);
+    if (addend.values != nullptr) {
+      const float share = addend.shares != nullptr ? addend.shares[row * gridDim.y + blockIdx.y] : 0;
+      float4 sum{};
+#pragma unroll 6
+      for (int k = 0; k < addend.count; ++k) {
+        const size_t choice = row * addend.count + k;
+        sum = fma_4(load_4(addend.values + choice * width + i),
+                    addend.weights != nullptr ? addend.weights[choice] : 1, sum);
+      }
+      value = fma_4(sum, 2 * exact::sigmoid(share / gridDim.y), value);
+      store_4(residual + i, value);
+    }
+    if (i == first) first_value = value;
+    squares = dot_4(value, value, squares);
+  }
+  const float scale = rsqrtf(reduce_block<Sum>(squares) / width + epsilon);
+  if (first < width) store_4(output + first, first_value * scale * first_norm);
+  for (int i = first + step; i < width; i += step)
+    store_4(output + i, load_4(residual + i) * scale * load_4(norm + i));
+}
+
+__global__ void mix(Streams shape, const float* normed, const float* gates, float* output) {
+  await_inputs();
+  const size_t row = blockIdx.x;
+  const int i = blockIdx.y * kThreads + threadIdx.x;
+  if (i >= shape.width) return;
+  float sum = 0;
+#pragma unroll 4
+  for (int stream = 0; stream < shape.streams; ++stream) {
+    const size_t at = (row * shape.streams + stream) * shape.width + i;
+    sum = fmaf(exact::sigmoid(gates[at]), normed[at], sum);
+  }
+  output[row * shape.width + i] = sum / shape.streams;
+}
+
+__global__ void gate(int width, float* keys, const float* queries, const float* values, float* residual) {
+  await_inputs();
+  const size_t start = stream_start(width);
+  float sum = 0;
+  for (int i = threadIdx.x; i < width; i += blockDim.x) sum = fmaf(keys[start + i], queries[start + i], sum);
+  const float match = reduce_block<Sum>(sum) * rsqrtf(width);
+  const float root = match == 0 ? 0 : copysignf(sqrtf(fmaxf(fabsf(match), 1e-6F)), match);
+  for (int i = threadIdx.x; i < width; i += blockDim.x) {
+    const float value = exact::sigmoid(root) * values[static_cast<size_t>(blockIdx.x) * width + i];
+    keys[start + i] = value;
+    residual[start + i] += value;
+  }
+}
+
+}  // namespace
+
+void look_up_rows(const Queue& queue, const Matrix& table, const RowInfo* tokens, int rows, int streams,
+                  float* output) {
+  launch(queue, look_up, {dim3(rows), kThreads}, table, tokens, streams, queue.codebooks, output);
+}
+
+void add_and_normalize(const Queue& queue, Streams shape, float* residual, const Addend& addend,
+                       const float* norm, float epsilon, float* output) {
+  launch(queue, add_normalize, block_per_stream(shape), shape.width, residual, addend, norm, epsilon, output);
+}
+
+void mix_streams(const Queue& queue, Streams shape, const float* normed, const float* gates, float* output) {
+  launch(queue, mix, {dim3(shape.rows, ceil_div(shape.width, kThreads)), kThreads}, shape, normed, gates,
+         output);
+}
+
+void gate_ngrams(const Queue& queue, Streams shape, float* keys, const float* queries, const float* values,
+                 float* residual) {
+  launch(queue, gate, block_per_stream(shape), shape.width, keys, queries, values, residual);
+}
+
+}  // namespace strata::cuda

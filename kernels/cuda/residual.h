@@ -1,0 +1,45 @@
+// The residual streams: how they start, what is added to them, and how a layer reads them.
+#pragma once
+
+#include "kernels/cuda/queue.h"
+#include "kernels/formats/format.h"
+
+namespace strata::cuda {
+
+// Arrays of this shape are [rows][streams][width], and `width` is a multiple of 32.
+struct Streams {
+  int rows = 0;
+  int streams = 0;
+  int width = 0;
+};
+
+// Every stream of output row r becomes row `tokens[r].token` of `table`, or row r if `tokens` is null.
+// The table may be mapped.
+void look_up_rows(const Queue& queue, const Matrix& table, const RowInfo* tokens, int rows, int streams,
+                  float* output);
+
+// What a layer adds to stream i of a row:
+//
+//   2 sigmoid(shares[i] / streams)  *  sum over k, in order, of weights[k] * values[k]
+struct Addend {
+  const float* values = nullptr;   // [rows][count][width]; null adds nothing
+  const float* weights = nullptr;  // [rows][count]; null means 1
+  int count = 1;
+  const float* shares = nullptr;  // [rows][streams]; null leaves the first factor out
+};
+
+// residual += addend, then output = each stream's RMS norm, scaled by its part of `norm`. `output` may be
+// `residual`.
+void add_and_normalize(const Queue& queue, Streams shape, float* residual, const Addend& addend,
+                       const float* norm, float epsilon, float* output);
+
+// output[rows][width] = the mean over the streams of sigmoid(gates) * normed
+void mix_streams(const Queue& queue, Streams shape, const float* normed, const float* gates, float* output);
+
+// With g = keys . queries / sqrt(width) for each stream, and `values` [rows][width]:
+//
+//   keys = sigmoid(sign(g) sqrt(max(|g|, 1e-6))) * values;   residual += keys
+void gate_ngrams(const Queue& queue, Streams shape, float* keys, const float* queries, const float* values,
+                 float* residual);
+
+}  // namespace strata::cuda

@@ -1,0 +1,221 @@
+#include <cuda/atomic>
+
+#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/routing.h"
+
+namespace strata::cuda {
+namespace {
+
+constexpr int kThreads = kMaxWindow * kWarp;  // a warp for each row, and then a thread for each choice
+static_assert(kMostExpertsUsed <= kWarp);
+
+// A warp routes one row: it writes the weights, and the experts to `chosen` in shared memory.
+__device__ void choose_experts(const Router& router, size_t row, int* chosen) {
+  extern __shared__ uint64_t all_candidates[];
+  __shared__ int candidate_counts[kMaxWindow];
+  const int lane = threadIdx.x % kWarp;
+  float* weights = router.weights + row * router.places();
+  if (router.scores == nullptr) {
+    if (lane == 0) {
+      chosen[0] = 0;
+      weights[0] = 1;
+    }
+    return;
+  }
+  const float shared_score = router.shared_scores != nullptr ? router.shared_scores[row] : 0;
+
+  // The k-th best of the lanes' favourites is no better than the k-th best expert.
+  const float* scores = router.scores + row * router.experts;
+  uint64_t favourite = 0;
+#pragma unroll 16
+  for (int i = lane; i < router.experts; i += kWarp) favourite = max(favourite, sampling::rank(scores[i], i));
+  int better = 0;
+#pragma unroll
+  for (int other = 0; other < kWarp; ++other)
+    better += __shfl_sync(kWholeWarp, favourite, other) > favourite ? 1 : 0;
+  const int kth = __ffs(__ballot_sync(kWholeWarp, better == router.used - 1)) - 1;
+  const uint64_t bound = __shfl_sync(kWholeWarp, favourite, kth);
+
+  uint64_t* candidates = all_candidates + threadIdx.x / kWarp * router.most_candidates();
+  int& count = candidate_counts[threadIdx.x / kWarp];
+  if (lane == 0) count = 0;
+  __syncwarp();
+#pragma unroll 4
+  for (int i = lane; i < router.experts; i += kWarp) {
+    if (const uint64_t rank = sampling::rank(scores[i], i); rank >= bound)
+      candidates[atomicAdd(&count, 1)] = rank;
+  }
+  __syncwarp();
+  for (int i = lane; i < count; i += kWarp) {
+    int place = 0;
+#pragma unroll 4
+    for (int other = 0; other < count; ++other) place += candidates[other] > candidates[i] ? 1 : 0;
+    if (place < router.used) chosen[place] = sampling::index_of(candidates[i]);
+  }
+  __syncwarp();
+
+  const float mass = lane < router.used ? exact::exp(scores[chosen[lane]] - scores[chosen[0]]) : 0;
+  const float total = reduce_lanes<Sum>(mass);
+  if (lane < router.used) weights[lane] = mass / total;
+  if (lane == 0 && router.shared_scores != nullptr) weights[router.used] = exact::sigmoid(shared_score);
+}
+
+__global__ void route_rows(Router router, int rows, int* all_chosen) {
+  __shared__ int chosen[kMaxWindow][kMostExpertsUsed];
+  await_inputs();
+  const int warp = threadIdx.x / kWarp;
+  const int lane = threadIdx.x % kWarp;
+  const size_t row = blockIdx.x * kMaxWindow + warp;
+  if (row >= rows) return;
+  choose_experts(router, row, chosen[warp]);
+  __syncwarp();
+  if (lane < router.used) all_chosen[row * router.used + lane] = chosen[warp][lane];
+}
+
+// The threads of a block for which something holds.
+class Tally {
+ public:
+  __device__ Tally(unsigned* by_warp, bool holds) : by_warp_(by_warp) {
+    const unsigned mask = __ballot_sync(kWholeWarp, holds);
+    if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = mask;
+  }
+
+  // After a barrier: how many come before `thread`.
+  __device__ int before(int thread) const {
+    int count = 0;
+    for (int first = 0; first < thread; first += kWarp) {
+      count += __popc(by_warp_[first / kWarp] << max(0, first + kWarp - thread));
+    }
+    return count;
+  }
+
+ private:
+  const unsigned* by_warp_;
+};
+
+__device__ void post_request(const Dispatch& dispatch, int rows, int use_count, uint32_t request) {
+  const Post& post = dispatch.post;
+#pragma unroll 4
+  for (int i = 4 * threadIdx.x; i < rows * dispatch.width; i += 4 * kThreads) {
+    store_4(post.inputs + i, load_4(dispatch.input + i));
+  }
+  if (threadIdx.x == 0) {
+    post.mailbox->layer = dispatch.layer;
+    post.mailbox->use_count = use_count;
+  }
+  __syncthreads();  // So the release below covers every thread's writes.
+  if (threadIdx.x > 0) return;
+  dispatch.jobs->request = request;
+  ::cuda::atomic_ref<uint32_t, ::cuda::thread_scope_system>(post.mailbox->asked)
+      .store(request, ::cuda::memory_order_release);
+}
+
+__global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, int rows, Dispatch dispatch) {
+  __shared__ int chosen[kThreads];
+  __shared__ unsigned hit_masks[kMaxWindow];
+  __shared__ unsigned miss_masks[kMaxWindow];
+  JobList& list = *dispatch.jobs;
+  const uint32_t share = *dispatch.pcie_share;
+  const uint32_t carry = list.carry;
+  const uint32_t request = list.request + 1;
+  const int spares_taken = dispatch.spares->taken;
+  const int spares_left = dispatch.spares->count - spares_taken;
+  await_inputs();
+
+  if (const int row = threadIdx.x / kWarp; row < rows)
+    choose_experts(router, row, chosen + row * router.used);
+  __syncthreads();
+
+  // The first choice of each expert speaks for all the rows that want it.
+  const int choices = rows * router.used;
+  const int choice = threadIdx.x;
+  const int expert = choice < choices ? chosen[choice] : 0;
+  const uint8_t* slot = dispatch.resident[expert];
+  int first = 0;
+  uint64_t its_rows = 0;
+  uint64_t its_places = 0;
+  int row_count = 0;
+  for (int row = 0; row < rows && choice < choices; ++row) {
+    for (int place = 0; place < router.used; ++place) {
+      if (chosen[row * router.used + place] != expert) continue;
+      if (row_count == 0) first = row * router.used + place;
+      its_rows |= static_cast<uint64_t>(row) << 8 * row_count;
+      its_places |= static_cast<uint64_t>(place) << 8 * row_count++;
+    }
+  }
+  const bool speaks = choice < choices && first == choice;
+  const Tally hits(hit_masks, speaks && slot != nullptr);
+  const Tally misses(miss_masks, speaks && slot == nullptr);
+  __syncthreads();
+
+  // Jobs start in the order of the list, so the slow fetches lead it and the waits for the CPU end it.
+  const int miss_count = misses.before(choices);
+  const int fetches = (carry + miss_count * share) / kWholeShare;
+  const int shared = router.places() - router.used;
+  const int others = hits.before(choices) + shared;
+  if (choice < choices) {
+    const int miss = misses.before(first);
+    const bool fetched = slot == nullptr && miss < fetches;
+    const bool lands = speaks && fetched && miss < spares_left;
+    using Source = Outcome::Source;
+    dispatch.outcomes[choice] = {static_cast<uint16_t>(expert),
+                                 slot != nullptr ? Source::resident
+                                 : fetched       ? Source::fetched
+                                                 : Source::cpu,
+                                 static_cast<int8_t>(lands ? spares_taken + miss : -1)};
+    if (speaks) {
+      ExpertJob job{
+          .use = {expert, row_count},
+          .source = fetched ? dispatch.pinned + static_cast<size_t>(expert) * dispatch.expert_bytes : slot,
+          .landing = lands ? dispatch.spares->slots[spares_taken + miss] : nullptr,
+          .fetched = fetched};
+      memcpy(job.use.rows, &its_rows, sizeof its_rows);
+      memcpy(job.use.places, &its_places, sizeof its_places);
+      list.jobs[slot != nullptr ? fetches + shared + hits.before(choice)
+                : fetched       ? miss
+                                : others + miss] = job;
+      if (job.source == nullptr) dispatch.post.mailbox->uses[miss - fetches] = job.use;
+    }
+  }
+  if (threadIdx.x == kThreads - 1) {
+    if (shared > 0) {
+      const auto place = static_cast<uint8_t>(router.used);
+      list.jobs[fetches] = {{kSharedExpert,
+                             rows,
+                             {0, 1, 2, 3, 4, 5, 6, 7},
+                             {place, place, place, place, place, place, place, place}}};
+    }
+    list.count = others + miss_count;
+    list.carry = (carry + miss_count * share) % kWholeShare;
+    dispatch.spares->taken = spares_taken + min(fetches, spares_left);
+    const uint64_t now = clock_ns();
+    *dispatch.times = {now, now, now, now};
+  }
+  if (miss_count > fetches) post_request(dispatch, rows, miss_count - fetches, request);
+}
+
+__global__ void apply_edits(const uint8_t** table, const TableEdit* edits, const int* count) {
+  await_inputs();
+  for (int i = threadIdx.x; i < *count; i += blockDim.x) table[edits[i].index] = edits[i].slot;
+}
+
+size_t candidate_bytes(const Router& router) {
+  return kMaxWindow * router.most_candidates() * sizeof(uint64_t);
+}
+
+}  // namespace
+
+void route_chunk(const Queue& queue, const Router& router, int rows, int* chosen) {
+  launch(queue, route_rows, {dim3(ceil_div(rows, kMaxWindow)), kThreads, candidate_bytes(router)}, router,
+         rows, chosen);
+}
+
+void route_window(const Queue& queue, const Router& router, int rows, const Dispatch& dispatch) {
+  launch(queue, route_and_dispatch, {dim3(1), kThreads, candidate_bytes(router)}, router, rows, dispatch);
+}
+
+void edit_table(const Queue& queue, const uint8_t** table, const TableEdit* edits, const int* count) {
+  launch(queue, apply_edits, {dim3(1), 1024}, table, edits, count);
+}
+
+}  // namespace strata::cuda

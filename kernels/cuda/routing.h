@@ -1,0 +1,101 @@
+// Chooses each row's experts and, in a decode step, where each of them runs.
+#pragma once
+
+#include "kernels/cuda/queue.h"
+
+namespace strata::cuda {
+
+// A row takes the `used` experts with the highest scores, ties going to the lower index, and weighs them by
+// a softmax of those scores. A shared expert comes last, weighed by the sigmoid of its own score.
+struct Router {
+  int experts = 0;
+  int used = 0;
+  const float* scores = nullptr;         // [rows][experts]; null in a dense model
+  const float* shared_scores = nullptr;  // [rows]; null without a shared expert
+  float* weights = nullptr;              // the result, [rows][places]
+
+  [[nodiscard]] STRATA_INLINE int places() const { return used + (shared_scores != nullptr ? 1 : 0); }
+
+  // The most experts of a row that survive the first, rough cut. Each takes 8 bytes of shared memory.
+  [[nodiscard]] STRATA_INLINE int most_candidates() const { return used * ceil_div(experts, 32); }
+  [[nodiscard]] bool fits() const { return kMaxWindow * most_candidates() * 8 <= kBlockSharedBytes - 8192; }
+};
+
+// `chosen` is [rows][used], and may be mapped.
+void route_chunk(const Queue& queue, const Router& router, int rows, int* chosen);
+
+// One expert of one layer in a decode step.
+struct ExpertJob {
+  ExpertUse use;          // `expert` is kSharedExpert for the shared one
+  const uint8_t* source;  // in VRAM or pinned RAM; null if the CPU computes it
+  uint8_t* landing;       // where to keep a copy, or null
+  bool fetched;
+};
+
+inline constexpr int kSharedExpert = -1;
+
+struct JobList {
+  int count;
+  uint32_t request;  // the mailbox's latest request; kept from step to step, like the next two
+  uint32_t carry;    // the part of a miss that the link is owed, in the units of `pcie_share`
+  ExpertJob jobs[kMaxWindow * kMostExpertsUsed + 1];
+};
+
+inline constexpr int kMostSpares = 64;
+
+// Empty slots of one size, in which fetched experts may land. The host fills it in before each step.
+struct SpareSlots {
+  int count;
+  int taken;
+  uint8_t* slots[kMostSpares];
+};
+
+// What became of one choice, for the host to read after the step.
+struct Outcome {
+  enum class Source : uint8_t { resident, fetched, cpu };
+
+  uint16_t expert;
+  Source source;
+  int8_t spare;  // which of the SpareSlots now holds the expert, or -1
+};
+
+// The GPU's clock, in nanoseconds. A time that does not apply to a layer equals `routed`.
+struct LayerTimes {
+  uint64_t routed;
+  uint64_t resident_done;
+  uint64_t fetches_done;
+  uint64_t cpu_done;
+};
+
+inline constexpr uint32_t kWholeShare = 1 << 16;
+
+// Where one layer's experts are.
+struct Dispatch {
+  int layer = 0;
+  int width = 0;
+  const float* input = nullptr;  // [rows][width]
+  const uint8_t* const* resident =
+      nullptr;                      // the layer's part of the residency table; null for an absent expert
+  const uint8_t* pinned = nullptr;  // the layer's experts in RAM
+  uint32_t expert_bytes = 0;
+  const uint32_t* pcie_share = nullptr;  // of the misses, out of kWholeShare
+  SpareSlots* spares = nullptr;
+  Post post;
+  JobList* jobs = nullptr;
+  Outcome* outcomes = nullptr;  // [rows][used]
+  LayerTimes* times = nullptr;
+};
+
+// Lists the layer's jobs, one for each distinct expert, and posts the CPU's share of the misses. A layer
+// without such a share does not touch the mailbox.
+void route_window(const Queue& queue, const Router& router, int rows, const Dispatch& dispatch);
+
+struct TableEdit {
+  uint64_t index;
+  const uint8_t* slot;  // null takes the expert out
+};
+
+// Applies `*count` edits, each to another entry. `edits` may be mapped.
+void edit_table(const Queue& queue, const uint8_t** table, const TableEdit* edits, const int* count);
+
+}  // namespace strata::cuda

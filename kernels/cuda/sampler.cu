@@ -1,0 +1,196 @@
+// One block serves a row. It passes over the whole vocabulary once for a greedy choice, and once more to
+// gather the candidates of a sampled one. The cuts then look at the candidates alone.
+#include "kernels/cuda/sampler.h"
+#include "kernels/cuda/select.cuh"
+
+namespace strata::cuda {
+namespace {
+
+using namespace sampling;
+
+constexpr int kThreads = 1024;
+
+struct Logits {
+  const float* values;
+  int count;
+
+  // Calls `visit(logit, token)` for this thread's share. The loads come in batches, to hide their latency.
+  template <class Visit>
+  __device__ void each(Visit visit) const {
+    constexpr int kBatch = 16;
+    for (int first = threadIdx.x; first < count; first += kBatch * kThreads) {
+      float batch[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) batch[i] = values[min(first + i * kThreads, count - 1)];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i * kThreads < count) visit(batch[i], first + i * kThreads);
+      }
+    }
+  }
+};
+
+struct Survey {
+  uint64_t thread_best;
+  uint64_t best;
+  bool finite;
+};
+
+__device__ Survey survey(Logits logits) {
+  float most = -INFINITY;
+  int where = threadIdx.x;
+  float zero = 0;  // becomes NaN on meeting an infinity or a NaN
+  logits.each([&](float logit, int token) {
+    zero = fmaf(logit, 0, zero);
+    if (logit > most) {
+      most = logit;
+      where = token;
+    }
+  });
+  const uint64_t mine = rank(most, where);
+  return {mine, reduce_block<Max>(mine), __syncthreads_and(zero == 0) != 0};
+}
+
+struct Candidates {
+  uint64_t* ranks;  // in no particular order
+  int count;
+
+  __device__ uint64_t operator()(int i) const { return ranks[i]; }
+};
+
+// The tokens with a logit of at least `least`, short of many that cannot be among the best `top_k`.
+__device__ Candidates gather(Logits logits, const Survey& found, int top_k, float least, uint64_t* ranks) {
+  __shared__ int count;
+  if (top_k > 0 && top_k <= kThreads) {
+    // The k-th best of the threads' favourites is no better than the k-th best token.
+    const uint64_t bound = cut_ranking(
+        kThreads, [&](int) { return found.thread_best; }, top_k);
+    least = fmaxf(least, value_of(~reduce_block<Max>(found.thread_best >= bound ? ~found.thread_best : 0)));
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) count = 0;
+  __syncthreads();
+  logits.each([&](float logit, int token) {
+    if (logit >= least) ranks[atomicAdd(&count, 1)] = rank(logit, token);
+  });
+  __syncthreads();
+  return {ranks, count};
+}
+
+__device__ uint64_t cut_top_k(Candidates candidates, int top_k) {
+  return top_k > 0 && top_k < candidates.count ? cut_ranking(candidates.count, candidates, top_k) : 0;
+}
+
+__device__ float log_sum_exp(Logits logits, float best) {
+  float sum = 0;
+  logits.each([&](float logit, int) { sum += __expf(logit - best); });
+  return best + logf(reduce_block<Sum>(sum));
+}
+
+__device__ void report_likeliest(Logits logits, const Survey& found, int wanted, float normaliser,
+                                 uint64_t* scratch, Choice& choice) {
+  __shared__ uint64_t kept[kMaxTopLogprobs];
+  __shared__ int kept_count;
+  if (threadIdx.x == 0) kept_count = 0;
+  const Candidates candidates = gather(logits, found, wanted, -INFINITY, scratch);
+  const uint64_t bound = cut_top_k(candidates, wanted);
+  for (int i = threadIdx.x; i < candidates.count; i += kThreads) {
+    if (candidates(i) >= bound) kept[atomicAdd(&kept_count, 1)] = candidates(i);
+  }
+  __syncthreads();
+  if (threadIdx.x >= kept_count) return;
+  const uint64_t mine = kept[threadIdx.x];
+  int place = 0;
+  for (int i = 0; i < kept_count; ++i) place += kept[i] > mine ? 1 : 0;
+  choice.top[place] = {index_of(mine), value_of(mine) - normaliser};
+}
+
+__device__ Logits adjust(Logits logits, const SampleRequest& request, float* adjusted) {
+  logits.each([&](float logit, int token) {
+    const bool allowed = request.allowed == nullptr || (request.allowed[token / 32] >> token % 32 & 1) != 0;
+    adjusted[token] = allowed ? logit : -INFINITY;
+  });
+  __syncthreads();
+  for (int i = threadIdx.x; i < request.adjustment_count; i += kThreads) {
+    const Adjustment adjustment = request.adjustments[i];
+    adjusted[adjustment.token] = adjustment.apply(adjusted[adjustment.token]);
+  }
+  __syncthreads();
+  return {adjusted, logits.count};
+}
+
+__device__ Token choose(Logits logits, const Survey& found, const Sampler& sampler, int position,
+                        uint64_t* scratch) {
+  const float best = value_of(found.best);
+  if (best == -INFINITY) return kNoToken;
+  if (sampler.temperature == 0) return index_of(found.best);
+
+  // e^-28 is below 2^-40, so tokens further down have no mass.
+  const Candidates candidates =
+      gather(logits, found, sampler.top_k, best - 28 * sampler.temperature, scratch);
+  uint64_t bound = cut_top_k(candidates, sampler.top_k);
+  const auto mass_of = [&](uint64_t rank) {
+    return rank >= bound ? mass(value_of(rank), best, sampler.temperature) : 0;
+  };
+  if (sampler.top_p < 1) {
+    uint64_t total = 0;
+    for (int i = threadIdx.x; i < candidates.count; i += kThreads) total += mass_of(candidates(i));
+    const uint64_t wanted = nucleus_mass(reduce_block<Sum>(total), sampler.top_p);
+    bound = max(bound, cut_ranking(candidates.count, candidates, mass_of, wanted));
+  }
+
+  uint64_t winner = 0;
+  for (int i = threadIdx.x; i < candidates.count; i += kThreads) {
+    const Token token = index_of(candidates(i));
+    if (const uint64_t weight = mass_of(candidates(i)); weight >= least_mass(sampler.min_p)) {
+      winner = max(winner, rank(race_score(weight, sampler.seed, position, token), token));
+    }
+  }
+  return index_of(reduce_block<Max>(winner));
+}
+
+__global__ void __launch_bounds__(kThreads)
+    sample_rows(Rows rows, int vocabulary, const float* all_logits, const SampleRequest* requests,
+                SamplerScratch scratch, Choice* choices) {
+  await_inputs();
+  const SampleRequest request = requests[blockIdx.x];
+  if (!request.wanted) return;
+  const Sampler& sampler = request.sampler;
+  const size_t start = static_cast<size_t>(blockIdx.x) * vocabulary;
+  const Logits raw{all_logits + start, vocabulary};
+  Choice& choice = choices[blockIdx.x];
+  if (threadIdx.x < kMaxTopLogprobs) choice.top[threadIdx.x] = {};
+
+  Survey found = survey(raw);
+  Token token = kNoToken;
+  float normaliser = 0;
+  if (found.finite) {
+    if (sampler.top_logprobs >= 0) normaliser = log_sum_exp(raw, value_of(found.best));
+    if (sampler.top_logprobs > 0) {
+      report_likeliest(raw, found, sampler.top_logprobs, normaliser, scratch.candidates + start, choice);
+    }
+    token = sampler.given;
+    if (token == kNoToken) {
+      Logits logits = raw;
+      if (request.allowed != nullptr || request.adjustment_count > 0) {
+        logits = adjust(raw, request, scratch.adjusted + start);
+        found = survey(logits);
+      }
+      token = choose(logits, found, sampler, rows.info[blockIdx.x].position, scratch.candidates + start);
+    }
+  }
+  if (threadIdx.x == 0) {
+    choice.chosen = {token,
+                     token != kNoToken && sampler.top_logprobs >= 0 ? raw.values[token] - normaliser : 0};
+  }
+}
+
+}  // namespace
+
+void sample(const Queue& queue, Rows rows, int vocabulary, const float* logits, const SampleRequest* requests,
+            const SamplerScratch& scratch, Choice* choices) {
+  launch(queue, sample_rows, {dim3(rows.count), kThreads}, rows, vocabulary, logits, requests, scratch,
+         choices);
+}
+
+}  // namespace strata::cuda
