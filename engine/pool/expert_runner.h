@@ -40,6 +40,9 @@ class ExpertRunner {
   // `pool` must outlive the runner.
   ExpertRunner(Pool& pool, const ExpertLimits& limits, cpu::Isa isa = cpu::best_isa());
 
+  // The RAM that the constructor takes, with so many threads in the pool.
+  static uint64_t bytes(const ExpertLimits& limits, int threads);
+
   // Input i is the limits.width values from inputs + i * limits.width. Only those that a task names are
   // read. Once this returns, a release store publishes the outputs. Throws DeviceFault as Pool::run does.
   void run(std::span<const ExpertTask> tasks, const float* inputs);

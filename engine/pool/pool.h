@@ -52,7 +52,7 @@ class Pool {
   // Starts the active workers spinning, ahead of a job that should not have to wake them.
   void wake();
 
-  // Ends every wait. The running job and all later ones throw.
+  // Ends every `await`. The running job throws once its claimed chunks have returned, later ones at once.
   void abort() { lost_ = true; }
 
  private:

@@ -62,6 +62,9 @@ struct Kernels {
   // gate[i] = exact::swiglu(gate[i], up[i]). Any length will do.
   void (*swiglu)(float* gate, const float* up, int length);
 
+  // values[i] *= exact::sigmoid(gates[i]). The two may be the same, which gives silu. Any length will do.
+  void (*gate_by_sigmoid)(float* values, const float* gates, int length);
+
   // sum = fma(weights[r], rows[r], sum) for each row of an F16 matrix in turn.
   void (*add_rows)(const Matrix& rows, const float* weights, float* sum);
 

@@ -14,6 +14,9 @@ class TokenChooser {
  public:
   explicit TokenChooser(int vocabulary);
 
+  // The RAM that the constructor takes.
+  static uint64_t bytes(int vocabulary) { return vocabulary * (sizeof(float) + sizeof(uint64_t)); }
+
   // `position` is that of the row which gave the logits.
   // Bit t % 32 of allowed[t / 32] allows token t, and an empty mask allows all. A given token is taken
   // whatever the mask says. Adjustments to tokens outside the vocabulary are ignored.

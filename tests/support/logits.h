@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -49,6 +50,7 @@ inline constexpr const char* kReferenceArchitectures[] = {"qwen4exp", "qwen35moe
 // Empty when neither is there.
 std::optional<ReferenceCase> load_reference(std::string_view architecture);
 
+std::string read_whole_file(const std::filesystem::path& path);
 // A file of little-endian fp32 values.
 std::vector<float> read_floats(const std::filesystem::path& path);
 

@@ -1,0 +1,48 @@
+// Divides one block of memory among arrays. Going through the same steps with an arena that has no
+// memory tells how large the block must be, so the memory plan cannot disagree with what is allocated.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/portable.h"
+
+namespace strata::cpu {
+
+class Arena {
+ public:
+  explicit Arena(uint8_t* memory = nullptr) : memory_(memory) {}
+
+  // Aligned to a cache line. Null in an arena without memory.
+  template <class T>
+  T* take(size_t count) {
+    T* array = memory_ != nullptr ? reinterpret_cast<T*>(memory_ + used_bytes_) : nullptr;
+    used_bytes_ += round_up(count * sizeof(T), size_t{64});
+    return array;
+  }
+
+  [[nodiscard]] size_t used_bytes() const { return used_bytes_; }
+
+ private:
+  uint8_t* memory_;
+  size_t used_bytes_ = 0;
+};
+
+// Arrays of one length, back to back: usually one for each row of a step.
+template <class T>
+class Table {
+ public:
+  Table() = default;
+  Table(Arena& arena, size_t count, int width) : data_(arena.take<T>(count * width)), width_(width) {}
+
+  T* operator[](size_t index) const { return data_ + index * width_; }
+  [[nodiscard]] int width() const { return width_; }
+
+ private:
+  T* data_ = nullptr;
+  int width_ = 0;
+};
+
+using Vectors = Table<float>;
+
+}  // namespace strata::cpu

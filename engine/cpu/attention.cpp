@@ -1,0 +1,199 @@
+// Attention, and the indexer that chooses which blocks of positions it reads.
+#include <algorithm>
+#include <limits>
+
+#include "engine/cpu/step.h"
+#include "engine/cpu/vector_math.h"
+
+namespace strata::cpu {
+namespace {
+
+// Query heads that go through their keys and values together.
+constexpr int kMostHeadsTogether = 6;
+constexpr int kPageTokens = Sequence::kPageTokens;
+
+template <class T>
+Matrix as_matrix(const T* data, Format format, int columns, int rows) {
+  return {reinterpret_cast<const uint8_t*>(data), format, columns, rows};
+}
+
+// A softmax that takes its scores a few at a time.
+struct RunningSoftmax {
+  float highest = -std::numeric_limits<float>::infinity();
+  float total = 0;
+
+  // Turns scores into weights, and rescales `sum`, which holds values under the earlier weights.
+  void weigh(std::span<float> scores, std::span<float> sum) {
+    if (const float high = std::ranges::max(scores); high > highest) {
+      const float shrink = std::exp(highest - high);
+      scale(sum.data(), shrink, static_cast<int>(sum.size()));
+      total *= shrink;
+      highest = high;
+    }
+    for (float& score : scores) {
+      score = std::exp(score - highest);
+      total += score;
+    }
+  }
+};
+
+// As many heads as can share their reads while every thread still has work.
+int heads_together(const AttentionShape& shape, int rows, int threads) {
+  int heads = kMostHeadsTogether;
+  while (heads > 1 && (shape.heads / shape.kv_heads % heads != 0 || rows * shape.heads / heads < threads))
+    --heads;
+  return heads;
+}
+
+}  // namespace
+
+void Step::attention(const Layer& layer) {
+  const Attention& weights = layer.attention;
+  const auto& work = scratch_.attention;
+  project(scratch_.input, {{weights.query, work.queries},
+                           {weights.key, work.keys},
+                           {weights.value, work.values},
+                           {layer.indexer.query, scratch_.indexer.queries},
+                           {layer.indexer.key, scratch_.indexer.keys}});
+  const bool sparse = layer.shape.block_tokens > 0;
+  for (int row = 0; sparse && row < row_count(); ++row) cache_block_key(layer, row);
+  pool_.run(row_count(), [&](int row, int thread) {
+    cache_keys_and_values(layer, row);
+    if (sparse) choose_blocks(layer, row, thread);
+  });
+
+  const int heads = heads_together(shape_.attention, row_count(), pool_.active_workers() + 1);
+  pool_.run(shape_.attention.heads / heads * row_count(), [&](int chunk, int /*thread*/) {
+    attend(layer, chunk % row_count(), chunk / row_count() * heads, heads);
+  });
+  add_projection(work.output, weights.output);
+}
+
+// Also makes the row's queries ready, scaled so that their products with keys are the scores.
+void Step::cache_keys_and_values(const Layer& layer, int row) {
+  const AttentionShape& shape = shape_.attention;
+  const auto& work = scratch_.attention;
+  const int size = shape.head_size;
+  const int position = rows_[row].position();
+  const Rotation rotation(shape.rope, position);
+  const auto prepare = [&](float* head, const float* norm) {
+    if (norm != nullptr) rms_norm(head, head, norm, shape_.epsilon, size);
+    rotation.apply(head);
+  };
+
+  for (int head = 0; head < shape.heads; ++head) {
+    float* query = work.queries[row] + head * (shape.query_width() / shape.heads);
+    prepare(query, layer.attention.query_norm);
+    scale(query, 1 / std::sqrt(static_cast<float>(size)), size);
+  }
+  for (int head = 0; head < shape.kv_heads; ++head) {
+    float* key = work.keys[row] + head * size;
+    const float* value = work.values[row] + head * size;
+    prepare(key, layer.attention.key_norm);
+    std::transform(key, key + size, sequence_of(row).key(layer.index, head, position), float_to_half);
+    std::transform(value, value + size, sequence_of(row).value(layer.index, head, position), float_to_half);
+  }
+}
+
+void Step::attend(const Layer& layer, int row, int first_head, int heads) {
+  const AttentionShape& shape = shape_.attention;
+  const Sequence& sequence = sequence_of(row);
+  const int size = shape.head_size;
+  const int kv_head = first_head / (shape.heads / shape.kv_heads);
+
+  float scores[kMostHeadsTogether][kPageTokens];
+  Product queries[kMostHeadsTogether];
+  RunningSoftmax softmax[kMostHeadsTogether];
+  float* output = scratch_.attention.output[row] + first_head * size;
+  std::fill_n(output, heads * size, 0.0F);
+  for (int h = 0; h < heads; ++h) {
+    queries[h] = {
+        .values = scratch_.attention.queries[row] + (first_head + h) * (shape.query_width() / shape.heads),
+        .output = scores[h]};
+  }
+
+  const auto read = [&](int first, int last) {
+    while (first < last) {
+      const int count = std::min(last - first, kPageTokens - first % kPageTokens);
+      const Matrix keys = as_matrix(sequence.key(layer.index, kv_head, first), Format::F16, size, count);
+      const Matrix values = as_matrix(sequence.value(layer.index, kv_head, first), Format::F16, size, count);
+      kernels_.multiply(keys, 0, count, queries, heads);
+      for (int h = 0; h < heads; ++h) {
+        softmax[h].weigh(std::span(scores[h], count), std::span(output + h * size, size));
+        kernels_.add_rows(values, scores[h], output + h * size);
+      }
+      first += count;
+    }
+  };
+
+  const int length = rows_[row].position() + 1;
+  const int block = layer.shape.block_tokens;
+  if (block > 0 && length / block > shape_.indexer.budget_tokens / block) {
+    for (const int chosen : std::span(scratch_.indexer.chosen[row], shape_.indexer.budget_tokens / block)) {
+      read(chosen * block, (chosen + 1) * block);
+    }
+    read(length / block * block, length);
+  } else {
+    read(0, length);
+  }
+
+  for (int h = 0; h < heads; ++h) {
+    scale(output + h * size, 1 / softmax[h].total, size);
+    if (shape.gated) kernels_.gate_by_sigmoid(output + h * size, queries[h].values + size, size);
+  }
+}
+
+void Step::cache_block_key(const Layer& layer, int row) {
+  const LayerMemory& memory = sequence_of(row).layer(layer.index);
+  const int size = shape_.indexer.head_size;
+  const int block = layer.shape.block_tokens;
+  const int position = rows_[row].position();
+  if (position % block == 0) std::fill_n(memory.open_block, size, 0.0F);
+  add_scaled(memory.open_block, scratch_.indexer.keys[row], 1 / static_cast<float>(block), size);
+  if (position % block != block - 1) return;
+
+  float* key = memory.block_keys[position / block];
+  rms_norm(key, memory.open_block, layer.indexer.key_norm, shape_.epsilon, size);
+  Rotation(shape_.attention.rope, position / block * block).apply(key);
+}
+
+// Does nothing while the budget covers every block.
+void Step::choose_blocks(const Layer& layer, int row, int thread) {
+  const IndexerShape& shape = shape_.indexer;
+  const int position = rows_[row].position();
+  const int blocks = (position + 1) / layer.shape.block_tokens;
+  const int wanted = shape.budget_tokens / layer.shape.block_tokens;
+  if (blocks <= wanted) return;
+
+  float* queries = scratch_.indexer.queries[row];
+  const Rotation rotation(shape_.attention.rope, position);
+  for (int head = 0; head < shape.heads; ++head) {
+    float* query = queries + head * shape.head_size;
+    rms_norm(query, query, layer.indexer.query_norm, shape_.epsilon, shape.head_size);
+    rotation.apply(query);
+  }
+
+  // Only the order of the scores matters, so their common factor is left out.
+  constexpr int kTileBlocks = 64;
+  const Vectors& keys = sequence_of(row).layer(layer.index).block_keys;
+  const std::span ranks(scratch_.indexer.ranks[thread], blocks);
+  for (int first = 0; first < blocks; first += kTileBlocks) {
+    const Matrix tile =
+        as_matrix(keys[first], Format::F32, shape.head_size, std::min(kTileBlocks, blocks - first));
+    float scores[kTileBlocks] = {};
+    for (int head = 0; head < shape.heads; ++head) {
+      float matches[kTileBlocks];
+      const Product product{.values = queries + head * shape.head_size, .output = matches};
+      kernels_.multiply(tile, 0, tile.rows, &product, 1);
+      for (int b = 0; b < tile.rows; ++b) scores[b] += std::max(matches[b], 0.0F);
+    }
+    for (int b = 0; b < tile.rows; ++b) ranks[first + b] = sampling::rank(scores[b], first + b);
+  }
+
+  int* chosen = scratch_.indexer.chosen[row];
+  std::ranges::transform(select_best(ranks, wanted), chosen,
+                         [](uint64_t rank) { return sampling::index_of(rank); });
+  std::sort(chosen, chosen + wanted);
+}
+
+}  // namespace strata::cpu

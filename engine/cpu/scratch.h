@@ -1,0 +1,85 @@
+// The memory that a step works in. Vectors have one entry for each row unless they say otherwise.
+#pragma once
+
+#include "engine/cpu/arena.h"
+#include "engine/model/ngrams.h"
+#include "engine/pool/expert_runner.h"
+
+namespace strata::cpu {
+
+struct StepLimits {
+  int rows = 0;
+  int context = 0;
+  int threads = 0;
+};
+
+// The most matrices that multiply one input.
+inline constexpr int kMostProjections = 5;
+
+// A row's use of an expert.
+struct Route {
+  int expert = 0;
+  int row = 0;
+  int place = 0;  // in the router's order
+  float weight = 1;
+};
+
+struct Scratch {
+  Scratch(const Model& model, const StepLimits& limits, Arena& arena);
+
+  Vectors residual;
+  Vectors input;
+  Vectors result;
+  Vectors stream_weights;  // how much of the result each stream gets
+
+  Table<Stripe> quantized;
+  Table<Product> products;  // by projection
+
+  struct {
+    Vectors normed;
+    Vectors low_rank;
+    Vectors gates;
+  } streams;
+
+  struct {
+    Table<uint8_t> stored;  // one
+    Vectors embedding;
+    Vectors keys;
+    Vectors gated;
+  } ngrams;
+
+  struct {
+    Vectors qkv;
+    Vectors gates;
+    Vectors alpha;
+    Vectors beta;
+    Vectors output;
+  } deltanet;
+
+  struct {
+    Vectors queries;
+    Vectors keys;
+    Vectors values;
+    Vectors output;
+  } attention;
+
+  struct {
+    Vectors queries;
+    Vectors keys;
+    Table<int> chosen;      // blocks, in rising order
+    Table<uint64_t> ranks;  // by thread
+  } indexer;
+
+  struct {
+    Vectors scores;
+    Vectors shared_score;
+    Table<uint64_t> ranks;  // by thread
+    Table<Route> routes;
+    Table<Route> by_expert;  // the same, sorted
+    Vectors outputs;         // by row, then by place; the shared expert's comes last
+  } mixture;
+
+  Vectors logits;  // kMaxWindow
+};
+
+}  // namespace strata::cpu

@@ -1,0 +1,108 @@
+// The model's operations on the CPU, for the rows of one window or chunk. docs/models.md has the
+// formulas. The residual and the output are in step.cpp, and each mixer has a file of its own.
+//
+// Work is divided among threads by rows, heads or rows of a matrix, and never within a sum.
+// Called by the thread that calls the pool. Allocates only in the constructor.
+#pragma once
+
+#include <initializer_list>
+#include <span>
+#include <vector>
+
+#include "engine/cpu/scratch.h"
+#include "engine/cpu/sequence.h"
+#include "engine/experts/store.h"
+#include "kernels/cpu/sampler.h"
+
+namespace strata::cpu {
+
+// A model in RAM.
+struct LoadedModel {
+  LoadedModel(Model checked, const WeightReader& reader);
+  LoadedModel(const LoadedModel&) = delete;
+
+  Model model;
+  HostMemory dense_memory;
+  HostMemory embedding_memory;
+  Weights weights;
+  Matrix embedding;
+  ExpertStore experts;
+  NgramTable ngrams;
+};
+
+class Step final : public Operations {
+ public:
+  // The RAM that the constructor takes.
+  static uint64_t bytes(const Model& model, const StepLimits& limits);
+
+  // All that is passed must outlive the step.
+  Step(const LoadedModel& loaded, std::span<const Sequence> sequences, const StepLimits& limits, Pool& pool,
+       Isa isa);
+
+  // The rows must be valid, and continue their sequences.
+  void run(std::span<const Row> rows);
+
+ private:
+  struct Projection {
+    const Matrix& matrix;  // skipped if empty
+    const Vectors& output;
+  };
+
+  struct Convolution {
+    const float* weights;  // [channel][tap]
+    int taps;
+    int dilation;
+    int layer;
+    Vectors LayerMemory::*inputs;
+  };
+
+  void embed() override;
+  void add_ngrams(const Layer& layer) override;
+  void read_normed(const float* norm) override;
+  void read_streams(const HyperConnection& connection) override;
+  void deltanet(const Layer& layer) override;
+  void attention(const Layer& layer) override;
+  void experts(const Layer& layer) override;
+  void read_out(const Matrix& output) override;
+
+  // Multiplies the first `count` vectors of `input`, or every row's, by each matrix.
+  void project(const Vectors& input, std::initializer_list<Projection> projections, int count = -1);
+  // Replaces each row's vector by the silu of its convolution with its sequence's earlier ones.
+  void convolve(const Vectors& vectors, const Convolution& convolution);
+  void add_result(int row);
+  void add_projection(const Vectors& input, const Matrix& matrix);
+
+  void run_deltanet_head(const Layer& layer, int row, int head);
+
+  void cache_keys_and_values(const Layer& layer, int row);
+  void attend(const Layer& layer, int row, int first_head, int heads);
+  void cache_block_key(const Layer& layer, int row);
+  void choose_blocks(const Layer& layer, int row, int thread);
+
+  void route(int row, int thread);
+  void run_experts(const Layer& layer);
+
+  [[nodiscard]] int row_count() const { return static_cast<int>(rows_.size()); }
+  [[nodiscard]] const Sequence& sequence_of(int row) const { return sequences_[rows_[row].sequence]; }
+
+  template <class Work>
+  void each_row(const Work& work) {
+    pool_.run(row_count(), [&](int row, int /*thread*/) { work(row); });
+  }
+
+  const LoadedModel& loaded_;
+  const Shape& shape_;
+  std::span<const Sequence> sequences_;
+  Pool& pool_;
+  const Kernels& kernels_;
+  HostMemory memory_;
+  Scratch scratch_;
+  ExpertRunner runner_;
+  std::vector<TokenChooser> choosers_;  // one for each row of scratch_.logits
+  std::span<const Row> rows_;
+};
+
+// How many tasks go to the ExpertRunner at once.
+inline constexpr int kExpertBatch = 64;
+
+}  // namespace strata::cpu

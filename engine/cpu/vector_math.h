@@ -1,0 +1,41 @@
+// The small steps between the matrix products. They are compiled once, for any x86-64, so their bits do
+// not depend on the instruction set that the kernels use.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "kernels/shapes.h"
+
+namespace strata::cpu {
+
+// Lengths are multiples of 8.
+float dot(const float* a, const float* b, int length);
+
+// to += factor * from
+void add_scaled(float* to, const float* from, float factor, int length);
+void scale(float* values, float factor, int length);
+
+// to = weights * from / sqrt(mean(from^2) + epsilon), for each of `count` vectors with its own weights.
+// `to` may be `from`.
+void rms_norm(float* to, const float* from, const float* weights, float epsilon, int length, int count = 1);
+
+// Reorders sampling::rank values so that the `count` best come first, and returns those.
+std::span<uint64_t> select_best(std::span<uint64_t> ranks, size_t count);
+
+// RoPE at one position.
+class Rotation {
+ public:
+  Rotation(const Rope& rope, int position);
+  void apply(float* head) const;
+
+ private:
+  static constexpr int kMostPairs = 256;
+
+  Rope rope_;
+  std::array<float, kMostPairs> cos_;
+  std::array<float, kMostPairs> sin_;
+};
+
+}  // namespace strata::cpu

@@ -1,0 +1,46 @@
+// The kernels that never add across a register. Each instruction set compiles the same plain loops, and
+// however the compiler vectorises them, the bits are the same. Private to kernels/cpu.
+#pragma once
+
+#include "kernels/cpu/kernels.h"
+
+namespace strata::cpu {
+
+static void swiglu(float* __restrict gate, const float* __restrict up, int length) {
+  for (int i = 0; i < length; ++i) gate[i] = exact::swiglu(gate[i], up[i]);
+}
+
+static void gate_by_sigmoid(float* values, const float* gates, int length) {
+#pragma GCC ivdep
+  for (int i = 0; i < length; ++i) values[i] *= exact::sigmoid(gates[i]);
+}
+
+// The state's columns are independent, so both passes go over 32 of them while those are in the L1 cache.
+static void delta_rule(const DeltaStep& step, float* __restrict state, float* __restrict output) {
+  const int size = step.size;
+  const float decay = step.decay;
+  for (int first = 0; first < size; first += kGroupValues) {
+    float recalled[kGroupValues] = {};
+    for (int k = 0; k < size; ++k) {
+      const float* row = state + k * size + first;
+      const float key = step.key[k];
+      for (int i = 0; i < kGroupValues; ++i) recalled[i] = fmaf(key, row[i], recalled[i]);
+    }
+    float delta[kGroupValues];
+    for (int i = 0; i < kGroupValues; ++i)
+      delta[i] = step.rate * (step.value[first + i] - decay * recalled[i]);
+    float sum[kGroupValues] = {};
+    for (int k = 0; k < size; ++k) {
+      float* row = state + k * size + first;
+      const float key = step.key[k];
+      const float query = step.query[k];
+      for (int i = 0; i < kGroupValues; ++i) {
+        row[i] = fmaf(key, delta[i], decay * row[i]);
+        sum[i] = fmaf(query, row[i], sum[i]);
+      }
+    }
+    for (int i = 0; i < kGroupValues; ++i) output[first + i] = sum[i];
+  }
+}
+
+}  // namespace strata::cpu

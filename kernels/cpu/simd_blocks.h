@@ -1,0 +1,314 @@
+// Unpacks a register's worth of groups at once. kernels/formats/blocks.h says what the bytes mean, and
+// the formats that real experts do not use are unpacked by it directly.
+#pragma once
+
+#include "kernels/cpu/simd.h"
+
+namespace strata::cpu {
+namespace {
+
+// A Group in each word. Where a word holds two numbers, they belong to the group's halves; where it has
+// one, that is the first.
+struct Groups {
+  Bytes codes[4];
+  Floats scale;
+  Ints multiplier;
+  Floats min_scale;
+  Ints min;
+};
+
+// How to read a format's Groups.
+struct Coding {
+  enum Multipliers { none, per_group, per_half };
+
+  Multipliers multipliers;   // mins are as many
+  int bias;                  // has been added to each code
+  int largest;               // code, with its bias
+  bool interleaved = false;  // see Stripe
+};
+
+STRATA_SIMD constexpr Coding coding_of(Format format) {
+  switch (format) {
+    case Format::Q2_0:
+      return {Coding::none, 1, 3, true};
+    case Format::Q4_0:
+      return {Coding::none, 8, 15};
+    case Format::Q4_1:
+      return {Coding::none, 0, 15};
+    case Format::Q5_0:
+      return {Coding::none, 16, 31};
+    case Format::Q5_1:
+      return {Coding::none, 0, 31};
+    case Format::Q8_0:
+    case Format::IQ4_NL:
+    case Format::MXFP4:
+      return {Coding::none, kWideBias, 255};
+    case Format::Q4_K:
+    case Format::Q5_K:
+      return {Coding::per_group, 0, 31};
+    case Format::Q6_K:
+      return {Coding::per_half, 32, 63};
+    case Format::IQ4_XS:
+      return {Coding::per_group, kWideBias, 255};
+    case Format::IQ2_XS:
+    case Format::IQ2_S:
+      return {Coding::per_half, kLevelBias, 127, true};
+    case Format::IQ2_XXS:
+    case Format::IQ3_XXS:
+    case Format::IQ3_S:
+      return {Coding::per_group, kLevelBias, 127, true};
+    default:
+      return {Coding::per_half, 16, 31};  // Q2_K, Q3_K, IQ1_S and IQ1_M
+  }
+}
+
+constexpr uint64_t kEachByte = 0x0101010101010101;
+
+STRATA_SIMD Floats splat_half(const uint8_t* from) { return half_to_float(load<uint16_t>(from)) - Floats{}; }
+
+// Rearranges each word. The bytes of `picks` are 0 to 7, or 0x80 for a zero.
+STRATA_SIMD Bytes pick_bytes(Words words, uint64_t picks) {
+  return shuffle(Bytes(words), Bytes(picks + per_group({8 * kEachByte, 0, 0}, 0)));
+}
+
+// Fills each group's word with its own one of eight bytes.
+STRATA_SIMD Bytes own_byte(uint64_t bytes, int first) {
+  return shuffle(Bytes(splat(bytes)), Bytes(per_group({kEachByte}, first)));
+}
+
+// Each group's own field of `bits`, which holds eight.
+STRATA_SIMD Ints own_field(uint64_t bits, uint64_t width, int first) {
+  return Ints(splat(bits) >> per_group({width}, first) & ((1 << width) - 1));
+}
+
+// Each group has sixteen bytes, with values 0 to 15 in the low nibbles. The high nibbles are left unmasked.
+template <uint64_t Pitch>
+STRATA_SIMD void split_nibbles(Groups& groups, const uint8_t* from, int first) {
+  STRATA_UNROLL
+  for (int p = 0; p < 2; ++p) {
+    const Words words = load_words<Pitch>(from + 8 * p, first);
+    groups.codes[p] = Bytes(words);
+    groups.codes[p + 2] = Bytes(words >> 4);
+  }
+}
+
+STRATA_SIMD void look_up_levels(Groups& groups, Levels levels) {
+  const Bytes table = table_of(levels.low ^ kWideBias * kEachByte, levels.high ^ kWideBias * kEachByte);
+  STRATA_UNROLL
+  for (Bytes& codes : groups.codes) codes = look_up(table, codes);
+}
+
+// The formats with a block for each group, but for MXFP4.
+template <Format F>
+STRATA_SIMD Groups unpack_plain(const uint8_t* blocks, int first) {
+  constexpr int kBytes = block_size(F).bytes;
+  Groups groups = {};
+  groups.scale = load_half_pairs<kBytes>(blocks, first);
+  if constexpr (has_min(F)) groups.min_scale = -Floats(Words(groups.scale) >> 32);
+  if constexpr (F == Format::Q8_0) {
+    STRATA_UNROLL
+    for (int p = 0; p < 4; ++p)
+      groups.codes[p] = Bytes(load_words<kBytes>(blocks + 2 + 8 * p, first)) ^ kWideBias;
+    return groups;
+  }
+  split_nibbles<kBytes>(groups, blocks + kBytes - 16, first);
+  if constexpr (F == Format::IQ4_NL) {
+    look_up_levels(groups, iq4_levels());
+    return groups;
+  }
+  STRATA_UNROLL
+  for (int p = 0; p < 4; ++p) {
+    groups.codes[p] &= 15;
+    if constexpr (F == Format::Q5_0 || F == Format::Q5_1) {
+      const auto own_bit = Bytes(splat(0x8040201008040201));
+      const Bytes fifth = pick_bytes(load_words<kBytes>(blocks + kBytes - 20, first), p * kEachByte);
+      groups.codes[p] |= Bytes((fifth & own_bit) == own_bit) & 16;
+    }
+  }
+  return groups;
+}
+
+STRATA_SIMD Groups unpack_q2_0(const uint8_t* blocks, int first) {
+  Groups groups = {};
+  groups.scale = load_half_pairs<0, 18>(blocks, first);
+  const Words pairs = load_words<8, 18>(blocks + 2, first);
+  STRATA_UNROLL
+  for (int p = 0; p < 4; ++p) groups.codes[p] = Bytes(pairs >> 2 * p) & 3;
+  return groups;
+}
+
+template <Format F>
+STRATA_SIMD Groups unpack_q45_k(const uint8_t* block, int first) {
+  Groups groups = {};
+  groups.scale = splat_half(block);
+  groups.min_scale = splat_half(block + 2);
+  // The multipliers of four groups, then their mins.
+  const auto early = load<uint64_t>(block + 4);
+  const uint64_t nibbles = load<uint32_t>(block + 12);
+  const uint64_t late = ((nibbles | nibbles << 28) & 15 * kEachByte) | (early >> 2 & 48 * kEachByte);
+  const Words both = per_group({0, 0, 1}, first) == 0 ? splat(early) : splat(late);
+  const Words own = both >> per_group({8, 16, 0}, first) & 63 * kEachByte;
+  groups.multiplier = Ints(own & 63);
+  groups.min = Ints(own >> 32 & 63);
+  STRATA_UNROLL
+  for (int p = 0; p < 4; ++p) {
+    const Words low = load_words<0, 32>(block + (F == Format::Q5_K ? 48 : 16) + 8 * p, first);
+    groups.codes[p] = Bytes(low >> per_group({4, 0, 0}, first)) & 15;
+    if constexpr (F == Format::Q5_K) {
+      groups.codes[p] |= Bytes(splat(load<uint64_t>(block + 16 + 8 * p)) >> per_group({1}, first) << 4) & 16;
+    }
+  }
+  return groups;
+}
+
+STRATA_SIMD Groups unpack_q6_k(const uint8_t* block, int first) {
+  Groups groups = {};
+  groups.scale = splat_half(block + 208);
+  groups.multiplier = widen_signed_bytes(block + 192 + 2 * first);
+  STRATA_UNROLL
+  for (int p = 0; p < 4; ++p) {
+    const Words low = load_words<32, 0, 64>(block + 8 * p, first) >> per_group({0, 4, 0}, first);
+    const Words high = load_words<0, 0, 32>(block + 128 + 8 * p, first) >> per_group({2, 4, 0}, first);
+    groups.codes[p] = (Bytes(low) & 15) | (Bytes(high << 4) & 48);
+  }
+  return groups;
+}
+
+STRATA_SIMD Groups unpack_iq4_xs(const uint8_t* block, int first) {
+  Groups groups = {};
+  groups.scale = splat_half(block);
+  groups.multiplier =
+      (own_field(load<uint32_t>(block + 4), 4, first) | own_field(load<uint16_t>(block + 2), 2, first) << 4) -
+      32;
+  split_nibbles<16>(groups, block + 8, first);
+  look_up_levels(groups, iq4_levels());
+  return groups;
+}
+
+// Adds the eighth sign to each seven.
+STRATA_SIMD Shorts with_parity(Shorts signs) {
+  return signs | Shorts(look_up(table_of(0x8000008000808000, 0x0080800080000080), Bytes(signs ^ signs >> 4)));
+}
+
+// Four fields of seven bits fill bytes a, b, c and d of each word. `picks` is a b a b b c c d, from its low
+// end.
+STRATA_SIMD Shorts packed_signs(Words words, uint64_t picks) {
+  return with_parity(Shorts(pick_bytes(words, picks)) * Shorts(splat(0x0010'0008'0004'0200)) >> 9);
+}
+
+// Makes codes of a codebook's nibbles and a byte of signs for each eight values.
+STRATA_SIMD void set_codes(Groups& groups, const PackedCodebook& book, Planes planes, Shorts signs) {
+  const auto four_signs = Bytes(signs | signs << 4);
+  planes.first |= look_up(table_of(0x8880080088800800, 0x8880080088800800), four_signs);
+  planes.second |= look_up(table_of(0x0808080800000000, 0x8888888880808080), four_signs);
+  const Bytes levels = table_of(book.levels[0], book.levels[1]);
+  groups.codes[0] = look_up(levels, planes.first);
+  groups.codes[1] = look_up(levels, Bytes(Words(planes.first) >> 4));
+  groups.codes[2] = look_up(levels, planes.second);
+  groups.codes[3] = look_up(levels, Bytes(Words(planes.second) >> 4));
+}
+
+template <Format F>
+STRATA_SIMD Groups unpack_iq2(const uint8_t* block, int first, const PackedCodebook& book) {
+  Groups groups = {};
+  groups.scale = splat_half(block) * 0.125F;
+  Shorts entries;
+  Shorts signs;
+  if constexpr (F == Format::IQ2_XXS) {
+    const Words words = load_words<8>(block + 2, first);
+    entries = Shorts(pick_bytes(words, 0x8003'8002'8001'8000));
+    signs = packed_signs(words, 0x0706'0605'0504'0504);
+    groups.multiplier = Ints(words >> 59 | 1);
+  } else {
+    if constexpr (F == Format::IQ2_XS) {
+      const auto words = Shorts(load_words<8>(block + 2, first));
+      entries = words & 511;
+      signs = with_parity(words >> 9);
+    } else {
+      const Shorts high =
+          Shorts(own_byte(load<uint64_t>(block + 66), first)) * Shorts(splat(0x0004'0010'0040'0100));
+      entries = widen_bytes(block + 2 + 4 * first) | (high & 0x300);
+      signs = widen_bytes(block + 34 + 4 * first);
+    }
+    const auto nibbles = Ints(own_byte(load<uint64_t>(block + (F == Format::IQ2_XS ? 66 : 74)), first));
+    groups.multiplier = (nibbles >> Ints(splat(uint64_t{11} << 32 | 7)) & 31) | 1;
+  }
+  set_codes(
+      groups, book,
+      to_planes(gather(book.entries, Ints(entries) & 0xFFFF), gather(book.entries, Ints(entries) >> 16)),
+      signs);
+  return groups;
+}
+
+STRATA_SIMD Groups unpack_iq3_xxs(const uint8_t* block, int first, const PackedCodebook& book) {
+  Groups groups = {};
+  groups.scale = splat_half(block) * 0.25F;
+  const auto signs = Words(widen_bytes(block + 66 + 4 * first));
+  groups.multiplier = Ints(signs >> 51 | 1);
+  set_codes(groups, book, look_up_iq3<256>(book, load_words<8>(block + 2, first), 0),
+            packed_signs(signs, 0x0604'0402'0200'0200));
+  return groups;
+}
+
+STRATA_SIMD Groups unpack_iq3_s(const uint8_t* block, int first, const PackedCodebook& book) {
+  Groups groups = {};
+  groups.scale = splat_half(block);
+  groups.multiplier = own_field(load<uint32_t>(block + 106), 4, first) << 1 | 1;
+  const uint64_t ninth_bits = load<uint64_t>(block + 66) >> 8 * first;
+  set_codes(groups, book, look_up_iq3<512>(book, load_words<8>(block + 2, first), ninth_bits),
+            widen_bytes(block + 74 + 4 * first));
+  return groups;
+}
+
+template <Format F>
+STRATA_SIMD Groups unpack_singly(const uint8_t* blocks, int first) {
+  uint32_t codes[4][kRegisterGroups][2];
+  float scales[2][kRegisterGroups][2] = {};
+  int32_t multipliers[2][kRegisterGroups][2];
+  STRATA_UNROLL
+  for (int g = 0; g < kRegisterGroups; ++g) {
+    const Group group = unpack<F>(blocks, first + g, kCodebooks);
+    for (int w = 0; w < 8; ++w) codes[w / 2][g][w % 2] = group.codes[w];
+    scales[0][g][0] = group.scale;
+    scales[1][g][0] = group.min_scale;
+    memcpy(multipliers[0][g], group.multiplier, sizeof group.multiplier);
+    memcpy(multipliers[1][g], group.min, sizeof group.min);
+  }
+  Groups groups{.scale = load<Floats>(scales[0]),
+                .multiplier = load<Ints>(multipliers[0]),
+                .min_scale = load<Floats>(scales[1]),
+                .min = load<Ints>(multipliers[1])};
+  constexpr uint8_t kBias = coding_of(F).bias;
+  for (int p = 0; p < 4; ++p) groups.codes[p] = load<Bytes>(codes[p]) + kBias;
+  return groups;
+}
+
+// `stripe` is where the bytes of 256 values start. All of them must be readable.
+template <Format F>
+STRATA_SIMD Groups unpack_groups(const uint8_t* stripe, int first, const PackedCodebooks& books) {
+  if constexpr (F == Format::Q2_0) {
+    return unpack_q2_0(stripe, first);
+  } else if constexpr (block_size(F).values == kGroupValues && F != Format::MXFP4) {
+    return unpack_plain<F>(stripe, first);
+  } else if constexpr (F == Format::Q4_K || F == Format::Q5_K) {
+    return unpack_q45_k<F>(stripe, first);
+  } else if constexpr (F == Format::Q6_K) {
+    return unpack_q6_k(stripe, first);
+  } else if constexpr (F == Format::IQ4_XS) {
+    return unpack_iq4_xs(stripe, first);
+  } else if constexpr (F == Format::IQ2_XXS || F == Format::IQ2_XS || F == Format::IQ2_S) {
+    return unpack_iq2<F>(stripe, first,
+                         F == Format::IQ2_XXS  ? books.iq2_xxs
+                         : F == Format::IQ2_XS ? books.iq2_xs
+                                               : books.iq2_s);
+  } else if constexpr (F == Format::IQ3_XXS) {
+    return unpack_iq3_xxs(stripe, first, books.iq3_xxs);
+  } else if constexpr (F == Format::IQ3_S) {
+    return unpack_iq3_s(stripe, first, books.iq3_s);
+  } else {
+    return unpack_singly<F>(stripe, first);
+  }
+}
+
+}  // namespace
+}  // namespace strata::cpu

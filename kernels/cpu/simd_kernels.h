@@ -1,0 +1,272 @@
+// The kernels of kernels.h for registers of any width. scalar.cpp is their plain twin.
+#pragma once
+
+#include "kernels/cpu/loops.h"
+#include "kernels/cpu/simd_blocks.h"
+
+namespace strata::cpu {
+namespace {
+
+constexpr int kLineBytes = 64;
+constexpr int kStripeRegisters = exact::kLanes / kRegisterGroups;
+constexpr int kGroupRegisters = kGroupValues / kRegisterFloats;
+
+// Keeps a stream of weights on its way to the L2 cache, which can wait for more lines at once than the L1
+// can. The hardware's own prefetcher starts late and stops at every 4 KiB.
+class Prefetcher {
+ public:
+  STRATA_INLINE Prefetcher(const uint8_t* start, const uint8_t* end) : end_(end) {
+    for (int at = 0; at < kAheadBytes && at < end - start; at += kLineBytes)
+      __builtin_prefetch(start + at, 0, 2);
+  }
+
+  // The next `Bytes` bytes from `at` are being used.
+  template <int Bytes>
+  STRATA_INLINE void advance(const uint8_t* at) const {
+    if (end_ - at <= kAheadBytes) return;  // What follows is another thread's.
+    STRATA_UNROLL
+    for (int line = 0; line < Bytes; line += kLineBytes) __builtin_prefetch(at + kAheadBytes + line, 0, 2);
+  }
+
+ private:
+  static constexpr int kAheadBytes = 3072;  // a core's 10 GB/s for the 300 ns that busy RAM takes
+  const uint8_t* end_;
+};
+
+// A register's 256-bit pieces, counted through an array of registers.
+STRATA_SIMD __m256 piece(const Floats* registers, int index) {
+  return load<__m256>(reinterpret_cast<const float*>(registers) + 8 * index);
+}
+
+// exact::fold_lanes, where each lane is the first float of a word.
+STRATA_SIMD float fold_words(const Floats* lanes) {
+  const __m256 four = piece(lanes, 0) + piece(lanes, 1);
+  const __m128 two = _mm256_castps256_ps128(four) + _mm256_extractf128_ps(four, 1);
+  return two[0] + two[2];
+}
+
+// exact::fold_four and exact::fold_lanes for 32 sums.
+STRATA_SIMD float fold_sums(const Floats* sums) {
+  // The lanes 0, 2, 4, 6, 1, 3, 5, 7.
+  const __m256 lanes = _mm256_hadd_ps(_mm256_hadd_ps(piece(sums, 0), piece(sums, 1)),
+                                      _mm256_hadd_ps(piece(sums, 2), piece(sums, 3)));
+  const __m256 four = lanes + _mm256_permute_ps(lanes, 0x4E);
+  const __m256 two = four + _mm256_permute_ps(four, 0xB1);
+  return two[0] + two[4];
+}
+
+// The sum of each word's integers, in its first.
+STRATA_SIMD Ints add_pairs(Ints pairs) { return pairs + Ints(Words(pairs) >> 32); }
+
+// Each group's total of its two halves, weighed by its multipliers.
+template <Coding::Multipliers Kind>
+STRATA_SIMD Floats weigh(Ints halves, Ints multiplier) {
+  if constexpr (Kind == Coding::per_half) halves *= multiplier;
+  Ints total = add_pairs(halves);
+  if constexpr (Kind == Coding::per_group) total = multiply_first(total, multiplier);
+  return __builtin_convertvector(total, Floats);
+}
+
+// exact::add_group for a register of groups.
+template <Format F>
+STRATA_SIMD Floats add_groups(Floats lanes, const Groups& weights, const Stripe& stripe, int first) {
+  constexpr Coding kCoding = coding_of(F);
+  Bytes activations[4];
+  STRATA_UNROLL
+  for (int p = 0; p < 4; ++p) {
+    activations[p] = load<Bytes>(&(kCoding.interleaved ? stripe.interleaved : stripe.consecutive)[p][first]);
+  }
+  Ints products;  // Each word's two add up to the group's. They are its halves' where that matters.
+  if constexpr (kCoding.multipliers == Coding::per_half && !kCoding.interleaved) {
+    const auto early = Words(dot<kCoding.largest, 2>(weights.codes, activations));
+    const auto late = Words(dot<kCoding.largest, 2>(weights.codes + 2, activations + 2));
+    products = Ints((early & 0xFFFFFFFF) | late << 32) + Ints(early >> 32 | (late & 0xFFFFFFFF00000000));
+  } else {
+    products = dot<kCoding.largest, 4>(weights.codes, activations);
+  }
+  const auto sums = load<Ints>(&stripe.sums[first]);
+  const auto scale = load<Floats>(&stripe.scales[first]);
+  products -= sums * kCoding.bias;
+  lanes =
+      multiply_add(weights.scale * scale, weigh<kCoding.multipliers>(products, weights.multiplier), lanes);
+  if constexpr (has_min(F)) {
+    lanes = multiply_add(-(weights.min_scale * scale), weigh<kCoding.multipliers>(sums, weights.min), lanes);
+  }
+  return lanes;
+}
+
+// Unpacks each stripe of weights once for up to Most vectors.
+template <Format F, int Most>
+void multiply_blocks(const Matrix& matrix, int first_row, int last_row, const Product* products, int given) {
+  constexpr int kStripeBytes = bytes_of(F, kStripeValues);
+  const int count = Most == 1 ? 1 : given;
+  const int whole_stripes = matrix.columns / kStripeValues;
+  const int last_groups = matrix.columns % kStripeValues / kGroupValues;
+  const size_t last_bytes = bytes_of(F, matrix.columns % kStripeValues);
+  const uint8_t* const end = matrix.row(matrix.rows);
+  const PackedCodebooks& books = packed_codebooks();
+  const uint8_t* at = matrix.row(first_row);
+  const Prefetcher prefetcher(at, matrix.row(last_row));
+
+  for (int row = first_row; row < last_row; ++row) {
+    Floats lanes[Most][kStripeRegisters];
+    for (int v = 0; v < count; ++v) {
+      for (Floats& part : lanes[v]) part = Floats{};
+    }
+    const auto add_stripe = [&](const uint8_t* bytes, int stripe, int groups) __attribute__((always_inline)) {
+      prefetcher.advance<kStripeBytes>(at);
+      STRATA_UNROLL
+      for (int part = 0; part < kStripeRegisters; ++part) {
+        const int first = part * kRegisterGroups;
+        if (first >= groups) break;
+        const Groups weights = unpack_groups<F>(bytes, first, books);
+        const Ints in_row = Ints(per_group({1}, first)) < groups;
+        for (int v = 0; v < count; ++v) {
+          const Floats sum = add_groups<F>(lanes[v][part], weights, products[v].stripes[stripe], first);
+          lanes[v][part] = in_row ? sum : lanes[v][part];
+        }
+      }
+    };
+    for (int stripe = 0; stripe < whole_stripes; ++stripe, at += kStripeBytes)
+      add_stripe(at, stripe, exact::kLanes);
+    if (block_size(F).values < kStripeValues && last_groups > 0) {
+      // A part of a stripe is unpacked with whatever follows it. At the matrix's end nothing does.
+      uint8_t padded[kStripeBytes];
+      const uint8_t* bytes = at;
+      if (end - at < kStripeBytes) {
+        memset(padded, 0, sizeof padded);
+        bytes = static_cast<const uint8_t*>(memcpy(padded, at, last_bytes));
+      }
+      add_stripe(bytes, whole_stripes, last_groups);
+      at += last_bytes;
+    }
+    for (int v = 0; v < count; ++v) products[v].output[row] = fold_words(lanes[v]);
+  }
+}
+
+template <Format F>
+STRATA_SIMD Floats load_floats(const uint8_t* row, int index) {
+  if constexpr (F == Format::F32) {
+    return load<Floats>(row + 4 * index);
+  } else if constexpr (F == Format::F16) {
+    return widen_halves(row + 2 * index);
+  } else {
+    return widen_bfloats(row + 2 * index);
+  }
+}
+
+template <Format F, int Count>
+void multiply_floats(const Matrix& matrix, int first_row, int last_row, const Product* products) {
+  const Prefetcher prefetcher(matrix.row(first_row), matrix.row(last_row));
+  const int columns = matrix.columns;
+  for (int row = first_row; row < last_row; ++row) {
+    const uint8_t* weights = matrix.data + row * bytes_of(F, columns);
+    Floats sums[Count][kGroupRegisters] = {};
+    for (int at = 0; at < columns; at += kGroupValues) {
+      prefetcher.advance<bytes_of(F, kGroupValues)>(weights + bytes_of(F, at));
+      STRATA_UNROLL
+      for (int part = 0; part < kGroupRegisters; ++part) {
+        const int index = at + part * kRegisterFloats;
+        const Floats weight = load_floats<F>(weights, index);
+        STRATA_UNROLL
+        for (int v = 0; v < Count; ++v) {
+          sums[v][part] = multiply_add(weight, load<Floats>(products[v].values + index), sums[v][part]);
+        }
+      }
+    }
+    STRATA_UNROLL
+    for (int v = 0; v < Count; ++v) products[v].output[row] = fold_sums(sums[v]);
+  }
+}
+
+template <Format F>
+void multiply_format(const Matrix& matrix, int first, int last, const Product* products, int count) {
+  // Floats: twelve of AVX2's sixteen registers hold sums. Blocks: the vectors' stripes stay in the L1 cache.
+  constexpr int kTile = is_float(F) ? 3 : 8;
+  // Later tiles of vectors find this much of the weights still in the L2 cache.
+  constexpr size_t kPassBytes = 128 * size_t{1024};
+  const int pass_rows = count == 1 ? last - first : static_cast<int>(kPassBytes / matrix.row_bytes()) + 1;
+  for (int from = first; from < last; from += pass_rows) {
+    const int to = last - from > pass_rows ? from + pass_rows : last;
+    for (int v = 0; v < count;) {
+      const int tile = count - v >= kTile ? kTile : is_float(F) ? 1 : count - v;
+      if constexpr (is_float(F)) {
+        (tile == 1 ? multiply_floats<F, 1> : multiply_floats<F, kTile>)(matrix, from, to, products + v);
+      } else {
+        (tile == 1 ? multiply_blocks<F, 1> : multiply_blocks<F, kTile>)(matrix, from, to, products + v, tile);
+      }
+      v += tile;
+    }
+  }
+}
+
+STRATA_SIMD void multiply(const Matrix& matrix, int first, int last, const Product* products, int count) {
+  visit_format(matrix.format,
+               [&]<Format F>(FormatTag<F>) { multiply_format<F>(matrix, first, last, products, count); });
+}
+
+// 256 bits are enough for this, with either instruction set.
+STRATA_SIMD void quantize_group(const float* values, Stripe& stripe, int lane) {
+  __m256i largest = _mm256_setzero_si256();  // As integers, so that a NaN is the greatest.
+  STRATA_UNROLL
+  for (int p = 0; p < 4; ++p) {
+    largest = _mm256_max_epi32(largest, load<__m256i>(values + 8 * p) & _mm256_set1_epi32(0x7FFFFFFF));
+  }
+  largest = _mm256_max_epi32(largest, _mm256_permute4x64_epi64(largest, 0x4E));
+  largest = _mm256_max_epi32(largest, _mm256_shuffle_epi32(largest, 0x4E));
+  largest = _mm256_max_epi32(largest, _mm256_shuffle_epi32(largest, 0xB1));
+  const exact::Quantizer quantizer(_mm256_castsi256_ps(largest)[0]);
+
+  __m256i codes[4];
+  STRATA_UNROLL
+  for (int p = 0; p < 4; ++p) codes[p] = _mm256_cvtps_epi32(load<__m256>(values + 8 * p) * quantizer.inverse);
+  const __m256i zip = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+  const __m256i consecutive = _mm256_permutevar8x32_epi32(
+      _mm256_packs_epi16(_mm256_packs_epi32(codes[0], codes[1]), _mm256_packs_epi32(codes[2], codes[3])),
+      zip);
+  const __m256i transpose =
+      _mm256_setr_epi64x(0x0D0905010C080400, 0x0F0B07030E0A0602, 0x0D0905010C080400, 0x0F0B07030E0A0602);
+  const __m256i interleaved = _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(consecutive, transpose), zip);
+  // Sums of eight codes, each raised by 128.
+  const __m256i sums = _mm256_sad_epu8(consecutive ^ _mm256_set1_epi8(-128), _mm256_setzero_si256());
+
+  STRATA_UNROLL
+  for (int p = 0; p < 4; ++p) {
+    const int64_t words[2] = {consecutive[p], interleaved[p]};
+    memcpy(stripe.consecutive[p][lane], &words[0], 8);
+    memcpy(stripe.interleaved[p][lane], &words[1], 8);
+  }
+  for (int h = 0; h < 2; ++h)
+    stripe.sums[lane][h] = static_cast<int>(sums[2 * h] + sums[2 * h + 1]) - 16 * 128;
+  stripe.scales[lane][0] = quantizer.scale;
+  stripe.scales[lane][1] = 0;
+}
+
+STRATA_SIMD void quantize(const float* values, int length, Stripe* stripes) {
+  if (length % kStripeValues != 0) stripes[length / kStripeValues] = Stripe{};
+  for (int group = 0; group < length / kGroupValues; ++group) {
+    quantize_group(values + group * kGroupValues, stripes[group / exact::kLanes], group % exact::kLanes);
+  }
+}
+
+STRATA_SIMD void add_rows(const Matrix& rows, const float* weights, float* sum) {
+  const int columns = rows.columns;
+  for (int at = 0; at < columns; at += kGroupValues) {
+    Floats sums[kGroupRegisters];
+    STRATA_UNROLL
+    for (int part = 0; part < kGroupRegisters; ++part)
+      sums[part] = load<Floats>(sum + at + part * kRegisterFloats);
+    for (int r = 0; r < rows.rows; ++r) {
+      const uint8_t* row = rows.data + r * bytes_of(Format::F16, columns);
+      STRATA_UNROLL
+      for (int part = 0; part < kGroupRegisters; ++part) {
+        const Floats values = load_floats<Format::F16>(row, at + part * kRegisterFloats);
+        sums[part] = multiply_add(weights[r] - Floats{}, values, sums[part]);
+      }
+    }
+    memcpy(sum + at, sums, sizeof sums);
+  }
+}
+
+}  // namespace
+}  // namespace strata::cpu

@@ -1,0 +1,1 @@
+strata_test(test_cpu_backend strata_cpu strata_test_support)

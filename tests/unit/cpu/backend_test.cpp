@@ -1,0 +1,259 @@
+#include <gmock/gmock.h>
+
+#include <limits>
+
+#include "engine/base/error.h"
+#include "engine/base/units.h"
+#include "engine/cpu/cpu_backend.h"
+#include "engine/cpu/plan.h"
+#include "tests/support/logits.h"
+#include "tests/support/random.h"
+#include "tests/support/tiny_model.h"
+
+namespace strata::test {
+namespace {
+
+using testing::Contains;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+constexpr int kVocabulary = 320;
+
+// Any number of workers, all on one CPU that the process may use.
+CpuPlan plan_with_workers(int workers) {
+  CpuPlan plan = plan_cpus(probe_machine());
+  plan.workers.assign(workers, plan.allowed.back());
+  return plan;
+}
+
+class TinyModel {
+ public:
+  explicit TinyModel(const ModelFile& file, int shards = 1)
+      : files_(file.write(folder_ / "tiny.gguf", shards)), model_(files_) {}
+  explicit TinyModel(const ModelSpec& spec) : TinyModel(make_model(spec)) {}
+
+  [[nodiscard]] const Model& model() const { return model_; }
+
+  [[nodiscard]] std::unique_ptr<Backend> open(const BackendOptions& options = {}, int workers = 0,
+                                              cpu::Isa isa = cpu::best_isa()) const {
+    return open_cpu_backend(model_, options, plan_with_workers(workers), {}, {}, isa);
+  }
+
+ private:
+  TemporaryFolder folder_;
+  gguf::Files files_;
+  Model model_;
+};
+
+void expect_within(const Difference& limit, std::span<const float> actual, std::span<const float> expected) {
+  const Difference found = difference(actual, expected);
+  EXPECT_LE(found.largest, limit.largest);
+  EXPECT_LE(found.rms, limit.rms);
+  std::printf("largest difference %.5f, rms %.6f\n", found.largest, found.rms);
+}
+
+Token next_token(Backend& backend, std::span<const Token> text, Readout readout = {}) {
+  const Row row{0, text, &readout};
+  backend.decode({&row, 1});
+  return readout.choice.chosen.token;
+}
+
+const auto kNamed = [](const auto& info) { return std::string(info.param); };
+
+class ReferenceModel : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(, ReferenceModel, testing::ValuesIn(kReferenceArchitectures), kNamed);
+
+TEST_P(ReferenceModel, MatchesTransformersAsOnePromptAndTokenByToken) {
+  const std::optional<ReferenceCase> reference = load_reference(GetParam());
+  if (!reference) GTEST_SKIP() << "../shared/reference is not there";
+  const gguf::Files files(reference->model);
+  const auto backend = open_cpu_backend(Model(files), {}, plan_with_workers(0));
+  expect_within(kF16CacheLimit, prefill_logits(*backend, reference->tokens, reference->vocabulary()),
+                reference->logits);
+  expect_within(kF16CacheLimit, decode_logits(*backend, reference->tokens, reference->vocabulary()),
+                reference->logits);
+}
+
+class SeededModel : public testing::TestWithParam<const char*> {
+ protected:
+  // Block formats of both orders of codes, beside a float one.
+  static ModelSpec mixed_formats() {
+    return {.architecture = GetParam(), .format_of = [](std::string_view tensor) {
+              if (tensor.ends_with("down_exps.weight")) return Format::Q2_0;
+              if (tensor.ends_with("exps.weight")) return Format::IQ3_S;
+              return tensor.find("hc_") != std::string_view::npos ? Format::BF16 : Format::Q4_K;
+            }};
+  }
+
+  // Past the first page of the cache, and far enough that the indexer drops blocks.
+  const std::vector<Token> tokens_ = Random(5).tokens(70, kVocabulary);
+};
+INSTANTIATE_TEST_SUITE_P(, SeededModel, testing::ValuesIn(kArchitectures), kNamed);
+
+TEST_P(SeededModel, MatchesAnIndependentImplementation) {
+  // As in data/make_expected.py.
+  std::vector<Token> tokens(72);
+  for (int i = 0; i < std::ssize(tokens); ++i)
+    tokens[i] = i == 22 ? kEndOfText : (37 * i * i + 11 * i + 5) % kVocabulary;
+  const Logits logits = prefill_logits(*TinyModel({.architecture = GetParam()}).open(), tokens, kVocabulary);
+  Logits kept;
+  for (const int position : {0, 23, 46, 71}) {
+    kept.insert(kept.end(), &logits[position * kVocabulary], &logits[position * kVocabulary] + kVocabulary);
+  }
+  expect_within(kF16CacheLimit, kept, read_floats(fmt::format("tests/unit/cpu/data/{}.f32", GetParam())));
+}
+
+TEST_P(SeededModel, GivesTheSameBitsForAnyWindowChunkAndWorkers) {
+  const TinyModel model(mixed_formats());
+  const auto backend = model.open();
+  const Logits expected = prefill_logits(*backend, tokens_, kVocabulary);
+  ASSERT_EQ(difference(expected, expected).largest, 0) << "a logit is not finite";
+  for (const int window : {1, 3, kMaxWindow}) {
+    EXPECT_TRUE(identical(decode_logits(*backend, tokens_, kVocabulary, window), expected)) << window;
+  }
+  EXPECT_TRUE(identical(prefill_logits(*backend, tokens_, kVocabulary, 29), expected));
+  for (const int workers : {1, 5}) {
+    const auto shared = model.open({}, workers);
+    EXPECT_TRUE(identical(prefill_logits(*shared, tokens_, kVocabulary), expected)) << workers;
+    EXPECT_TRUE(identical(decode_logits(*shared, std::span(tokens_).first(3), kVocabulary),
+                          std::span(expected).first(3 * kVocabulary)));
+  }
+}
+
+TEST_P(SeededModel, GivesTheSameBitsWithAnyInstructionSet) {
+  const TinyModel model(mixed_formats());
+  const auto tokens = std::span(tokens_).first(40);
+  const Logits expected = prefill_logits(*model.open({}, 0, cpu::Isa::scalar), tokens, kVocabulary);
+  for (const cpu::Isa isa : {cpu::Isa::avx2, cpu::Isa::avx512}) {
+    if (cpu::is_supported(isa)) {
+      EXPECT_TRUE(identical(prefill_logits(*model.open({}, 0, isa), tokens, kVocabulary), expected))
+          << cpu::isa_name(isa);
+    } else {
+      std::printf("skipped %s, which this CPU lacks\n", cpu::isa_name(isa).data());
+    }
+  }
+}
+
+TEST_P(SeededModel, KeepsSequencesInOneWindowApart) {
+  const TinyModel model(mixed_formats());
+  const auto backend = model.open({.sequences = 2});
+  const std::vector<Token> other = Random(6).tokens(2 * tokens_.size(), kVocabulary);
+  const Logits expected = prefill_logits(*backend, tokens_, kVocabulary);
+
+  Logits logits(expected.size());
+  for (size_t i = 0; i < tokens_.size(); ++i) {
+    Readout readout{.logits = std::span(logits).subspan(i * kVocabulary, kVocabulary)};
+    const Row rows[] = {{0, std::span(other).first(2 * i + 1)},
+                        {0, std::span(other).first(2 * i + 2)},
+                        {1, std::span(tokens_).first(i + 1), &readout}};
+    backend->decode(rows);
+  }
+  EXPECT_TRUE(identical(logits, expected));
+}
+
+TEST_P(SeededModel, ChoosesNoTokenAfterAValueThatIsNotFiniteAndThenRecovers) {
+  for (const float poison :
+       {std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::infinity()}) {
+    ModelSpec spec = mixed_formats();
+    spec.format_of = [mixed = spec.format_of](std::string_view tensor) {
+      return tensor == "token_embd.weight" ? Format::F32 : mixed(tensor);
+    };
+    ModelFile file = make_model(spec);
+    memcpy(file.tensors.at("token_embd.weight").bytes.data(), &poison, sizeof poison);  // In token 0.
+    const TinyModel model(file);
+    const auto backend = model.open();
+
+    std::vector<Token> text(50, 7);
+    const Logits healthy = prefill_logits(*backend, text, kVocabulary);
+    text[1] = 0;
+    prefill_logits(*backend, text, kVocabulary);
+    text.push_back(0);
+    EXPECT_EQ(next_token(*backend, text, {.sampler = {.temperature = 1, .top_logprobs = 3}}), kNoToken);
+    EXPECT_TRUE(identical(prefill_logits(*backend, std::vector<Token>(50, 7), kVocabulary), healthy));
+  }
+}
+
+// A dense model, since rounding may change a router's choice.
+TEST(CpuBackend, RunsEveryBlockFormatCloseToItsValuesAsFloats) {
+  const std::vector<Token> tokens = Random(7).tokens(12, kVocabulary);
+  for (const Format format : kAllFormats) {
+    SCOPED_TRACE(format_name(format));
+    ModelFile file = make_model(
+        {.architecture = "llama", .format_of = all_matrices(format), .layers = 1, .expert_width = 256});
+    const Logits logits = prefill_logits(*TinyModel(file).open(), tokens, kVocabulary);
+    for (auto& [name, tensor] : file.tensors) {
+      std::vector<float> values(tensor.bytes.size() / block_size(tensor.format).bytes *
+                                block_size(tensor.format).values);
+      dequantize(tensor.format, tensor.bytes.data(), values);
+      tensor = {Format::F32, tensor.shape, encode_floats(Format::F32, values)};
+    }
+    expect_within(kInt8ActivationLimit, logits, prefill_logits(*TinyModel(file).open(), tokens, kVocabulary));
+  }
+}
+
+TEST(CpuBackend, ReadsASplitSetAsItDoesOneFile) {
+  const ModelFile file = make_model({});
+  const std::vector<Token> tokens = Random(8).tokens(5, kVocabulary);
+  EXPECT_TRUE(identical(prefill_logits(*TinyModel(file, 3).open(), tokens, kVocabulary),
+                        prefill_logits(*TinyModel(file).open(), tokens, kVocabulary)));
+}
+
+TEST(CpuBackend, FollowsAScript) {
+  const TinyModel model(make_scripted_model({"one", "</think>", "one"}));
+  const auto backend = model.open();
+  std::vector<Token> text{'?'};
+  for (int i = 0; i < 4; ++i) text.push_back(next_token(*backend, text));
+  EXPECT_THAT(text, testing::ElementsAre('?', 265, 260, 266, kEndOfTurn));
+}
+
+TEST(CpuBackend, RefusesRowsThatItCannotPlace) {
+  const TinyModel model({.architecture = "llama"});
+  const auto backend = model.open({.context = 2});
+  const auto refuses = [&](int sequence, const std::vector<Token>& text, const char* reason) {
+    const Row row{sequence, text};
+    EXPECT_THAT([&] { backend->decode({&row, 1}); }, ThrowsMessage<Error>(HasSubstr(reason)));
+  };
+  refuses(1, {1}, "no sequence 1");
+  refuses(0, {kVocabulary}, "outside the vocabulary of 320");
+  refuses(0, {kNoToken}, "outside the vocabulary");
+  refuses(0, {}, "does not follow");
+  refuses(0, {1, 2}, "position 1 does not follow the 0 tokens");
+  decode_logits(*backend, std::vector<Token>{1, 2}, kVocabulary);
+  refuses(0, {1, 2, 3}, "context of 2 tokens is full");
+  EXPECT_THAT([&] { backend->prefill({}); }, ThrowsMessage<Error>(HasSubstr("1 to 2 rows")));
+}
+
+TEST(CpuBackend, ReportsItsPlanAndWhatItCouldNotGrant) {
+  const TinyModel model({.architecture = "qwen3moe", .context = 512});
+  const auto backend = model.open({.context = 1000, .placement = {.pool_workers = 3}}, 1);
+  decode_logits(*backend, std::vector<Token>{1, 2}, kVocabulary);
+  const BackendStatus status = backend->status();
+  EXPECT_EQ(backend->context(), 512);
+  EXPECT_EQ(status.pool_workers, 1);
+  EXPECT_THAT(status.notes,
+              testing::ElementsAre(HasSubstr("1 workers, not 3"), HasSubstr("512 tokens, not 1000")));
+  // Positions, layers, keys and values, heads, head size, bytes.
+  EXPECT_THAT(status.ram, Contains(testing::FieldsAre("KV cache", 512 * 2 * 2 * 2 * 128 * 2)));
+  EXPECT_EQ(status.expert_counts.cpu_misses, 2 * 2 * 3);
+}
+
+TEST(CpuBackend, ShrinksOnlyAnAutomaticContextToFit) {
+  const TinyModel model({.architecture = "qwen3moe", .context = 1 << 20});
+  EXPECT_EQ(cpu::make_plan(model.model(), {}, 1, kGiB).limits.context, kDefaultContext);
+  const cpu::Plan shrunk = cpu::make_plan(model.model(), {}, 1, 64 * kMiB);
+  EXPECT_EQ(shrunk.limits.context, 16384);
+  EXPECT_THAT(shrunk.notes, Contains(HasSubstr("only 64.0 MiB of RAM")));
+  EXPECT_EQ(cpu::make_plan(model.model(), {.context = 65536}, 1, 64 * kMiB).limits.context, 65536);
+}
+
+TEST(CpuBackend, RefusesAPlanThatDoesNotFitBeforeReadingAWeight) {
+  const TinyModel model({.architecture = "qwen3moe", .context = 1 << 30});
+  const auto open = [&] {
+    open_cpu_backend(model.model(), {.context = 1 << 30, .sequences = 64}, plan_with_workers(0),
+                     [](uint64_t, uint64_t) { ADD_FAILURE() << "it began to load"; });
+  };
+  EXPECT_THAT(open, ThrowsMessage<Error>(HasSubstr("of RAM, but")));
+}
+
+}  // namespace
+}  // namespace strata::test
