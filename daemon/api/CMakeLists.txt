@@ -1,0 +1,1 @@
+strata_library(strata_api strata_engine strata_http strata_json)

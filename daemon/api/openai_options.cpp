@@ -1,0 +1,100 @@
+#include "daemon/api/openai_options.h"
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+
+#include "daemon/api/fields.h"
+#include "engine/base/strings.h"
+
+namespace strata::api {
+namespace {
+
+using json::Value;
+
+// Counts that are too large are cut, since clients send huge ones to mean "no limit".
+int read_count(const Value& value, int least) {
+  return static_cast<int>(std::clamp<int64_t>(value.integer(least), 0, std::numeric_limits<int>::max()));
+}
+
+SamplingOptions read_sampling(const Value& body, SamplingOptions options) {
+  for (const SamplingField& field : kSamplingFields) {
+    if_given(body, field.name, [&](const Value& value) {
+      options.*field.member = static_cast<float>(value.number(field.least, field.most));
+    });
+  }
+  if_given(body, "top_k", [&](const Value& value) { options.top_k = read_count(value, -1); });
+  return options;
+}
+
+std::map<Token, float> read_logit_bias(const Value& biases, int vocabulary) {
+  std::map<Token, float> result;
+  for (const auto& [key, bias] : biases.members()) {
+    Token token = kNoToken;
+    const char* end = std::from_chars(key.data(), key.data() + key.size(), token).ptr;
+    if (end != key.data() + key.size() || token < 0 || token >= vocabulary) {
+      throw Error("the keys of logit_bias must be token ids from 0 to {}, not \"{}\"", vocabulary - 1,
+                  printable(key));
+    }
+    result[token] = static_cast<float>(bias.number(-100, 100));
+  }
+  return result;
+}
+
+std::vector<std::string> read_stop_strings(const Value& stop) {
+  if (!stop.is_text() && !stop.is_array()) stop.reject("a string or a list of strings");
+  const std::vector<Value> items = stop.is_text() ? std::vector{stop} : stop.items();
+  if (items.size() > kMaxStopStrings)
+    throw Error("stop may have {} strings, not {}", kMaxStopStrings, items.size());
+
+  std::vector<std::string> strings;
+  for (const Value& item : items) {
+    const std::string_view text = item.text();
+    if (text.size() > kMaxStopStringBytes) {
+      throw Error("{} may have {} bytes, not {}", item.path(), kMaxStopStringBytes, text.size());
+    }
+    if (!text.empty()) strings.emplace_back(text);
+  }
+  return strings;
+}
+
+void refuse_what_cannot_be_done(const Value& body) {
+  for (const char* name : {"n", "best_of"}) {
+    if_given(body, name, [](const Value& count) {
+      if (count.integer(1) > 1) unsupported(count, "it must be 1; send one request for each choice");
+    });
+  }
+  if_given(body, "response_format", [](const Value& format) {
+    if (format["type"].text() != "text")
+      unsupported(format, "its type must be \"text\"; ask for JSON in the prompt");
+  });
+}
+
+}  // namespace
+
+Request read_generation_options(const Value& body, const ServedModel& model) {
+  refuse_what_cannot_be_done(body);
+
+  Request request{.sampling = read_sampling(body, model.sampling),
+                  .ignore_eos = read_flag(body, "ignore_eos")};
+  for (const char* name : {"max_tokens", "max_completion_tokens"}) {
+    if_given(body, name, [&](const Value& limit) { request.max_tokens = read_count(limit, 0); });
+  }
+  if_given(body, "seed", [&](const Value& seed) {
+    if (seed.integer() != -1) request.seed = static_cast<uint64_t>(seed.integer());
+  });
+  if_given(body, "logit_bias",
+           [&](const Value& biases) { request.logit_bias = read_logit_bias(biases, model.vocabulary); });
+  if_given(body, "stop", [&](const Value& stop) { request.stop_strings = read_stop_strings(stop); });
+  return request;
+}
+
+ReplyOptions read_reply_options(const Value& body) {
+  return {.stream = read_flag(body, "stream"),
+          .include_usage =
+              read_field(body, "stream_options",
+                         [](const Value& options) { return options["include_usage"].flag_or(false); }),
+          .token_ids = read_flag(body, "return_token_ids")};
+}
+
+}  // namespace strata::api

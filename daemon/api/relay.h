@@ -1,0 +1,14 @@
+// Submits a call to the engine, and carries its events from the decode thread to the client.
+#pragma once
+
+#include "daemon/api/call.h"
+#include "daemon/http/exchange.h"
+#include "daemon/loop/loop.h"
+#include "engine/engine.h"
+
+namespace strata::api {
+
+// On the loop's thread. Always answers `exchange`, and cancels the request if the client goes.
+void relay(Call call, Engine& engine, Loop& loop, const http::Exchange& exchange);
+
+}  // namespace strata::api

@@ -1,0 +1,1 @@
+strata_library(strata_http strata_base strata_loop Boost::headers)

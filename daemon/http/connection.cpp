@@ -1,0 +1,227 @@
+#include "daemon/http/connection.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "engine/base/log.h"
+
+namespace strata::http {
+namespace {
+
+// How soon a close is noticed where libuv does not report it: after a half-close, or while reading pauses.
+constexpr std::chrono::milliseconds kTick{50};
+
+struct Write {
+  uv_write_t request{};
+  std::string bytes;
+};
+
+// libuv reads into the buffer and calls back before it asks for another.
+void lend_buffer(uv_handle_t* /*handle*/, size_t /*suggested*/, uv_buf_t* buffer) {
+  thread_local std::array<char, 64 * kKiB> bytes;
+  *buffer = uv_buf_init(bytes.data(), bytes.size());
+}
+
+// Keeps the connection alive through a callback that may close it. Null if it is closed already.
+std::shared_ptr<Connection> owner_of(const uv_stream_t* stream) {
+  return stream->data == nullptr ? nullptr : static_cast<Connection*>(stream->data)->shared_from_this();
+}
+
+}  // namespace
+
+Connection::Connection(Loop& loop, const Handler& handler, const Limits& limits,
+                       std::function<void(const std::shared_ptr<Connection>&)> closed)
+    : handler_(handler),
+      limits_(limits),
+      closed_(std::move(closed)),
+      pipe_(make_handle(this, uv_pipe_init, loop.get(), /*ipc=*/0)),
+      timer_(loop, [this] { shared_from_this()->on_tick(); }),
+      parser_(limits) {}
+
+void Connection::accept(uv_stream_t* listener) {
+  if (uv_accept(listener, as_stream(pipe_)) < 0) return close();
+  start_reading();
+}
+
+void Connection::finish() {
+  finishing_ = true;
+  if (state_ == State::reading || state_ == State::lingering) close();
+}
+
+void Connection::close() {
+  if (std::exchange(state_, State::closed) == State::closed) return;
+  client_gone_.request_stop();
+  timer_.stop();
+  pipe_.reset();
+  closed_(shared_from_this());
+}
+
+// Reading
+
+void Connection::start_reading() {
+  if (input_ended_) return;
+  uv_read_start(as_stream(pipe_), lend_buffer,
+                [](uv_stream_t* stream, ssize_t count, const uv_buf_t* buffer) {
+                  owner_of(stream)->on_read(count, buffer->base);
+                });
+}
+
+void Connection::on_read(ssize_t count, const char* bytes) {
+  if (count == UV_EOF) return on_end_of_input();
+  if (count < 0) return close();
+  if (state_ == State::lingering) return;
+
+  parser_.append({bytes, static_cast<size_t>(count)});
+  if (state_ == State::reading) {
+    next_request();
+  } else if (parser_.unparsed_bytes() >= limits_.header_bytes) {
+    uv_read_stop(as_stream(pipe_));  // Later requests can wait in the kernel.
+  }
+}
+
+void Connection::on_end_of_input() {
+  input_ended_ = true;
+  if (state_ == State::lingering || client_closed()) return close();
+  if (state_ == State::reading) next_request();
+}
+
+void Connection::next_request() {
+  std::optional<ParsedRequest> parsed;
+  try {
+    parsed = parser_.next();
+  } catch (const ProtocolError& error) {
+    return refuse(error.status(), error.what());
+  }
+
+  watch();
+  if (parsed) {
+    state_ = State::answering;
+    framing_ = parsed->framing;
+    handler_.serve(std::move(parsed->request), Exchange(weak_from_this(), client_gone_.get_token()));
+  } else if (!parser_.inside_request()) {
+    timer_.stop();
+    if (input_ended_) close();
+  } else if (input_ended_) {
+    refuse(400, "the request ended early; check its Content-Length");
+  } else if (parser_.take_continue()) {
+    write(std::string(kContinue));
+  }
+}
+
+void Connection::refuse(int status, std::string_view message) {
+  watch();
+  state_ = State::answering;
+  framing_ = {.keep_alive = false};
+  respond(handler_.refuse(status, message));
+}
+
+// Writing
+
+void Connection::respond(Response response) {
+  write(response_head(response, framing_));
+  if (!framing_.head_only) write(std::move(response.body));
+  end_reply();
+}
+
+void Connection::begin_stream(std::string keep_alive) {
+  keep_alive_ = std::move(keep_alive);
+  write(event_stream_head(framing_));
+}
+
+void Connection::send(std::string_view events) {
+  if (events.empty() || state_ != State::answering) return;
+  if (backlog_bytes() > limits_.backlog_bytes) {
+    log::warning("dropping a client that has left {} of its stream unread", format_bytes(backlog_bytes()));
+    return close();
+  }
+  write(stream_piece(events, framing_));
+}
+
+void Connection::end_stream() {
+  keep_alive_.clear();
+  write(stream_piece({}, framing_));
+  end_reply();
+}
+
+void Connection::write(std::string bytes) {
+  if (state_ == State::closed) return;
+  if (writes_in_flight_ == 0) last_progress_ = Clock::now();
+
+  auto* pending = new Write{.bytes = std::move(bytes)};
+  pending->request.data = pending;
+  const uv_buf_t buffer{.base = pending->bytes.data(), .len = pending->bytes.size()};
+  const auto written = [](uv_write_t* request, int status) {
+    const std::unique_ptr<Write> done(static_cast<Write*>(request->data));
+    if (const auto connection = owner_of(request->handle)) connection->on_written(status);
+  };
+  if (uv_write(&pending->request, as_stream(pipe_), &buffer, 1, written) < 0) {
+    delete pending;
+    return close();
+  }
+  ++writes_in_flight_;
+}
+
+void Connection::on_written(int status) {
+  if (status < 0) return close();
+  last_progress_ = Clock::now();
+  if (--writes_in_flight_ == 0 && state_ == State::flushing) after_reply();
+}
+
+// A reply always ends with a write, whose callback takes it from here.
+void Connection::end_reply() {
+  if (state_ == State::answering) state_ = State::flushing;
+}
+
+void Connection::after_reply() {
+  if (finishing_ || (input_ended_ && !framing_.keep_alive)) return close();
+  start_reading();
+  if (framing_.keep_alive) {
+    state_ = State::reading;
+    next_request();
+  } else {
+    state_ = State::lingering;
+    ::shutdown(descriptor(), SHUT_WR);
+  }
+}
+
+// Watching
+
+void Connection::watch() {
+  last_progress_ = Clock::now();
+  timer_.start(std::min({kTick, limits_.stall, limits_.keep_alive}));
+}
+
+void Connection::on_tick() {
+  if (client_closed()) return close();
+
+  const size_t backlog = backlog_bytes();
+  if (backlog < std::exchange(backlog_at_last_tick_, backlog)) last_progress_ = Clock::now();
+  const Clock::duration silence = Clock::now() - last_progress_;
+
+  if (state_ == State::answering && writes_in_flight_ == 0) {  // The client is waiting for us.
+    if (silence >= limits_.keep_alive) send(keep_alive_);
+  } else if (silence >= limits_.stall) {
+    if (state_ != State::reading) return close();
+    refuse(408, "the rest of the request did not come in time");
+  }
+}
+
+int Connection::descriptor() const {
+  int descriptor = -1;
+  uv_fileno(reinterpret_cast<const uv_handle_t*>(pipe_.get()), &descriptor);
+  return descriptor;
+}
+
+// Both a close and a half-close read as the end of input, but only a close hangs up.
+bool Connection::client_closed() const {
+  pollfd query{.fd = descriptor(), .events = POLLIN};
+  return ::poll(&query, 1, 0) > 0 && (query.revents & (POLLHUP | POLLERR)) != 0;
+}
+
+size_t Connection::backlog_bytes() const { return uv_stream_get_write_queue_size(as_stream(pipe_)); }
+
+}  // namespace strata::http

@@ -1,0 +1,47 @@
+#include "daemon/http/server.h"
+
+#include <sys/socket.h>
+
+#include <utility>
+#include <vector>
+
+#include "daemon/http/connection.h"
+#include "engine/base/log.h"
+
+namespace strata::http {
+
+Server::Server(Loop& loop, Descriptor socket, Handler handler, const Limits& limits)
+    : loop_(loop),
+      handler_(std::move(handler)),
+      limits_(limits),
+      listener_(make_handle(this, uv_pipe_init, loop.get(), /*ipc=*/0)),
+      grace_(loop, [this] { for_each_connection(&Connection::close); }) {
+  check_uv(uv_pipe_open(listener_.get(), socket.release()), "use the socket");
+  const auto arrived = [](uv_stream_t* listener, int status) {
+    if (status < 0) return log::warning("cannot accept a connection: {}", uv_strerror(status));
+    static_cast<Server*>(listener->data)->accept();
+  };
+  check_uv(uv_listen(as_stream(listener_), SOMAXCONN, arrived), "listen on the socket");
+}
+
+void Server::stop(std::chrono::milliseconds grace) {
+  listener_.reset();
+  for_each_connection(&Connection::finish);
+  if (!connections_.empty()) grace_.start(grace);
+}
+
+void Server::accept() {
+  const auto connection = std::make_shared<Connection>(loop_, handler_, limits_, [this](const auto& closed) {
+    connections_.erase(closed);
+    if (connections_.empty()) grace_.stop();
+  });
+  connections_.insert(connection);
+  connection->accept(as_stream(listener_));
+}
+
+void Server::for_each_connection(void (Connection::*action)()) {
+  const std::vector copy(connections_.begin(), connections_.end());  // Closing one erases it.
+  for (const auto& connection : copy) ((*connection).*action)();
+}
+
+}  // namespace strata::http

@@ -1,0 +1,36 @@
+// Accepts connections on a Unix socket, and owns them. Lives on the loop's thread.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <set>
+
+#include "daemon/http/exchange.h"
+#include "daemon/loop/loop.h"
+#include "engine/base/descriptor.h"
+
+namespace strata::http {
+
+class Server {
+ public:
+  // Listens at once on `socket`, which is bound already.
+  Server(Loop& loop, Descriptor socket, Handler handler, const Limits& limits = {});
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+
+  // Stops listening, and closes each connection when it has had its reply or when `grace` is over.
+  void stop(std::chrono::milliseconds grace);
+
+ private:
+  void accept();
+  void for_each_connection(void (Connection::*action)());
+
+  Loop& loop_;
+  const Handler handler_;
+  const Limits limits_;
+  Handle<uv_pipe_t> listener_;
+  Timer grace_;
+  std::set<std::shared_ptr<Connection>> connections_;
+};
+
+}  // namespace strata::http

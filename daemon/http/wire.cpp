@@ -1,0 +1,123 @@
+#include "daemon/http/wire.h"
+
+#include <algorithm>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/status.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <utility>
+
+namespace strata::http {
+namespace {
+
+namespace beast = boost::beast;
+using BeastParser = beast::http::request_parser<beast::http::string_body>;
+
+ProtocolError headers_too_large(const Limits& limits) {
+  return {431, fmt::format("the request's headers are larger than {}", format_bytes(limits.header_bytes))};
+}
+
+ProtocolError explain(const beast::error_code& error, const Limits& limits) {
+  if (error == beast::http::error::header_limit) return headers_too_large(limits);
+  if (error == beast::http::error::body_limit) {
+    return {413, fmt::format("the request's body is larger than {}", format_bytes(limits.body_bytes))};
+  }
+  return {400, fmt::format("the request is not valid HTTP/1.1: {}", error.message())};
+}
+
+// Drops the query, and the scheme and host that a client sends when it takes the server for a proxy.
+std::string path_of(std::string_view target) {
+  target = target.substr(0, target.find('?'));
+  if (constexpr std::string_view kScheme = "http://"; target.starts_with(kScheme)) {
+    target.remove_prefix(std::min(target.find('/', kScheme.size()), target.size()));
+  }
+  return std::string(target);
+}
+
+ParsedRequest take_request(BeastParser& parser) {
+  auto& message = parser.get();
+  return {.request = {.method = std::string(message.method_string()),
+                      .path = path_of({message.target().data(), message.target().size()}),
+                      .body = std::move(message.body())},
+          .framing = {.head_only = message.method() == beast::http::verb::head,
+                      .keep_alive = message.version() >= 11 && parser.keep_alive(),
+                      .chunked = message.version() >= 11}};
+}
+
+std::string head(int status, std::string_view headers, const Framing& framing) {
+  return fmt::format("HTTP/1.1 {} {}\r\n{}{}\r\n", status,
+                     std::string(beast::http::obsolete_reason(beast::http::int_to_status(status))), headers,
+                     framing.keep_alive ? "" : "Connection: close\r\n");
+}
+
+}  // namespace
+
+struct RequestParser::Current {
+  BeastParser parser;
+  bool told_to_continue = false;
+};
+
+RequestParser::RequestParser(const Limits& limits) : limits_(limits) {}
+
+RequestParser::~RequestParser() = default;
+
+std::optional<ParsedRequest> RequestParser::next() {
+  if (!current_) {
+    input_.erase(0, input_.find_first_not_of("\r\n"));  // Some clients send a blank line after a body.
+    if (input_.empty()) return std::nullopt;
+    current_ = std::make_unique<Current>();
+    current_->parser.header_limit(limits_.header_bytes);
+    current_->parser.body_limit(limits_.body_bytes);
+  }
+
+  std::string_view rest = input_;
+  while (!rest.empty() && !current_->parser.is_done()) {
+    const size_t used = parse_some(rest);
+    if (used == 0) break;
+    rest.remove_prefix(used);
+  }
+  input_.erase(0, input_.size() - rest.size());
+
+  if (!current_->parser.is_done()) return std::nullopt;
+  return take_request(std::exchange(current_, nullptr)->parser);
+}
+
+size_t RequestParser::parse_some(std::string_view input) {
+  // Beast puts no limit on a chunk's size line or on trailers, so it never sees more than headers may take.
+  input = input.substr(0, limits_.header_bytes);
+  BeastParser& parser = current_->parser;
+  beast::error_code error;
+  const size_t used = parser.put(boost::asio::const_buffer(input.data(), input.size()), error);
+  if (error && error != beast::http::error::need_more) throw explain(error, limits_);
+  if (used == 0 && input.size() == limits_.header_bytes) throw headers_too_large(limits_);
+  if (parser.is_header_done() && !parser.chunked() &&
+      parser.get().count(beast::http::field::transfer_encoding) > 0) {
+    throw ProtocolError(400, "the only Transfer-Encoding that is supported is chunked");
+  }
+  return used;
+}
+
+bool RequestParser::take_continue() {
+  return current_ && current_->parser.is_header_done() &&
+         beast::iequals(current_->parser.get()[beast::http::field::expect], "100-continue") &&
+         !std::exchange(current_->told_to_continue, true);
+}
+
+std::string response_head(const Response& response, const Framing& framing) {
+  return head(response.status,
+              fmt::format("Content-Type: application/json\r\nContent-Length: {}\r\n{}", response.body.size(),
+                          response.headers),
+              framing);
+}
+
+std::string event_stream_head(const Framing& framing) {
+  return head(200,
+              fmt::format("Content-Type: text/event-stream\r\nCache-Control: no-cache\r\n{}",
+                          framing.chunked ? "Transfer-Encoding: chunked\r\n" : ""),
+              framing);
+}
+
+std::string stream_piece(std::string_view bytes, const Framing& framing) {
+  return framing.chunked ? fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes) : std::string(bytes);
+}
+
+}  // namespace strata::http

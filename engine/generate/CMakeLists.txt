@@ -1,0 +1,1 @@
+strata_library(strata_generate strata_base strata_gguf strata_text)

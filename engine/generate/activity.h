@@ -1,0 +1,49 @@
+// What the decode thread is doing and has done. It publishes copies, so that no other thread ever has to
+// call the back end or wait for a step.
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <optional>
+
+#include "engine/backend/backend.h"
+#include "engine/generate/generation.h"
+
+namespace strata {
+
+struct Totals {
+  uint64_t completed = 0;
+  uint64_t cancelled = 0;
+  uint64_t failed = 0;
+  uint64_t prompt_tokens = 0;
+  uint64_t generated_tokens = 0;
+  double prompt_ms = 0;
+  double generated_ms = 0;
+};
+
+struct Activity {
+  BackendStatus backend;
+  std::optional<Progress> running;
+  Totals totals;
+};
+
+// Any thread may call it.
+class ActivityBoard {
+ public:
+  template <class Change>
+  void update(const Change& change) {
+    const std::lock_guard lock(mutex_);
+    change(activity_);
+  }
+
+  [[nodiscard]] Activity read() const {
+    const std::lock_guard lock(mutex_);
+    return activity_;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  Activity activity_;
+};
+
+}  // namespace strata

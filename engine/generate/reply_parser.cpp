@@ -1,0 +1,82 @@
+#include "engine/generate/reply_parser.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/base/strings.h"
+
+namespace strata {
+namespace {
+
+constexpr std::string_view kOpenReasoning = "<think>";
+constexpr std::string_view kCloseReasoning = "</think>";
+
+std::string_view without_leading_line_breaks(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of('\n'), text.size()));
+}
+
+}  // namespace
+
+ReplyParser::ReplyParser(Reasoning reasoning, std::vector<std::string> stop_strings)
+    : state_(reasoning == Reasoning::none ? State::answer : State::undecided),
+      reasoning_end_({std::string(kCloseReasoning)}),
+      stop_strings_(std::move(stop_strings)) {
+  if (reasoning == Reasoning::open) state_ = State::before_reasoning;
+}
+
+void ReplyParser::feed(std::string_view bytes, ReplyText& out) {
+  cut_character_ += bytes;
+  const size_t whole = complete_utf8_length(cut_character_);
+  route(valid_utf8(std::string_view(cut_character_).substr(0, whole)), out);
+  cut_character_.erase(0, whole);
+}
+
+void ReplyParser::finish(ReplyText& out) {
+  route(valid_utf8(std::exchange(cut_character_, {})), out);
+  if (state_ == State::undecided) {
+    state_ = State::answer;
+    route(opening_, out);
+  }
+  if (state_ == State::reasoning) {
+    out.reasoning += reasoning_;
+    reasoning_end_.flush(out.reasoning);
+  }
+  stop_strings_.flush(out.answer);
+}
+
+// The states follow each other in this order. Each takes its part of the text and leaves the rest.
+void ReplyParser::route(std::string_view text, ReplyText& out) {
+  if (state_ == State::undecided) text = decide(text);
+  if (state_ == State::before_reasoning) text = skip_line_breaks(text, State::reasoning);
+  if (state_ == State::reasoning) text = reason(text, out.reasoning);
+  if (state_ == State::before_answer) text = skip_line_breaks(text, State::answer);
+  if (state_ == State::answer && stop_strings_.feed(text, out.answer)) state_ = State::stopped;
+}
+
+std::string_view ReplyParser::decide(std::string_view text) {
+  opening_ += text;
+  const std::string_view start = without_leading_line_breaks(opening_);
+  if (start.starts_with(kOpenReasoning)) {
+    state_ = State::before_reasoning;
+    return start.substr(kOpenReasoning.size());
+  }
+  if (!kOpenReasoning.starts_with(start)) state_ = State::answer;
+  return opening_;
+}
+
+std::string_view ReplyParser::skip_line_breaks(std::string_view text, State next) {
+  text = without_leading_line_breaks(text);
+  if (!text.empty()) state_ = next;
+  return text;
+}
+
+std::string_view ReplyParser::reason(std::string_view text, std::string& out) {
+  const auto rest = reasoning_end_.feed(text, reasoning_);
+  const size_t settled = reasoning_.find_last_not_of('\n') + 1;  // 0 if there are only line breaks
+  out.append(reasoning_, 0, settled);
+  reasoning_.erase(0, settled);
+  if (rest) state_ = State::before_answer;
+  return rest.value_or("");
+}
+
+}  // namespace strata

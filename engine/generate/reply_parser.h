@@ -1,0 +1,44 @@
+// Turns the bytes that a model generates into reasoning and an answer, and ends the answer at a stop string.
+//
+// The text that comes out is valid UTF-8 and does not depend on where tokens cut the bytes. The line
+// breaks around `<think>` and `</think>` are framing, and belong to neither part.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/generate/event.h"
+#include "engine/generate/marker_search.h"
+#include "engine/generate/request.h"
+
+namespace strata {
+
+class ReplyParser {
+ public:
+  ReplyParser(Reasoning reasoning, std::vector<std::string> stop_strings);
+
+  // Appends to `out` the text that these bytes settle.
+  void feed(std::string_view bytes, ReplyText& out);
+  // At the end of the reply: appends what was held back.
+  void finish(ReplyText& out);
+
+  [[nodiscard]] bool met_stop_string() const { return state_ == State::stopped; }
+
+ private:
+  enum class State { undecided, before_reasoning, reasoning, before_answer, answer, stopped };
+
+  void route(std::string_view text, ReplyText& out);
+  std::string_view decide(std::string_view text);
+  std::string_view skip_line_breaks(std::string_view text, State next);
+  std::string_view reason(std::string_view text, std::string& out);
+
+  State state_;
+  std::string cut_character_;
+  std::string opening_;    // the text so far, while it may yet be `<think>`
+  std::string reasoning_;  // line breaks that are framing if the reasoning ends here
+  MarkerSearch reasoning_end_;
+  MarkerSearch stop_strings_;
+};
+
+}  // namespace strata

@@ -1,0 +1,1 @@
+strata_test(generate_test strata_generate strata_test_support)

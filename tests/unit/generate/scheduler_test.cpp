@@ -1,0 +1,282 @@
+#include "engine/generate/scheduler.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <numeric>
+
+#include "tests/support/tiny_model.h"
+
+namespace strata {
+namespace {
+
+using testing::ElementsAre;
+using testing::FieldsAre;
+using testing::HasSubstr;
+using testing::UnorderedElementsAre;
+
+// The token after t is t + 1, and a token's log-probability is minus its row's position.
+class CountingBackend : public Backend {
+ public:
+  void decode(std::span<const Row> window) override { step("decode", window); }
+  void prefill(std::span<const Row> chunk) override { step("prefill", chunk); }
+  [[nodiscard]] int context() const override { return 1000; }
+  [[nodiscard]] int chunk_tokens() const override { return 20; }
+  [[nodiscard]] BackendStatus status() const override { return {.expert_counts = {.hits = steps.size()}}; }
+
+  std::vector<std::string> steps;                  // "decode 8+2" is 2 rows from position 8
+  std::map<size_t, std::function<void()>> during;  // by the step's index
+  Token poison = kNoToken;                         // gives logits that are not finite
+  std::vector<Sampler> samplers;
+  std::vector<Adjustment> last_adjustments;
+
+ private:
+  void step(const char* kind, std::span<const Row> rows) {
+    const auto action = during.find(steps.size());
+    steps.push_back(fmt::format("{} {}+{}", kind, rows.front().position(), rows.size()));
+    if (action != during.end()) action->second();
+    for (const Row& row : rows) {
+      if (row.readout == nullptr) continue;
+      const Sampler& sampler = samplers.emplace_back(row.readout->sampler);
+      last_adjustments.assign(row.readout->adjustments.begin(), row.readout->adjustments.end());
+      const Token next = sampler.given != kNoToken ? sampler.given : row.token() + 1;
+      row.readout->choice.chosen = {row.token() == poison ? kNoToken : next,
+                                    -static_cast<float>(row.position())};
+    }
+  }
+};
+
+Tokenizer byte_tokenizer() {
+  const test::TemporaryFolder folder;
+  return Tokenizer(gguf::Files(test::make_scripted_model({"x"}).write(folder / "model.gguf")));
+}
+
+// `length` consecutive tokens that end with `last`.
+Request counting_to(Token last, int length, int max_tokens) {
+  Request request{.prompt = std::vector<Token>(length), .max_tokens = max_tokens};
+  std::iota(request.prompt.begin(), request.prompt.end(), last - length + 1);
+  return request;
+}
+
+struct Client {
+  std::stop_source cancel;
+  std::vector<Event> events;
+
+  [[nodiscard]] std::string answer() const {
+    std::string text;
+    for (const Event& event : events) {
+      if (const auto* delta = std::get_if<Delta>(&event)) text += delta->text.answer;
+    }
+    return text;
+  }
+  [[nodiscard]] const Finished& finished() const { return std::get<Finished>(events.at(events.size() - 1)); }
+  [[nodiscard]] const RequestError& error() const {
+    return std::get<RequestError>(events.at(events.size() - 1));
+  }
+};
+
+class Scheduling : public testing::Test {
+ protected:
+  Client& submit(Request request) {
+    Client& client = clients.emplace_back();
+    const auto sink = [this, &client](Event event) {
+      if (ends_stream(event) && &client == &clients.back()) stop.request_stop();
+      client.events.push_back(std::move(event));
+    };
+    queue.push({std::move(request), sink, client.cancel.get_token()});
+    return client;
+  }
+
+  // Runs on this thread until the last client has had its last event.
+  void run() { Scheduler(backend, tokenizer, queue, board).run(stop.get_token()); }
+
+  const Tokenizer tokenizer = byte_tokenizer();
+  CountingBackend backend;
+  JobQueue queue{3};
+  ActivityBoard board;
+  std::stop_source stop;
+  std::deque<Client> clients;
+};
+
+TEST_F(Scheduling, ShortPromptsAreReadInDecodeWindows) {
+  const Client& client = submit(counting_to('a', 32, 3));
+  run();
+  EXPECT_THAT(backend.steps, ElementsAre("decode 0+8", "decode 8+8", "decode 16+8", "decode 24+8",
+                                         "decode 32+1", "decode 33+1"));
+  EXPECT_EQ(client.answer(), "bcd");
+  EXPECT_EQ(client.finished().reason, FinishReason::length);
+}
+
+TEST_F(Scheduling, LongerPromptsAreReadInChunksWithOneReadout) {
+  submit(counting_to('a', 33, 1));
+  const Client& client = submit(counting_to('a', 41, 2));
+  run();
+  EXPECT_THAT(backend.steps, ElementsAre("prefill 0+20", "prefill 20+13",  //
+                                         "prefill 0+20", "prefill 20+20", "prefill 40+1", "decode 41+1"));
+  EXPECT_EQ(backend.samplers.size(), 3);
+  EXPECT_EQ(client.finished().timings.prompt_tokens, 41);
+  EXPECT_EQ(client.finished().timings.generated_tokens, 2);
+}
+
+TEST_F(Scheduling, ScoresEveryPromptTokenButTheFirst) {
+  Request request = counting_to(100, 45, 0);
+  request.score_prompt = true;
+  const Client& client = submit(request);
+  run();
+
+  int position = 0;
+  for (const Event& event : std::span(client.events).first(client.events.size() - 1)) {
+    for (const Choice& score : std::get<PromptScores>(event).tokens) {
+      EXPECT_THAT(score.chosen, FieldsAre(request.prompt.at(position + 1), -position));
+      ++position;
+    }
+  }
+  EXPECT_EQ(position, 44);
+  EXPECT_EQ(client.finished().timings.generated_tokens, 0);
+}
+
+TEST_F(Scheduling, AStopTokenEndsTheReplyUnlessItIsIgnored) {
+  Request request = counting_to(test::kEndOfTurn - 1, 1, 2);
+  const Client& obeys = submit(request);
+  request.ignore_eos = true;
+  const Client& ignores = submit(request);
+  run();
+  EXPECT_EQ(obeys.finished().reason, FinishReason::stop_token);
+  EXPECT_EQ(obeys.finished().timings.generated_tokens, 1);
+  EXPECT_EQ(obeys.answer(), "");
+  EXPECT_EQ(ignores.finished().reason, FinishReason::length);
+  EXPECT_EQ(ignores.answer(), "<think>");  // the token after <|im_end|>, which itself prints nothing
+}
+
+TEST_F(Scheduling, AStopStringInTheLastTokenOutranksTheLimit) {
+  Request request = counting_to('a', 1, 3);
+  request.stop_strings = {"cd"};
+  const Client& met = submit(request);
+  request.max_tokens = 2;
+  const Client& cut = submit(request);
+  run();
+  EXPECT_EQ(met.answer(), "b");
+  EXPECT_EQ(met.finished().reason, FinishReason::stop_string);
+  EXPECT_EQ(cut.answer(), "bc");
+  EXPECT_EQ(cut.finished().reason, FinishReason::length);
+}
+
+TEST_F(Scheduling, RequestsWithoutASeedGetDifferentOnes) {
+  Request request = counting_to('a', 1, 1);
+  submit(request);
+  submit(request);
+  request.seed = 7;
+  submit(request);
+  run();
+  EXPECT_NE(backend.samplers.at(0).seed, backend.samplers.at(1).seed);
+  EXPECT_EQ(backend.samplers.at(2).seed, 7);
+}
+
+TEST_F(Scheduling, EachStepSeesThePenaltiesOfTheTokensBefore) {
+  Request request = counting_to('a', 1, 3);
+  request.sampling.presence_penalty = 1;
+  submit(request);
+  run();
+  EXPECT_THAT(backend.last_adjustments, UnorderedElementsAre(FieldsAre('b', 1, -1), FieldsAre('c', 1, -1)));
+}
+
+TEST_F(Scheduling, ACancelledPromptStopsAtTheNextChunk) {
+  Client& gone = submit(counting_to(200, 200, 5));
+  const Client& next = submit(counting_to('h', 1, 1));
+  backend.during[1] = [&] { gone.cancel.request_stop(); };
+  run();
+  EXPECT_THAT(backend.steps, ElementsAre("prefill 0+20", "prefill 20+20", "decode 0+1"));
+  EXPECT_TRUE(gone.events.empty());
+  EXPECT_EQ(next.answer(), "i");
+  EXPECT_EQ(board.read().totals.cancelled, 1);
+  EXPECT_EQ(board.read().totals.prompt_tokens, 41);
+}
+
+TEST_F(Scheduling, ACancelledWaiterFreesItsPlaceAndNeverStarts) {
+  submit(counting_to('a', 1, 1));
+  Client& gone = submit(counting_to('a', 2, 1));
+  submit(counting_to('a', 3, 1));
+  EXPECT_THROW(submit(counting_to('a', 4, 1)), RequestError);
+  gone.cancel.request_stop();
+  submit(counting_to('a', 5, 1));
+  run();
+  EXPECT_THAT(backend.steps, ElementsAre("decode 0+1", "decode 0+3", "decode 0+5"));
+  EXPECT_EQ(queue.status().cancelled, 1);
+}
+
+TEST_F(Scheduling, BadLogitsAndOrdinaryErrorsCostOneRequestEach) {
+  backend.poison = 'b';
+  backend.during[2] = [] { throw Error("the disk failed"); };
+  const Client& poisoned = submit(counting_to('a', 1, 9));
+  const Client& unlucky = submit(counting_to('m', 1, 9));
+  const Client& next = submit(counting_to('x', 1, 2));
+  run();
+  EXPECT_THAT(poisoned.error().what(), HasSubstr("not finite"));
+  EXPECT_THAT(unlucky.error().what(), HasSubstr("the disk failed"));
+  EXPECT_EQ(next.answer(), "yz");
+  EXPECT_EQ(board.read().totals.failed, 2);
+}
+
+TEST_F(Scheduling, ADeviceFaultFailsEveryRequestAndEndsTheLoop) {
+  backend.during[1] = [] { throw DeviceFault("the GPU stalled"); };
+  submit(counting_to('a', 1, 9));
+  submit(counting_to('a', 1, 9));
+  EXPECT_THROW(run(), DeviceFault);
+  for (const Client& client : clients) EXPECT_THAT(client.error().what(), HasSubstr("the GPU stalled"));
+  EXPECT_EQ(backend.steps.size(), 2);
+  EXPECT_THROW(submit(counting_to('a', 1, 1)), RequestError);
+}
+
+TEST_F(Scheduling, StoppingFailsTheRunningAndTheWaiting) {
+  backend.during[1] = [&] { stop.request_stop(); };
+  submit(counting_to('a', 1, 9));
+  submit(counting_to('a', 1, 9));
+  run();
+  for (const Client& client : clients) EXPECT_EQ(client.error().kind(), RequestError::Kind::unavailable);
+  EXPECT_EQ(backend.steps.size(), 2);
+}
+
+TEST_F(Scheduling, TheBoardShowsProgressAndThenTheBackEndsLatestStatus) {
+  std::optional<Progress> seen;
+  backend.during[1] = [&] { seen = board.read().running; };
+  submit(counting_to('a', 50, 4));
+  run();
+  EXPECT_THAT(seen, testing::Optional(FieldsAre(testing::_, 50, 20, 0, 4)));
+  EXPECT_FALSE(board.read().running);
+  EXPECT_EQ(board.read().backend.expert_counts.hits, backend.steps.size());
+}
+
+TEST(Penalties, AddUpInOneAdjustmentForEachToken) {
+  Penalties penalties(
+      {.prompt = {1, 2, 1},
+       .sampling = {.presence_penalty = 1, .frequency_penalty = 0.25, .repetition_penalty = 2},
+       .logit_bias = {{2, 10}, {4, -3}}});
+  for (const Token token : {2, 3, 2}) penalties.count_generated(token);
+  const std::vector list(penalties.adjustments().begin(), penalties.adjustments().end());
+  EXPECT_THAT(list, UnorderedElementsAre(FieldsAre(1, 2, 0), FieldsAre(2, 2, 8.5), FieldsAre(3, 2, -1.25),
+                                         FieldsAre(4, 1, -3)));
+}
+
+TEST(Penalties, CostNothingUnlessAskedFor) {
+  Penalties penalties({.prompt = {1, 2}});
+  penalties.count_generated(3);
+  EXPECT_TRUE(penalties.adjustments().empty());
+}
+
+TEST(FitToContext, CutsTheReplyButNeverThePrompt) {
+  const auto fitted = [](int prompt_tokens, int max_tokens) {
+    Request request{.prompt = std::vector<Token>(prompt_tokens), .max_tokens = max_tokens};
+    fit_to_context(request, 512);
+    return request.max_tokens;
+  };
+  EXPECT_EQ(fitted(100, 64000), 412);
+  EXPECT_EQ(fitted(511, 5), 1);
+  EXPECT_EQ(fitted(512, 0), 0);
+  EXPECT_THROW(fitted(512, 1), RequestError);
+  EXPECT_THAT([&] { fitted(700, 0); },
+              testing::ThrowsMessage<RequestError>(testing::AllOf(HasSubstr("512"), HasSubstr("700"))));
+}
+
+}  // namespace
+}  // namespace strata
