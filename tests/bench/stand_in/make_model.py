@@ -1,0 +1,295 @@
+#!/usr/bin/env python3
+"""Write a full-size stand-in for a real model: its tensors, types and routing, with random weights.
+
+    make_model.py flash|35b /dev/shm/model [--layers N] [--seed N]
+
+Two tensors are not random. The embeddings of consecutive token ids drift as the hidden states of
+real text do, so the model's own routers pick experts with realistic skew and reuse. The output head
+maps token t to token t + 1, so greedy decoding counts upward and walks along that drift.
+It prints the files it writes; load the first. Needs NumPy alone. docs/benchmarks.md says what may
+and may not be measured on such a file.
+"""
+
+import argparse
+import json
+import math
+import mmap
+import os
+import struct
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+TEMPLATES = HERE.parents[1] / "unit/text/templates"
+
+Metadata = dict[str, tuple[str, Any]]  # A key's type and value.
+
+
+@dataclass(frozen=True)
+class Format:
+    ggml_id: int
+    weights: int  # per block
+    size: int  # bytes per block
+    rms: float = 1.0  # of a block of random bytes whose scale is 1
+    scale_at: int = 0  # offset of the block's f16 scale
+    centre: float = 0.0  # for formats with a minimum: the multiple of the scale that centres a block
+
+
+FORMATS = {
+    "F32": Format(0, 1, 4),
+    "F16": Format(1, 1, 2),
+    "BF16": Format(30, 1, 2),
+    "Q8_0": Format(8, 32, 34, 73.9),
+    "Q4_K": Format(12, 256, 144, 257.4, centre=7.5),
+    "Q5_K": Format(13, 256, 176, 526.5, centre=15.5),
+    "Q6_K": Format(14, 256, 210, 1363.7, scale_at=208),
+    "IQ2_XXS": Format(16, 256, 66, 53.4),
+    "IQ2_XS": Format(17, 256, 74, 56.0),
+    "IQ3_XXS": Format(18, 256, 98, 141.6),
+    "IQ4_NL": Format(20, 32, 18, 67.4),
+    "IQ3_S": Format(21, 256, 110, 140.1),
+    "IQ2_S": Format(22, 256, 82, 56.6),
+    "IQ4_XS": Format(23, 256, 136, 1246.7),
+    "Q2_0": Format(42, 64, 18, 1.22),
+}
+
+# Shares of an embedding's variance, fitted to the routing statistics reported for Flash-Next.
+STATIC, TOPIC, DRIFT, FRESH = 0.22, 0.15, 0.48, 0.15
+DRIFT_KEPT = 0.82  # correlation of the drift from one token to the next
+TOPIC_TOKENS = 832
+EMBEDDING_RMS = 8.0  # all layers together then add about a third of the embedding's variance
+NGRAM_TABLE = "per_layer_token_embd.weight"
+PIECE_BYTES = 16 << 20
+SPECIAL_TOKENS = {248044: "<|endoftext|>", 248045: "<|im_start|>", 248046: "<|im_end|>"}
+ADDED_TOKENS = {248058: "<tool_call>", 248059: "</tool_call>", 248068: "<think>", 248069: "</think>"}
+
+
+@dataclass
+class Tensor:
+    name: str
+    shape: list[int]  # row length first
+    type: str
+    offset: int = 0  # in its file
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) // FORMATS[self.type].weights * FORMATS[self.type].size
+
+
+def rng(*key: Any) -> np.random.Generator:
+    return np.random.default_rng(zlib.crc32(repr(key).encode()))
+
+
+def as_bytes(values: np.ndarray | list[float], dtype: Any) -> np.ndarray:
+    return np.ascontiguousarray(values, dtype).view(np.uint8)
+
+
+@cache
+def random_blocks(type_name: str, row_length: int, seed: int) -> np.ndarray:
+    """Two pieces' worth of valid blocks, scaled so that a row keeps its input's variance."""
+    fmt, source = FORMATS[type_name], rng(seed, type_name, row_length)
+    count, rms = 2 * PIECE_BYTES // fmt.size, row_length**-0.5
+    if fmt.weights == 1:
+        values = source.standard_normal(count, np.float32) * np.float32(rms)
+        if type_name == "BF16":
+            return as_bytes(values.view(np.uint32) >> 16, np.uint16)
+        return as_bytes(values, np.float32 if type_name == "F32" else np.float16)
+    blocks = source.integers(0, 256, (count, fmt.size), np.uint8)
+    scale = rms / fmt.rms * source.uniform(0.7, 1.3, (count, 1))
+    if fmt.centre:
+        blocks[:, 2:4] = as_bytes(scale * fmt.centre, np.float16)
+    else:
+        scale *= source.choice([-1, 1], (count, 1))
+    blocks[:, fmt.scale_at : fmt.scale_at + 2] = as_bytes(scale, np.float16)
+    return blocks.ravel()
+
+
+def fill_random(out: np.ndarray, tensor: Tensor, seed: int) -> None:
+    source = rng(seed, tensor.name)
+    if "norm" in tensor.name:
+        out[:] = as_bytes(np.ones(tensor.shape), np.float32)
+    elif tensor.name.endswith("ssm_a"):
+        out[:] = as_bytes(-source.uniform(0.02, 1, tensor.shape), np.float32)
+    else:
+        pool, block = random_blocks(tensor.type, tensor.shape[0], seed), FORMATS[tensor.type].size
+        step = PIECE_BYTES // block * block
+        for at in range(0, out.size, step):
+            piece, start = out[at : at + step], source.integers(step // block) * block
+            piece[:] = pool[start : start + piece.size]
+
+
+def encode_q8_0(rows: np.ndarray) -> np.ndarray:
+    blocks = np.empty((rows.size // 32, 34), np.uint8)
+    blocks[:, :2] = as_bytes([EMBEDDING_RMS / 32], np.float16)
+    blocks[:, 2:] = as_bytes(np.rint(rows * 32).clip(-127, 127), np.int8).reshape(-1, 32)
+    return blocks.ravel()
+
+
+def encode_signs(rows: np.ndarray, type_name: str) -> np.ndarray:
+    """Q5_K or Q6_K blocks in which each weight keeps only its sign, in the format's top bit."""
+    positive = (rows > 0).astype(np.uint8)
+    blocks = np.zeros((rows.size // 256, FORMATS[type_name].size), np.uint8)
+    if type_name == "Q5_K":
+        blocks[:, 0:4] = as_bytes([0.002, 0.016], np.float16)
+        blocks[:, 4:16] = [1] * 8 + [0x11] * 4
+        blocks[:, 16:48] = np.packbits(positive.reshape(-1, 8, 32), axis=1, bitorder="little")[:, 0]
+    else:
+        high = (1 + 2 * positive).reshape(-1, 2, 4, 32)
+        blocks[:, 128:192] = (high << np.array([0, 2, 4, 6], np.uint8)[:, None]).sum(axis=2).reshape(-1, 64)
+        blocks[:, 192:208] = 1
+        blocks[:, 208:210] = as_bytes([0.001], np.float16)
+    return blocks.ravel()
+
+
+def fill_topic(
+    embeddings: np.ndarray, head: np.ndarray, head_type: str, width: int, first: int, seed: int
+) -> None:
+    """Write one topic's embedding rows, and the head rows that make each token predict the next."""
+    vocabulary = len(embeddings)
+    count, source = min(TOPIC_TOKENS, vocabulary - first), rng(seed, "topic", first)
+    drift = source.standard_normal((count, width), np.float32)
+    for t in range(1, count):
+        drift[t] = DRIFT_KEPT * drift[t - 1] + math.sqrt(1 - DRIFT_KEPT**2) * drift[t]
+    fresh = source.standard_normal((count, width), np.float32)
+    centre = STATIC**0.5 * rng(seed, "static").standard_normal(width, np.float32)
+    centre += TOPIC**0.5 * source.standard_normal(width, np.float32)
+    rows = centre + DRIFT**0.5 * drift + FRESH**0.5 * fresh
+    embeddings[first : first + count] = encode_q8_0(rows).reshape(count, -1)
+    head[(np.arange(count) + first + 1) % vocabulary] = encode_signs(fresh, head_type).reshape(count, -1)
+
+
+def tokenizer(size: int) -> Metadata:
+    """Ids 0-255 are the bytes; nearly every other id n prints as ' n'."""
+    visible = {*range(33, 127), *range(161, 173), *range(174, 256)}
+    spare = iter(range(256, 512))
+    tokens = [chr(b if b in visible else next(spare)) for b in range(256)] + ["\u0120\u0120"]
+    tokens += [SPECIAL_TOKENS.get(n) or ADDED_TOKENS.get(n) or f"\u0120{n}" for n in range(257, size)]
+    kinds = [3 if n in SPECIAL_TOKENS else 4 if n in ADDED_TOKENS else 1 for n in range(size)]
+    return {
+        "tokenizer.ggml.tokens": ("str[]", tokens),
+        "tokenizer.ggml.token_type": ("i32[]", kinds),
+        "tokenizer.ggml.merges": ("str[]", ["\u0120 \u0120"]),
+    }
+
+
+VALUE_TYPES = {"u16": (2, "H"), "u32": (4, "I"), "i32": (5, "i"), "f32": (6, "f"), "bool": (7, "?"),
+               "str": (8, ""), "u64": (10, "Q")}  # fmt: skip
+
+
+def pack(kind: str, value: Any) -> bytes:
+    if kind == "str":
+        text: bytes = value.encode()
+        return struct.pack("<Q", len(text)) + text
+    if kind.endswith("[]"):
+        return struct.pack("<IQ", VALUE_TYPES[kind[:-2]][0], len(value)) + b"".join(
+            pack(kind[:-2], v) for v in value
+        )
+    return struct.pack("<" + VALUE_TYPES[kind][1], value)
+
+
+def create_file(path: Path, metadata: Metadata, tensors: list[Tensor]) -> np.ndarray:
+    """Write the GGUF header, set each tensor's offset and return the whole file, mapped."""
+    header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(metadata))
+    for key, (kind, value) in metadata.items():
+        header += (
+            pack("str", key)
+            + pack("u32", 9 if kind.endswith("[]") else VALUE_TYPES[kind][0])
+            + pack(kind, value)
+        )
+    table, end = [], 0
+    for t in tensors:
+        t.offset, end = end, end + -(-t.size // 32) * 32
+        dims = struct.pack(f"<I{len(t.shape)}QIQ", len(t.shape), *t.shape, FORMATS[t.type].ggml_id, t.offset)
+        table.append(pack("str", t.name) + dims)
+    header += b"".join(table)
+    header += bytes(-len(header) % 32)
+    for t in tensors:
+        t.offset += len(header)
+    with path.open("w+b") as file:
+        file.write(header)
+        file.truncate(len(header) + end)
+        print(path)
+        return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
+
+
+def read_geometry(name: str, layers: int | None) -> tuple[Metadata, list[Tensor]]:
+    """A layer tensor's types are listed by layer and repeat; "-" means that the layer lacks it."""
+    geometry = json.loads((HERE / f"{name}.json").read_text())
+    tensors = [Tensor(key, *entry) for key, entry in geometry["tensors"].items()]
+    metadata: Metadata = {key: tuple(entry) for key, entry in geometry["metadata"].items()}
+    metadata |= tokenizer(geometry["tensors"]["token_embd.weight"][0][1])
+    metadata["tokenizer.chat_template"] = ("str", (TEMPLATES / geometry["chat_template"]).read_text())
+
+    arch = metadata["general.architecture"][1]
+    depth = metadata[f"{arch}.block_count"][1]
+    if layers is None:
+        layers = depth
+    if layers not in range(4, depth + 1, 4):
+        raise SystemExit(f"--layers must be a multiple of 4 from 4 to {depth}, not {layers}")
+    metadata[f"{arch}.block_count"] = ("u32", layers)
+    if ratios := metadata.get(f"{arch}.attention.compress_ratios"):
+        metadata[f"{arch}.attention.compress_ratios"] = (ratios[0], ratios[1][:layers])
+    for layer in range(layers):
+        for key, (shape, listed) in geometry["layer_tensors"].items():
+            types = listed.split()
+            if (type_name := types[layer % len(types)]) != "-":
+                tensors.append(Tensor(f"blk.{layer}.{key}", shape, type_name))
+    return metadata, tensors
+
+
+def create_files(stem: str, metadata: Metadata, tensors: list[Tensor]) -> dict[str, np.ndarray]:
+    """Return each tensor's bytes, mapped. The n-gram table gets a shard of its own, as in the download."""
+    table = [t for t in tensors if t.name == NGRAM_TABLE]
+    shards = [[t for t in tensors if t not in table], table] if table else [tensors]
+    data: dict[str, np.ndarray] = {}
+    for index, own in enumerate(shards):
+        keys, suffix = dict(metadata if index == 0 else {}), ""
+        if len(shards) > 1:
+            keys |= {"split.no": ("u16", index), "split.count": ("u16", len(shards))}
+            keys["split.tensors.count"] = ("i32", len(tensors))
+            suffix = f"-{index + 1:05}-of-{len(shards):05}"
+        file = create_file(Path(f"{stem}{suffix}.gguf"), keys, own)
+        data |= {t.name: file[t.offset : t.offset + t.size] for t in own}
+    return data
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("geometry", choices=["flash", "35b"])
+    parser.add_argument("output", help="path of the model, without .gguf")
+    parser.add_argument("--layers", type=int, help="keep only the first N layers (a multiple of 4)")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--ngram-table", action="store_true", help="fill the n-gram table, else a hole of zeros"
+    )
+    args = parser.parse_args()
+
+    metadata, tensors = read_geometry(args.geometry, args.layers)
+    by_name = {t.name: t for t in tensors}
+    embedding, head = by_name["token_embd.weight"], by_name["output.weight"]
+    embedding.type = "Q8_0"
+    data = create_files(args.output.removesuffix(".gguf"), metadata, tensors)
+
+    width, vocabulary = embedding.shape
+    inputs, outputs = (data[t.name].reshape(vocabulary, -1) for t in (embedding, head))
+    plain = [t for t in tensors if t not in (embedding, head) and (args.ngram_table or t.name != NGRAM_TABLE)]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        jobs = [pool.submit(fill_random, data[t.name], t, args.seed) for t in plain]
+        topics = range(0, vocabulary, TOPIC_TOKENS)
+        jobs += [
+            pool.submit(fill_topic, inputs, outputs, head.type, width, first, args.seed) for first in topics
+        ]
+        for job in jobs:
+            job.result()
+
+
+if __name__ == "__main__":
+    main()
