@@ -1,0 +1,170 @@
+#include "ctl/chat.h"
+
+#include <iostream>
+#include <iterator>
+
+#include "ctl/reports.h"
+#include "ctl/terminal.h"
+
+namespace strata::ctl {
+namespace {
+
+constexpr std::string_view kRoute = "/v1/chat/completions";
+constexpr int kInterruptedStatus = 128 + SIGINT;
+
+struct Message {
+  std::string role;
+  std::string content;
+  std::string reasoning;
+};
+
+bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r\n") == std::string_view::npos; }
+
+std::string request_body(const std::vector<Message>& messages, const ChatOptions& options, bool stream) {
+  json::Writer out;
+  out.begin_object().key("messages").begin_array();
+  if (!options.system.empty())
+    out.begin_object().field("role", "system").field("content", options.system).end();
+  for (const Message& message : messages) {
+    out.begin_object().field("role", message.role).field("content", message.content);
+    if (!message.reasoning.empty()) out.field("reasoning_content", message.reasoning);
+    out.end();
+  }
+  out.end().field("stream", stream).field("max_tokens", options.max_tokens);
+  out.field("temperature", options.temperature).field("seed", options.seed);
+  if (options.no_thinking) out.field("reasoning_effort", "none");
+  return out.end().take();
+}
+
+std::string describe_speed(const json::Value& timings) {
+  const int64_t generated = timings["generated_tokens"].integer();
+  const int64_t prompt = timings["prompt_tokens"].integer();
+  return fmt::format("{} tokens at {:.1f} tokens/s, after a prompt of {} at {:.0f} tokens/s", generated,
+                     token_rate(generated - 1, timings["generated_ms"].number()), prompt,
+                     token_rate(prompt, timings["prompt_ms"].number()));
+}
+
+// Shows a reply as its events arrive, and keeps it.
+class ReplyPrinter {
+ public:
+  void take(const json::Value& event) {
+    for (const json::Value& choice : event["choices"].items()) {
+      think(choice["delta"]["reasoning_content"].text_or(""));
+      answer(choice["delta"]["content"].text_or(""));
+      cut_ = cut_ || choice["finish_reason"].text_or("") == "length";
+    }
+    if (const json::Value timings = event["timings"]) speed_ = describe_speed(timings);
+  }
+
+  void end_line() const {
+    const bool thinking = reply_.content.empty();
+    const std::string& last = thinking ? reply_.reasoning : reply_.content;
+    if (!last.empty() && !last.ends_with('\n')) print(thinking ? stderr : stdout, "\n");
+  }
+
+  [[nodiscard]] std::string summary() const { return speed_ + (cut_ ? "; stopped at the token limit" : ""); }
+  [[nodiscard]] const Message& reply() const { return reply_; }
+
+ private:
+  void think(std::string_view text) {
+    print(stderr, text, Style::dim);
+    reply_.reasoning += text;
+  }
+
+  void answer(std::string_view text) {
+    if (text.empty()) return;
+    if (reply_.content.empty() && !reply_.reasoning.empty()) {
+      end_line();
+      print(stderr, "\n");
+    }
+    print(stdout, text);
+    reply_.content += text;
+  }
+
+  Message reply_{"assistant"};
+  std::string speed_;
+  bool cut_ = false;
+};
+
+// Streams the next reply and appends it to `messages`. False if Ctrl-C cut it short.
+bool take_turn(const Client& daemon, std::vector<Message>& messages, const ChatOptions& options) {
+  const InterruptCatcher interrupt;
+  ReplyPrinter printer;
+  try {
+    daemon.stream(
+        kRoute, request_body(messages, options, /*stream=*/true),
+        [&](const json::Value& event) { printer.take(event); }, [&] { return interrupt.caught(); });
+  } catch (const Error&) {
+    printer.end_line();
+    throw;
+  }
+  printer.end_line();
+  print_note(fmt::format("[{}]", interrupt.caught() ? "stopped" : printer.summary()));
+  messages.push_back(printer.reply());
+  return !interrupt.caught();
+}
+
+// What the user types next, or nothing at the end of input. A backslash continues a line.
+std::optional<std::string> read_entry() {
+  print(stderr, "\n> ", Style::bold);
+  std::string entry;
+  for (std::string line; std::getline(std::cin, line); print(stderr, ". ", Style::bold)) {
+    entry += line;
+    if (!line.ends_with('\\')) return entry;
+    entry.back() = '\n';
+  }
+  print(stderr, "\n");
+  return std::nullopt;
+}
+
+void converse(const Client& daemon, const ChatOptions& options) {
+  const json::Document status = daemon.status();
+  print_note(fmt::format("{} on {}. Ctrl-C stops a reply, /clear starts afresh, Ctrl-D leaves.",
+                         status.root()["model"]["name"].text(), device_in_status(status.root())));
+  std::vector<Message> messages;
+  for (std::optional<std::string> entry; (entry = read_entry()) && entry != "/exit";) {
+    if (entry == "/clear") {
+      messages.clear();
+    } else if (!is_blank(*entry)) {
+      messages.push_back({"user", *entry});
+      try {
+        take_turn(daemon, messages, options);
+      } catch (const Refusal& refusal) {
+        messages.pop_back();
+        print_error(refusal.what());
+      }
+    }
+  }
+}
+
+std::string read_question(std::vector<std::string> words) {
+  if (words.empty()) words = {"-"};
+  std::string question;
+  for (const std::string& word : words) {
+    if (word == "-") {
+      if (!question.empty()) question += "\n\n";
+      question.append(std::istreambuf_iterator<char>(std::cin), {});
+    } else {
+      question += question.empty() ? word : ' ' + word;
+    }
+  }
+  if (is_blank(question)) throw Error("the question is empty; give it as arguments or on standard input");
+  if (question.ends_with('\n')) question.pop_back();
+  return question;
+}
+
+}  // namespace
+
+int chat(const Client& daemon, const ChatOptions& options, bool as_json) {
+  daemon.wait_until_ready();
+  if (options.question.empty() && is_terminal(stdin) && !as_json) {
+    converse(daemon, options);
+    return 0;
+  }
+  std::vector<Message> messages{{"user", read_question(options.question)}};
+  if (!as_json) return take_turn(daemon, messages, options) ? 0 : kInterruptedStatus;
+  print_line(daemon.ask(kRoute, request_body(messages, options, /*stream=*/false)).root().dump());
+  return 0;
+}
+
+}  // namespace strata::ctl

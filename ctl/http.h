@@ -1,0 +1,48 @@
+// One blocking HTTP exchange, with the daemon over its socket or with a model hub.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "engine/base/error.h"
+
+namespace strata::ctl {
+
+struct HttpRequest {
+  std::string url;
+  std::string socket;       // A Unix socket to connect to in the place of the URL's host.
+  std::string json;         // If not empty, the body of a POST.
+  std::string token;        // A bearer token. It does not follow a redirect to another host or port.
+  uint64_t first_byte = 0;  // Above 0, asks for the range from there on.
+
+  // Takes a successful response's body as it arrives. It may throw.
+  std::function<void(int status, std::string_view bytes)> receive;
+  // Asked at least once a second. True ends the exchange without an error.
+  std::function<bool()> cancelled;
+};
+
+struct HttpResponse {
+  int status = 0;
+  std::string body;  // Unless `receive` took it.
+  std::string link;  // The Link header.
+
+  [[nodiscard]] bool ok() const { return status / 100 == 2; }
+};
+
+// No complete response arrived.
+class TransferError : public Error {
+ public:
+  TransferError(std::string_view reason, bool was_connected)
+      : Error("{}", reason), connected(was_connected) {}
+
+  bool connected;
+};
+
+HttpResponse exchange(const HttpRequest& request);
+
+// Percent-encodes all but letters, digits and "-._~".
+std::string url_escape(std::string_view text);
+
+}  // namespace strata::ctl

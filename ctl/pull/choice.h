@@ -1,0 +1,28 @@
+// Tells from file names which models a repository or a folder holds, and which one the user means.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace strata::ctl {
+
+// One GGUF file or split set.
+struct Variant {
+  std::string stem;                // Its path without the shard numbers and ".gguf".
+  std::string quantisation;        // In capitals, as in "UD-Q4_K_M". Empty if the name has none.
+  std::vector<std::string> paths;  // All that its name promises, whether they exist or not.
+  bool auxiliary = false;          // A vision tower, draft layer or importance matrix.
+};
+
+// Sorted by stem.
+std::vector<Variant> find_variants(const std::vector<std::string>& paths, std::string_view repository);
+
+// Those that `wanted` names, in any case: by quantisation, stem or file name. All the models if it is
+// empty. An auxiliary file answers only to its own name.
+std::vector<Variant> select_variants(const std::vector<Variant>& variants, std::string_view wanted);
+
+// The shortest text that selects `variant` alone.
+std::string selector_for(const Variant& variant, const std::vector<Variant>& variants);
+
+}  // namespace strata::ctl

@@ -1,0 +1,116 @@
+#include "ctl/pull/hub.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "engine/base/strings.h"
+#include "engine/json/reader.h"
+
+namespace strata::ctl {
+namespace {
+
+constexpr std::string_view kAnswer = "the hub's answer";
+constexpr int kMaxPages = 100;  // Of 1,000 files each.
+
+std::string escape_path(const std::filesystem::path& path) {
+  std::string escaped;
+  for (const std::filesystem::path& part : path) escaped += '/' + url_escape(part.native());
+  return escaped;
+}
+
+// The URL in `<URL>; rel="next"`, or nothing.
+std::string next_page(const std::string& link) {
+  const size_t end = link.find(">; rel=\"next\"");
+  if (end == std::string::npos) return {};
+  const size_t begin = link.rfind('<', end) + 1;
+  return link.substr(begin, end - begin);
+}
+
+std::string_view advice(int status, bool has_token) {
+  if (status == 404) return "check the name";
+  if (status != 401 && status != 403) return "try again later";
+  if (has_token) return "check the name, that HF_TOKEN is valid, and that its account may read the model";
+  return "check the name; for a gated or private model, accept its terms and set HF_TOKEN";
+}
+
+}  // namespace
+
+bool is_contained_path(std::string_view path) {
+  const auto is_name = [](const std::filesystem::path& part) {
+    return !part.empty() && part != "/" && part != "." && part != "..";
+  };
+  const std::filesystem::path parts(path);
+  return !path.empty() && std::all_of(parts.begin(), parts.end(), is_name) &&
+         std::ranges::none_of(path, [](unsigned char byte) { return byte < ' '; });
+}
+
+Repository::Repository(HubAccess access, std::string name, std::string_view revision)
+    : access_(std::move(access)), name_(std::move(name)) {
+  const std::string url =
+      fmt::format("{}/api/models{}/revision/{}", access_.endpoint, escape_path(name_), url_escape(revision));
+  const json::Document info(get({.url = url}, fmt::format("{} at revision {}", name_, revision)).body,
+                            kAnswer);
+  commit_ = info.root()["sha"].text();
+  list_files();
+}
+
+void Repository::list_files() {
+  std::string url = fmt::format("{}/api/models{}/tree/{}?recursive=true", access_.endpoint,
+                                escape_path(name_), url_escape(commit_));
+  for (int page = 0; !url.empty(); ++page) {
+    if (page == kMaxPages) throw Error("the list of {}'s files has more than {} pages", name_, kMaxPages);
+    const HttpResponse response = get({.url = url}, "the list of files in " + name_);
+    const json::Document listing(response.body, kAnswer);
+    for (const json::Value& entry : listing.root().items()) {
+      if (entry["type"].text() != "file") continue;
+      const std::string_view path = entry["path"].text();
+      if (!is_contained_path(path))
+        throw Error("{} lists a file with the unsafe name '{}'", name_, printable(path));
+      const json::Value lfs = entry["lfs"];
+      files_.push_back({.path = std::string(path),
+                        .bytes = static_cast<uint64_t>(entry["size"].integer(0, int64_t{1} << 48)),
+                        .digest = std::string((lfs ? lfs : entry)["oid"].text()),
+                        .large = static_cast<bool>(lfs)});
+    }
+    url = next_page(response.link);
+  }
+}
+
+bool Repository::has(std::string_view path) const {
+  return std::ranges::find(files_, path, &HubFile::path) != files_.end();
+}
+
+const HubFile& Repository::file(std::string_view path) const {
+  const auto found = std::ranges::find(files_, path, &HubFile::path);
+  if (found == files_.end())
+    throw Error("{} lacks the file {}; try another upload of the model", name_, path);
+  return *found;
+}
+
+HttpResponse Repository::fetch(const HubFile& file, HttpRequest request) const {
+  request.url = fmt::format("{}{}/resolve/{}{}", access_.endpoint, escape_path(name_), url_escape(commit_),
+                            escape_path(file.path));
+  return get(std::move(request), name_ + '/' + file.path);
+}
+
+HttpResponse Repository::get(HttpRequest request, std::string_view what) const {
+  // A listing's next page can be anywhere.
+  if (request.url.starts_with(access_.endpoint + '/')) request.token = access_.token;
+  HttpResponse response;
+  try {
+    response = exchange(request);
+  } catch (const TransferError& error) {
+    if (!error.connected) {
+      throw Error("cannot reach the hub at {}: {}; check the network and HF_ENDPOINT", access_.endpoint,
+                  error.what());
+    }
+    throw TransferError(
+        fmt::format("the download of {} broke off: {}; pull again to resume", what, error.what()),
+        /*was_connected=*/true);
+  }
+  if (response.ok()) return response;
+  throw Error("the hub answered HTTP {} for {}; {}", response.status, what,
+              advice(response.status, !access_.token.empty()));
+}
+
+}  // namespace strata::ctl

@@ -1,0 +1,53 @@
+// One repository of a Hugging Face hub, pinned to one commit so that all its files belong together.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ctl/http.h"
+
+namespace strata::ctl {
+
+struct HubAccess {
+  std::string endpoint;  // Without a last slash.
+  std::string token;
+};
+
+struct HubFile {
+  std::string path;  // Relative, and without "..": it stays inside any folder that it is joined to.
+  uint64_t bytes = 0;
+  std::string digest;  // In hex: the SHA-256 of a large file, Git's SHA-1 of a small one.
+  bool large = false;
+};
+
+// Whether `path` is relative, and has no empty, "." or ".." part and no control character.
+bool is_contained_path(std::string_view path);
+
+class Repository {
+ public:
+  // Resolves the revision and lists its files.
+  Repository(HubAccess access, std::string name, std::string_view revision);
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const std::string& commit() const { return commit_; }
+  [[nodiscard]] const std::vector<HubFile>& files() const { return files_; }
+  [[nodiscard]] bool has(std::string_view path) const;
+  // An Error if there is no such file.
+  [[nodiscard]] const HubFile& file(std::string_view path) const;
+
+  // Fetches `file` as the rest of `request` says. A status other than success is an Error.
+  HttpResponse fetch(const HubFile& file, HttpRequest request = {}) const;
+
+ private:
+  HttpResponse get(HttpRequest request, std::string_view what) const;
+  void list_files();
+
+  HubAccess access_;
+  std::string name_;
+  std::string commit_;
+  std::vector<HubFile> files_;
+};
+
+}  // namespace strata::ctl

@@ -1,0 +1,137 @@
+#include "ctl/reports.h"
+
+#include "ctl/terminal.h"
+#include "engine/base/units.h"
+#include "engine/platform/cpu_set.h"
+
+namespace strata::ctl {
+namespace {
+
+std::string size_of(const json::Value& bytes) { return format_bytes(bytes.integer(0)); }
+
+std::string duration_of(const json::Value& value) {
+  const auto seconds = static_cast<int64_t>(value.number());
+  if (seconds < 60) return fmt::format("{:.1f} s", value.number());
+  if (seconds < 3600) return fmt::format("{} min {} s", seconds / 60, seconds % 60);
+  return fmt::format("{} h {} min", seconds / 3600, seconds / 60 % 60);
+}
+
+std::string cpus_of(const json::Value& list) {
+  CpuSet cpus;
+  for (const json::Value& cpu : list.items()) cpus.push_back(static_cast<int>(cpu.integer()));
+  return format_cpus(cpus);
+}
+
+double percent(int64_t part, int64_t whole) {
+  return 100.0 * static_cast<double>(part) / static_cast<double>(whole);
+}
+
+void print_memory_plan(std::string_view name, const json::Value& plan, std::string_view remark) {
+  int64_t total_bytes = 0;
+  for (const json::Value& part : plan.items()) total_bytes += part["bytes"].integer(0);
+  print_row(name, fmt::format("{} planned, {}", format_bytes(total_bytes), remark));
+  for (const json::Value& part : plan.items()) {
+    print_row("", fmt::format("{:>10}  {}", size_of(part["bytes"]), part["name"].text()));
+  }
+}
+
+void print_model(const json::Value& status) {
+  const json::Value model = status["model"];
+  print_row("model", fmt::format("{} ({}), loaded in {}", model["name"].text(), model["architecture"].text(),
+                                 duration_of(status["load_seconds"])));
+  print_row("file", model["path"].text());
+  print_row("context", fmt::format("{} tokens", model["context"].integer()));
+}
+
+void print_backend(const json::Value& status) {
+  const json::Value backend = status["backend"];
+  print_row("device", device_in_status(status));
+  print_row("workers", fmt::format("{}, with {} kernels", backend["pool_workers"].integer(),
+                                   backend["cpu_kernels"].text()));
+  for (const json::Value& note : backend["notes"].items()) print_row("note", note.text());
+  print_memory_plan("RAM", backend["ram"], size_of(status["anonymous_bytes"]) + " anonymous memory in use");
+  if (backend["device"].text() == "cpu") return;
+
+  print_memory_plan("VRAM", backend["vram"], "within a budget of " + size_of(backend["vram_budget_bytes"]));
+  print_row("experts",
+            fmt::format("{} of {} in VRAM, pcie-frac {:.2f}", backend["resident_experts"].integer(),
+                        backend["experts"].integer(), backend["pcie_frac"].number()));
+  const ExpertCounts counts = ExpertCounts::in_status(status);
+  if (counts.total() == 0) return;
+  print_row("hit rate",
+            fmt::format("{:.1f}%; {:.1f}% read over PCIe, {:.1f}% run on the CPU",
+                        percent(counts.hits, counts.total()), percent(counts.pcie_misses, counts.total()),
+                        percent(counts.cpu_misses, counts.total())));
+}
+
+void print_work(const json::Value& status) {
+  const json::Value running = status["running"];
+  print_row("running",
+            running ? fmt::format("{} of {} prompt tokens read, {} generated, for {}",
+                                  running["prompt_tokens_read"].integer(), running["prompt_tokens"].integer(),
+                                  running["generated_tokens"].integer(), duration_of(running["seconds"]))
+                    : "nothing");
+  const json::Value totals = status["totals"];
+  print_row("requests", fmt::format("{} waiting, {} completed, {} cancelled, {} failed",
+                                    status["queue"]["waiting"].integer(), totals["completed"].integer(),
+                                    totals["cancelled"].integer(), totals["failed"].integer()));
+  print_row("tokens",
+            fmt::format("{} read in {:.1f} s, {} generated in {:.1f} s", totals["prompt_tokens"].integer(),
+                        totals["prompt_ms"].number() / 1000, totals["generated_tokens"].integer(),
+                        totals["generated_ms"].number() / 1000));
+}
+
+}  // namespace
+
+ExpertCounts ExpertCounts::in_status(const json::Value& status) {
+  const json::Value counts = status["backend"]["expert_counts"];
+  return {counts["hits"].integer(), counts["pcie_misses"].integer(), counts["cpu_misses"].integer()};
+}
+
+std::string device_in_status(const json::Value& status) {
+  const std::string_view device = status["backend"]["device"].text();
+  const std::string_view name = status["backend"]["device_name"].text();
+  return name.empty() ? std::string(device) : fmt::format("{} ({})", device, name);
+}
+
+double token_rate(int64_t tokens, double milliseconds) {
+  return milliseconds > 0 ? 1000 * static_cast<double>(tokens) / milliseconds : 0;
+}
+
+void print_row(std::string_view name, std::string_view value) {
+  print_line(fmt::format("{:10}{}", name, value));
+}
+
+void show_status(const Client& daemon, bool as_json) {
+  const json::Document answer = daemon.status();
+  const json::Value status = answer.root();
+  if (as_json) return print_line(status.dump());
+
+  print_row("stratad",
+            fmt::format("{}, version {}, pid {}, up {}", status["state"].text(), status["version"].text(),
+                        status["pid"].integer(), duration_of(status["uptime_seconds"])));
+  if (const json::Value loading = status["loading"]) {
+    return print_row("weights", size_of(loading["loaded_bytes"]) + " of " + size_of(loading["total_bytes"]));
+  }
+  print_model(status);
+  print_backend(status);
+  print_work(status);
+}
+
+void show_threads(const Client& daemon, bool as_json) {
+  const json::Document answer = daemon.ask("/control/threads");
+  if (as_json) return print_line(answer.root().dump());
+
+  constexpr std::string_view kColumns = "{:>8}  {:16}{:15}{}\n";
+  print(stdout, fmt::format(kColumns, "ID", "NAME", "ROLE", "CPUS"), Style::bold);
+  for (const json::Value& thread : answer.root()["threads"].items()) {
+    print(stdout, fmt::format(kColumns, thread["id"].integer(), thread["name"].text(), thread["role"].text(),
+                              cpus_of(thread["cpus"])));
+  }
+  const json::Value plan = answer.root()["plan"];
+  print_line(fmt::format("\nPlanned within CPUs {}: decode {}; workers {}; housekeeping {}",
+                         cpus_of(plan["allowed"]), plan["decode"].integer(), cpus_of(plan["workers"]),
+                         cpus_of(plan["housekeeping"])));
+}
+
+}  // namespace strata::ctl

@@ -1,0 +1,30 @@
+// The commands that print one of the daemon's reports: for people, or as the daemon's JSON.
+#pragma once
+
+#include "ctl/client.h"
+
+namespace strata::ctl {
+
+void show_status(const Client& daemon, bool as_json);
+void show_threads(const Client& daemon, bool as_json);
+
+// Where decode steps have found their experts.
+struct ExpertCounts {
+  int64_t hits = 0;
+  int64_t pcie_misses = 0;
+  int64_t cpu_misses = 0;
+
+  static ExpertCounts in_status(const json::Value& status);
+  [[nodiscard]] int64_t total() const { return hits + pcie_misses + cpu_misses; }
+};
+
+// "cuda:0 (NVIDIA H100)" or "cpu".
+std::string device_in_status(const json::Value& status);
+
+// Tokens a second, or 0 if no time passed.
+double token_rate(int64_t tokens, double milliseconds);
+
+// One line of a report, with its value in the second column.
+void print_row(std::string_view name, std::string_view value);
+
+}  // namespace strata::ctl

@@ -1,0 +1,114 @@
+#include "ctl/terminal.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+
+#include "engine/base/error.h"
+#include "engine/base/strings.h"
+#include "engine/base/units.h"
+
+namespace strata::ctl {
+namespace {
+
+constexpr auto kRedrawEvery = std::chrono::milliseconds(100);
+constexpr size_t kBarCells = 20;
+
+bool is_control(char32_t code) {
+  return (code < 0x20 && code != '\n' && code != '\t') || (code >= 0x7F && code < 0xA0);
+}
+
+std::string without_controls(std::string_view bytes) {
+  std::string safe;
+  while (!bytes.empty()) {
+    const Utf8Char next = first_utf8_char(bytes);
+    if (next.state != Utf8Char::State::valid) {
+      safe += "\uFFFD";
+    } else if (is_control(next.code)) {
+      safe += fmt::format("\\u{:04x}", static_cast<uint32_t>(next.code));
+    } else {
+      safe += bytes.substr(0, next.bytes);
+    }
+    bytes.remove_prefix(next.bytes);
+  }
+  return safe;
+}
+
+bool shows_styles(std::FILE* stream) {
+  const char* no_color = std::getenv("NO_COLOR");
+  return is_terminal(stream) && (no_color == nullptr || *no_color == '\0');
+}
+
+size_t terminal_columns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+sigset_t interrupt_signal() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  return signals;
+}
+
+}  // namespace
+
+bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) == 1; }
+
+void print(std::FILE* stream, std::string_view text, Style style) {
+  if (text.empty()) return;
+  std::string safe = without_controls(text);
+  if (style != Style::plain && shows_styles(stream)) {
+    safe = fmt::format("\x1b[{}m{}\x1b[0m", style == Style::dim ? 2 : 1, safe);
+  }
+  const bool written = std::fputs(safe.c_str(), stream) >= 0 && std::fflush(stream) == 0;
+  if (!written && stream == stdout) throw Error("cannot write to standard output: {}", errno_text(errno));
+}
+
+ProgressBar::ProgressBar(std::string_view label, uint64_t total_bytes, uint64_t done_bytes)
+    : total_bytes_(total_bytes), first_bytes_(done_bytes) {
+  print_note(fmt::format("{} ({})", label, format_bytes(total_bytes_ - done_bytes)));
+}
+
+ProgressBar::~ProgressBar() {
+  if (live_) std::fputs("\r\x1b[K", stderr);
+}
+
+void ProgressBar::show(uint64_t done_bytes) {
+  const Clock::time_point now = Clock::now();
+  if (!live_ || done_bytes <= first_bytes_ || done_bytes > total_bytes_ || now - drawn_ < kRedrawEvery)
+    return;
+  drawn_ = now;
+  const double seconds = std::chrono::duration<double>(now - started_).count();
+  const auto rate = static_cast<uint64_t>(static_cast<double>(done_bytes - first_bytes_) / (seconds + 1e-3));
+  const uint64_t seconds_left = (total_bytes_ - done_bytes) / std::max<uint64_t>(rate, 1);
+  const std::string bar(kBarCells * done_bytes / total_bytes_, '#');
+  const std::string line =
+      fmt::format("[{:{}}] {:3}%  {}  {}/s  {}:{:02} left", bar, kBarCells, 100 * done_bytes / total_bytes_,
+                  format_bytes(done_bytes), format_bytes(rate), seconds_left / 60, seconds_left % 60);
+  std::fprintf(stderr, "\r%s\x1b[K", line.substr(0, terminal_columns() - 1).c_str());
+}
+
+// The signal is blocked and left pending, which needs neither a handler nor a global flag.
+InterruptCatcher::InterruptCatcher() {
+  const sigset_t interrupt = interrupt_signal();
+  sigprocmask(SIG_BLOCK, &interrupt, &previous_mask_);
+}
+
+InterruptCatcher::~InterruptCatcher() {
+  const sigset_t interrupt = interrupt_signal();
+  const timespec at_once{};
+  sigtimedwait(&interrupt, nullptr, &at_once);
+  sigprocmask(SIG_SETMASK, &previous_mask_, nullptr);
+}
+
+bool InterruptCatcher::caught() const {
+  sigset_t pending;
+  sigpending(&pending);
+  return sigismember(&pending, SIGINT) == 1;
+}
+
+}  // namespace strata::ctl

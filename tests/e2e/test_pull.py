@@ -1,0 +1,187 @@
+"""`stratactl pull` of GGUF files, against a mock hub."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+pytest_plugins = ["mock_hub"]
+
+SIZE = 100_000
+SHARDS = [f"UD-Q4_K_XL/tiny-UD-Q4_K_XL-0000{n}-of-00003.gguf" for n in (1, 2, 3)]
+SINGLE = "tiny-Q8_0.gguf"
+AUXILIARY = [
+    "mmproj-F16.gguf",
+    "mmproj-tiny-Q8_0.gguf",
+    "MTP/mtp-tiny-Q8_0.gguf",
+    "tiny-MTP-Q8_0.gguf",
+    "imatrix.gguf",
+]
+
+
+def stock(hub, *paths):
+    hub.files |= {path: random.Random(path).randbytes(SIZE) for path in paths}
+
+
+def test_all_shards_arrive_and_the_first_is_printed(hub, pull):
+    stock(hub, "README.md", SINGLE, *AUXILIARY, *SHARDS)
+    assert pull(":ud-q4_k_xl").stdout == f"{pull.folder / SHARDS[0]}\n"
+    assert pull.stored() == {path: hub.files[path] for path in SHARDS}
+    assert json.loads(pull(":UD-Q4_K_XL", "--json").stdout)["files"] == [str(pull.folder / p) for p in SHARDS]
+
+
+@pytest.mark.parametrize("wanted", ["", ":Q8_0"])
+def test_vision_towers_and_draft_layers_are_not_taken_for_the_model(hub, pull, wanted):
+    stock(hub, *AUXILIARY, SINGLE)
+    pull(wanted)
+    assert list(pull.stored()) == [SINGLE]
+
+
+def test_a_draft_layer_comes_when_named_in_full(hub, pull):
+    stock(hub, *AUXILIARY, SINGLE)
+    pull(":mtp-tiny-Q8_0.gguf")
+    assert list(pull.stored()) == ["MTP/mtp-tiny-Q8_0.gguf"]
+
+
+def test_a_model_that_includes_its_draft_layer_is_a_model(hub, pull):
+    hub.name = "acme/tiny-MTP-GGUF"
+    stock(hub, "tiny-MTP-Q8_0.gguf", "mtp-tiny-Q8_0.gguf")
+    pull(":Q8_0")
+    assert list(pull.stored()) == ["tiny-MTP-Q8_0.gguf"]
+
+
+@pytest.mark.parametrize(("wanted", "reason"), [("", "several models"), (":F16", "has no F16")])
+def test_an_ambiguous_or_absent_quantisation_lists_choices_that_work(hub, pull, wanted, reason):
+    stock(hub, SINGLE, "a-Q4_0.gguf", "b-Q4_0.gguf", *AUXILIARY, *SHARDS)
+    first, *rest = pull.refused(wanted).splitlines()
+    assert reason in first
+    assert not hub.downloads()
+    choices = [line.rpartition(":")[2] for line in rest]
+    assert choices == ["UD-Q4_K_XL", "a-Q4_0", "b-Q4_0", "Q8_0"]
+    assert "293.0 KiB" in rest[0]
+    pulled = [pull(f":{choice}").stdout.strip() for choice in choices]
+    assert pulled == [str(pull.folder / path) for path in (SHARDS[0], "a-Q4_0.gguf", "b-Q4_0.gguf", SINGLE)]
+
+
+def test_a_second_pull_needs_no_hub(hub, pull):
+    stock(hub, *SHARDS)
+    first = pull().stdout
+    hub.close()
+    assert pull().stdout == first
+    assert "cannot reach the hub" in pull.refused(":Q8_0")
+
+
+def test_naming_a_revision_fetches_only_what_differs(hub, pull):
+    stock(hub, *SHARDS)
+    pull()
+    hub.files[SHARDS[1]] = bytes(SIZE)
+    (pull.folder / SHARDS[2]).write_bytes(b"cut")
+    hub.seen.clear()
+    pull("", "--revision", hub.commit)
+    assert [seen.path[1:] for seen in hub.downloads()] == SHARDS[1:]
+    assert pull.stored() == hub.files
+    assert "HTTP 404" in pull.refused("", "--revision", "v2")
+
+
+def test_a_broken_download_resumes_by_itself(hub, pull):
+    stock(hub, SINGLE)
+    hub.cuts = [30_000, 20_000]
+    pull()
+    assert [seen.range for seen in hub.downloads()] == [None, "bytes=30000-", "bytes=50000-"]
+    assert pull.stored() == hub.files
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_a_later_pull_continues_the_part_only_on_a_206(hub, pull, honours_ranges):
+    stock(hub, *SHARDS)
+    hub.cuts = [None, 40_000, 0]
+    assert "pull again to resume" in pull.refused()
+    assert all(path.endswith(".part") for path in pull.stored())
+    hub.honours_ranges = honours_ranges
+    hub.seen.clear()
+    assert ("cannot resume" in pull().stderr) != honours_ranges
+    assert [seen.range for seen in hub.downloads()] == ["bytes=40000-", None]
+    assert pull.stored() == hub.files
+
+
+def test_a_part_of_an_older_upload_is_not_continued(hub, pull):
+    stock(hub, SINGLE)
+    hub.cuts = [40_000, 0]
+    pull.refused()
+    hub.files[SINGLE] = bytes(SIZE)
+    assert Path(pull().stdout.strip()).read_bytes() == bytes(SIZE)
+
+
+@pytest.mark.parametrize(
+    ("listed", "reason"), [({"lfs": {"oid": "0" * 64}}, "SHA-256"), ({"size": SIZE - 1}, "sent more")]
+)
+def test_a_file_that_differs_from_its_listing_is_discarded(hub, pull, listed, reason):
+    stock(hub, SINGLE)
+    hub.listed[SINGLE] = listed
+    assert reason in pull.refused()
+    assert pull.stored() == {}
+
+
+def test_a_missing_shard_is_named_before_any_download(hub, pull):
+    stock(hub, SHARDS[0], SHARDS[2])
+    assert f"lacks the file {SHARDS[1]}" in pull.refused()
+    assert not hub.downloads()
+
+
+def test_a_model_larger_than_the_disk_is_refused(hub, pull):
+    stock(hub, SINGLE)
+    hub.listed[SINGLE] = {"size": 1 << 48}
+    assert "needs 262144.0 GiB of disk space" in pull.refused()
+    assert not hub.downloads()
+
+
+def test_the_token_goes_to_the_hub_and_no_further(hub, pull):
+    stock(hub, SINGLE)
+    hub.token = "hf_secret"
+    assert "HTTP 401" in (message := pull.refused())
+    assert "set HF_TOKEN" in message
+    assert "hf_wrong" not in pull.refused(HF_TOKEN="hf_wrong")
+    pull(HF_TOKEN="hf_secret")
+    assert [seen.authorization for seen in hub.downloads()] == [None]
+
+
+@pytest.mark.parametrize(
+    "path", ["../out-Q8_0.gguf", "a/../../out-Q8_0.gguf", "{tmp}/out-Q8_0.gguf", "a\0b.gguf"]
+)
+def test_a_file_name_cannot_leave_the_folder(hub, pull, tmp_path, path):
+    stock(hub, path.format(tmp=tmp_path))
+    assert "unsafe name" in pull.refused()
+    assert not list(tmp_path.rglob("*.gguf*"))
+
+
+def test_a_file_name_is_escaped_in_the_url(hub, pull):
+    stock(hub, "é #1?/100% Q8_0.gguf")
+    pull()
+    assert pull.stored() == hub.files
+
+
+@pytest.mark.parametrize("name", ["tiny", "../tiny", "/tiny", "acme/", "a/b/c"])
+def test_a_malformed_name_is_refused_without_asking_the_hub(hub, pull, name):
+    hub.name = name
+    assert "OWNER/REPOSITORY" in pull.refused()
+    assert not hub.seen
+
+
+def test_a_repository_without_a_model_says_so(hub, pull):
+    stock(hub, "README.md", *AUXILIARY)
+    assert "holds no model" in pull.refused()
+
+
+def test_dir_chooses_the_folder(hub, pull, tmp_path):
+    stock(hub, SINGLE)
+    assert pull("", "--dir", tmp_path / "mine").stdout == f"{tmp_path / 'mine' / hub.name / SINGLE}\n"
+
+
+def test_two_pulls_do_not_write_the_same_file(hub, pull):
+    stock(hub, SINGLE)
+    second = []
+    hub.on_download = lambda: second.append(pull.refused())
+    pull()
+    assert "another pull is writing" in second[0]
+    assert pull.stored() == hub.files
