@@ -1,0 +1,53 @@
+# The commands that a person types. docs/development.md explains them and their variables.
+
+BUILD ?= build
+CUDA ?= on
+WERROR ?= off
+# This machine's GPUs, as in "86". Without one, cmake/toolchain.cmake's list applies.
+CUDA_ARCHS ?= $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
+                | grep -E '^[0-9.]+$$' | tr -d . | sort -u | paste -sd ';')
+JOBS ?= $(shell nproc)
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+
+export BUILD JOBS MODEL
+
+.PHONY: all configure run test lint format interop gpu-test bench clean
+.NOTPARALLEL:
+
+all: configure
+	cmake --build $(BUILD) -j $(JOBS) --target stratad stratactl
+
+configure:
+	@scripts/setup build
+	@cmake -G Ninja -B $(BUILD) --log-level=NOTICE -DSTRATA_CUDA=$(CUDA) -DSTRATA_WERROR=$(WERROR) \
+	  $(if $(CUDA_ARCHS),'-DCMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCHS)',-UCMAKE_CUDA_ARCHITECTURES)
+
+run: all
+	@scripts/run "$$MODEL"
+
+test: configure
+	@scripts/setup test
+	cmake --build $(BUILD) -j $(JOBS)
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
+	STRATA_BUILD=$(BUILD) $(BUILD)/venv/bin/pytest
+
+lint: configure
+	@scripts/setup lint
+	scripts/lint
+
+format:
+	@scripts/setup lint
+	scripts/lint --format
+
+interop: all
+	@scripts/setup test
+	tests/interop/run
+
+gpu-test:
+	scripts/gpu-test
+
+bench:
+	scripts/benchmark
+
+clean:
+	cmake --build $(BUILD) --target clean
