@@ -19,7 +19,7 @@ class Models:
         return self._write(*options, architecture, seed, self._new_path())
 
     def scripted(self, pieces, thinks=False):
-        """Answers anything with `pieces`, text or bytes, one token each. If it thinks, the prompt opens that."""
+        """Answers anything with `pieces`, text or bytes, one token each."""
         options = ["--template", THINKING_TEMPLATE] if thinks else []
         return self._write(*options, "scripted", self._new_path(), "--", *pieces)
 
