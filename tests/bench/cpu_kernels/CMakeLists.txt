@@ -1,0 +1,3 @@
+add_executable(bench_cpu_kernels main.cpp)
+target_link_libraries(bench_cpu_kernels PRIVATE strata_pool strata_test_support)
+set_target_properties(bench_cpu_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/test-bin)

@@ -1,0 +1,52 @@
+#include <gmock/gmock.h>
+
+#include <limits>
+
+#include "kernels/cpu/kernels.h"
+#include "tests/support/logits.h"
+
+namespace strata::test {
+namespace {
+
+TEST(Formats, HoldTheValuesThatTheGgufPackageFinds) {
+  constexpr size_t kValues = 512;
+  for (const Format format : kAllFormats) {
+    SCOPED_TRACE(format_name(format));
+    // From make_format_vectors.py.
+    const std::string file =
+        read_whole_file("tests/unit/kernels/data/" + std::string(format_name(format)) + ".bin");
+    ASSERT_EQ(file.size(), bytes_of(format, kValues) + kValues * sizeof(float));
+    std::vector<float> expected(kValues);
+    memcpy(expected.data(), &file[bytes_of(format, kValues)], kValues * sizeof(float));
+    std::vector<float> values(kValues);
+    dequantize(format, reinterpret_cast<const uint8_t*>(file.data()), values);
+    EXPECT_EQ(values, expected);
+  }
+}
+
+TEST(Halves, RoundToTheNearestAndTiesToEven) {
+  constexpr uint16_t kInfinity = 0x7C00;
+  for (uint16_t half = 0; half < kInfinity; ++half) {
+    const float value = half_to_float(half);
+    const float next = half + 1 < kInfinity ? half_to_float(half + 1) : 65536.0F;
+    const float middle = (value + next) / 2;
+    ASSERT_EQ(cpu::float_to_half(value), half);
+    ASSERT_EQ(cpu::float_to_half(-value), half | 0x8000);
+    ASSERT_EQ(cpu::float_to_half(std::nextafter(middle, value)), half);
+    ASSERT_EQ(cpu::float_to_half(middle), half + half % 2);
+    ASSERT_EQ(cpu::float_to_half(std::nextafter(middle, next)), half + 1);
+  }
+  EXPECT_EQ(cpu::float_to_half(1e30F), kInfinity);
+  EXPECT_TRUE(std::isnan(half_to_float(cpu::float_to_half(std::numeric_limits<float>::quiet_NaN()))));
+}
+
+TEST(Exp, IsWithinTwoUnitsInTheLastPlace) {
+  for (int step = -87 * 1024; step <= 87 * 1024; ++step) {
+    const float x = static_cast<float>(step) / 1024;
+    const double expected = std::exp(static_cast<double>(x));
+    ASSERT_NEAR(exact::exp(x), expected, std::ldexp(2.0, std::ilogb(expected) - 23)) << x;
+  }
+}
+
+}  // namespace
+}  // namespace strata::test

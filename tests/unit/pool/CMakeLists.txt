@@ -1,0 +1,1 @@
+strata_test(test_pool strata_pool strata_test_support)
