@@ -31,6 +31,7 @@ constexpr uint64_t kMaxAlignment = kGiB;
 constexpr uint64_t kMaxExtent = uint64_t{1} << 56;
 
 constexpr uint64_t kReadAheadBytes = 256 * kKiB;
+constexpr uint64_t kUsualHeaderBytes = 16 * kMiB;  // Reserved at once, which spares the copies of growing.
 
 // By ValueType. A string takes at least its length.
 constexpr std::array<uint64_t, 13> kValueBytes = {1, 1, 2, 2, 4, 4, 4, 1, 8, 0, 8, 8, 8};
@@ -61,6 +62,7 @@ class Shard::Parser {
   Parser(Shard& shard, uint64_t file_bytes) : shard_(shard), file_bytes_(file_bytes) {}
 
   void parse() {
+    shard_.header_.reserve(std::min(file_bytes_, kUsualHeaderBytes));
     check_signature();
     const uint64_t tensors = take_count("tensors", kMaxTensors);
     const uint64_t keys = take_count("keys", kMaxKeys);
