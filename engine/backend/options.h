@@ -24,6 +24,11 @@ struct Placement {
   CacheLimit expert_cache;
   std::optional<double> pcie_frac;
   std::optional<int> pool_workers;
+  bool expert_cache_per_layer = false;
+  int adapt_every = 1;  // steps; 0 freezes the cache
+  int adapt_swaps = 64;
+  double adapt_decay = 0.98;
+  std::optional<bool> adapt_overlap;
 };
 
 struct BackendOptions {

@@ -1,1 +1,1 @@
-strata_library(strata_experts strata_model)
+strata_library(strata_experts strata_model strata_pool)

@@ -1,0 +1,70 @@
+#include "engine/cuda/activations.h"
+
+#include <algorithm>
+
+#include "kernels/cuda/attention.h"
+
+namespace strata::cuda {
+
+Activations::Activations(Arena& arena, const Shape& shape, int context, int rows) {
+  const auto floats = [&](size_t width) { return arena.take<float>(rows * width); };
+  const auto halves = [&](size_t width) { return arena.take<Half>(rows * width); };
+  const size_t places = expert_places(shape);
+  const int wide = shape.residual_width();
+  residual = floats(wide);
+  input = floats(shape.width);
+  shares = floats(shape.streams);
+  results = floats(places * shape.width);
+  weights = floats(places);
+
+  const Arena start = arena;
+  Arena furthest = arena;
+  const auto next_group = [&] {
+    if (arena.used_bytes() > furthest.used_bytes()) furthest = arena;
+    arena = start;
+  };
+
+  streams = {floats(wide), floats(shape.stream_rank), floats(wide)};
+  next_group();
+
+  ngrams = {floats(shape.ngrams.width()), floats(wide), floats(wide), floats(shape.width)};
+  next_group();
+
+  const DeltaNetShape& delta = shape.deltanet;
+  deltanet = {floats(delta.qkv_width()), floats(delta.qkv_width()), floats(delta.value_width()),
+              floats(delta.value_heads), floats(delta.value_heads), floats(delta.value_width())};
+  next_group();
+
+  const AttentionShape& heads = shape.attention;
+  const IndexerShape& indexer = shape.indexer;
+  int blocks = 0;
+  int chosen_blocks = 0;
+  for (const LayerShape& layer : shape.layers) {
+    if (layer.block_tokens == 0) continue;
+    blocks = std::max(blocks, ceil_div(context, layer.block_tokens));
+    chosen_blocks = std::max(chosen_blocks, indexer.budget_tokens / layer.block_tokens);
+  }
+  const int indexer_width = indexer.heads * indexer.head_size;
+  attention = {
+      .query = floats(heads.query_width()),
+      .key = floats(heads.kv_width()),
+      .value = floats(heads.kv_width()),
+      .queries = halves(heads.width()),
+      .heads = floats(heads.width()),
+      .splits = rows <= kMaxWindow ? arena.take<float>(attention_scratch_floats(heads, rows)) : nullptr,
+      .indexer_query = floats(indexer_width),
+      .indexer_key = floats(indexer.head_size),
+      .block_key = floats(indexer.head_size),
+      .indexer_queries = halves(indexer_width),
+      .block_scores = arena.take<float>(static_cast<size_t>(std::min(rows, kIndexerRows)) * blocks),
+      .blocks = arena.take<int>(static_cast<size_t>(rows) * chosen_blocks)};
+  next_group();
+
+  const size_t inner = places * std::max(shape.mixture.width, shape.mixture.shared_width);
+  experts = {floats(shape.mixture.experts), floats(1), floats(inner), floats(inner), halves(inner)};
+  next_group();
+
+  arena = furthest;
+}
+
+}  // namespace strata::cuda

@@ -1,0 +1,74 @@
+// The arrays that a pass through the layers works in, for a given number of rows.
+#pragma once
+
+#include "engine/cuda/runtime.h"
+#include "engine/model/shape.h"
+#include "kernels/cuda/queue.h"
+
+namespace strata::cuda {
+
+// Outputs that a row gets from the experts.
+inline int expert_places(const Shape& shape) {
+  return shape.mixture.used + (shape.mixture.shared_width > 0 ? 1 : 0);
+}
+
+// The indexer scores this many rows at a time, which bounds its scratch memory in a long context.
+inline constexpr int kIndexerRows = 256;
+
+struct Activations {
+  Activations(Arena& arena, const Shape& shape, int context, int rows);
+
+  float* residual;
+  float* input;
+  float* shares;   // of the next result, for each stream
+  float* results;  // a mixer's one for each row, or the experts' `places`
+  float* weights;  // of the experts' results
+
+  // Only one operation runs at a time, so the groups below all lie in the same memory.
+  struct {
+    float* normed;
+    float* low_rank;
+    float* gates;
+  } streams;
+
+  struct {
+    float* embedding;
+    float* keys;
+    float* queries;
+    float* values;
+  } ngrams;
+
+  struct {
+    float* qkv;
+    float* convolved;
+    float* gate;
+    float* alpha;
+    float* beta;
+    float* heads;
+  } deltanet;
+
+  struct {
+    float* query;
+    float* key;
+    float* value;
+    Half* queries;
+    float* heads;
+    float* splits;  // null for more rows than a window has
+    float* indexer_query;
+    float* indexer_key;
+    float* block_key;
+    Half* indexer_queries;
+    float* block_scores;
+    int* blocks;
+  } attention;
+
+  struct {
+    float* scores;
+    float* shared_scores;
+    float* gate;  // [rows][places][the wider of the routed and shared experts]
+    float* up;
+    Half* inner;
+  } experts;
+};
+
+}  // namespace strata::cuda

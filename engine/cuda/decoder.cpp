@@ -1,0 +1,183 @@
+#include "engine/cuda/decoder.h"
+
+#include <cmath>
+
+#include "engine/base/error.h"
+#include "engine/cuda/pass.h"
+#include "kernels/cuda/elementwise.h"
+#include "kernels/cuda/experts.h"
+
+namespace strata::cuda {
+
+class Decoder::WindowPass final : public Pass {
+ public:
+  WindowPass(const Decoder& decoder, int rows)
+      : Pass(decoder.model_, decoder.device_.activations, {decoder.device_.inputs.header->rows, rows},
+             decoder.host_.ngram_rows),
+        decoder_(decoder) {}
+
+  void read_out(const Matrix& output) override { decoder_.head_.enqueue(output, at_.input, rows_); }
+
+ private:
+  void project(std::initializer_list<Product> products, const float* input) override {
+    multiply_window(queue_, products, input, rows_.count);
+  }
+
+  void run_experts(const Layer& layer, const Router& router) override {
+    const DeviceSide& device = decoder_.device_;
+    const ExpertLayout& layout = model_.experts().layout(layer.index);
+    const size_t index = layer.index;
+    route_window(queue_, router, rows_.count,
+                 {.layer = layer.index,
+                  .width = shape_.width,
+                  .input = at_.input,
+                  .resident = device.table + index * router.experts,
+                  .pinned = model_.pinned_experts(layer.index),
+                  .expert_bytes = layout.bytes,
+                  .pcie_share = &device.inputs.header->pcie_share,
+                  .spares = device.inputs.spares + decoder_.sizes_.class_of_layer[index],
+                  .post = decoder_.post(),
+                  .jobs = device.jobs,
+                  .outcomes = device.outputs.outcomes + index * rows_.count * router.used,
+                  .times = device.outputs.times + index});
+    cuda::run_experts(queue_,
+                      {.routed = layout,
+                       .shared = layer.mixture.shared,
+                       .jobs = device.jobs,
+                       .input = at_.input,
+                       .inner = at_.experts.gate,
+                       .outputs = at_.results,
+                       .post = decoder_.post(),
+                       .times = device.outputs.times + index,
+                       .patience_ns = model_.gpu().patience_ns(),
+                       .stalled = device.outputs.stalled},
+                      rows_.count);
+  }
+
+  const Decoder& decoder_;
+};
+
+Decoder::Inputs::Inputs(Arena& arena, const ExpertSizes& sizes) {
+  const size_t start = arena.used_bytes();
+  header = arena.take<Header>(1);
+  spares = arena.take<SpareSlots>(sizes.classes.size());
+  bytes = arena.used_bytes() - start;
+}
+
+Decoder::Outputs::Outputs(Arena& arena, const Shape& shape)
+    : stalled(arena.take<uint32_t>(1)),
+      times(arena.take<LayerTimes>(shape.layers.size())),
+      outcomes(arena.take<Outcome>(shape.layers.size() * kMaxWindow * shape.mixture.used)) {}
+
+Decoder::DeviceSide::DeviceSide(Arena& arena, const Shape& shape, const ExpertSizes& sizes, int context)
+    : inputs(arena, sizes),
+      outputs(arena, shape),
+      table(arena.take<const uint8_t*>(sizes.experts())),
+      jobs(arena.take<JobList>(1)),
+      activations(arena, shape, context, kMaxWindow) {}
+
+Decoder::HostSide::HostSide(Arena& arena, const Shape& shape, const ExpertSizes& sizes, size_t ngram_bytes)
+    : inputs(arena, sizes),
+      outputs(arena, shape),
+      edits(arena.take<TableEdit>(sizes.experts())),
+      ngram_rows(arena.take<uint8_t>(kMaxWindow * ngram_bytes)),
+      post{.mailbox = arena.take<Mailbox>(1),
+           .inputs = arena.take<float>(size_t{kMaxWindow} * shape.width),
+           .outputs = arena.take<float>(size_t{kMaxWindow} * expert_places(shape) * shape.width),
+           .places = expert_places(shape)} {}
+
+Decoder::Decoder(const DeviceModel& model, Head& head, const SlabMemory& slabs, Residency& residency)
+    : model_(model),
+      head_(head),
+      slabs_(slabs),
+      residency_(residency),
+      sizes_(residency.cache().sizes()),
+      device_(model.shape(), sizes_, model.context()),
+      host_(model.shape(), sizes_, model.ngrams().token_bytes()) {
+  for (int rows = 1; rows <= kMaxWindow; ++rows)
+    graphs_[rows - 1] = capture(model.gpu().stream(), [&] { enqueue(rows); });
+}
+
+size_t Decoder::device_bytes(const Shape& shape, const ExpertSizes& sizes, int context) {
+  return bytes_of_layout<DeviceSide>(shape, sizes, context);
+}
+
+void Decoder::enqueue(int rows) {
+  const Queue& queue = model_.gpu().queue();
+  copy_bytes(queue, device_.inputs.header, host_.inputs.header, host_.inputs.bytes);
+  edit_table(queue, device_.table, host_.edits, &device_.inputs.header->edit_count);
+  WindowPass(*this, rows).run();
+  const Outputs& outputs = device_.outputs;
+  const Outcome* end = outputs.outcomes + model_.shape().layers.size() * rows * model_.shape().mixture.used;
+  copy_bytes(queue, host_.outputs.stalled, outputs.stalled,
+             reinterpret_cast<const char*>(end) - reinterpret_cast<const char*>(outputs.stalled));
+}
+
+StepReport Decoder::step(std::span<const Row> window, double pcie_frac) {
+  write_inputs(window, pcie_frac);
+  check(cudaGraphLaunch(graphs_[window.size() - 1].get(), model_.gpu().stream()), "launch a step");
+  finish(model_.gpu().stream());
+  if (*host_.outputs.stalled != 0) throw DeviceFault("the GPU has waited in vain for the CPU's experts");
+  head_.deliver(window);
+  return read_outputs(static_cast<int>(window.size()));
+}
+
+void Decoder::write_inputs(std::span<const Row> window, double pcie_frac) {
+  // Reading the file comes first: if that fails, the cache must not have given up its edits.
+  const NgramTable& ngrams = model_.ngrams();
+  for (size_t i = 0; i < window.size(); ++i)
+    ngrams.read(window[i].text, host_.ngram_rows + i * ngrams.token_bytes());
+  head_.ask(window);
+
+  Inputs::Header& header = *host_.inputs.header;
+  describe_rows(window, header.rows);
+  header.pcie_share = static_cast<uint32_t>(std::lround(pcie_frac * kWholeShare));
+  for (int size_class = 0; size_class < std::ssize(sizes_.classes); ++size_class) {
+    const std::span<const Slot> offered = residency_.spares(size_class);
+    SpareSlots& spares = host_.inputs.spares[size_class];
+    spares.count = std::min(kMostSpares, static_cast<int>(offered.size()));
+    for (int i = 0; i < spares.count; ++i) spares.slots[i] = slabs_.address(offered[i]);
+  }
+  header.edit_count = 0;
+  residency_.cache().take_edits([&](Placed edit) {
+    host_.edits[header.edit_count++] = {static_cast<uint64_t>(edit.expert), slabs_.address(edit.slot)};
+  });
+}
+
+StepReport Decoder::read_outputs(int rows) {
+  ExpertCache& cache = residency_.cache();
+  const Shape& shape = model_.shape();
+  const size_t choices = static_cast<size_t>(rows) * shape.mixture.used;
+  const auto seconds = [](uint64_t from, uint64_t to) {
+    return to > from ? static_cast<double>(to - from) * 1e-9 : 0;
+  };
+
+  StepReport report;
+  for (int layer = 0; layer < shape.layer_count(); ++layer) {
+    const std::span outcomes(host_.outputs.outcomes + layer * choices, choices);
+    const SpareSlots& spares = host_.inputs.spares[sizes_.class_of_layer[layer]];
+    for (const Outcome& outcome : outcomes) {
+      const ExpertId expert = layer * shape.mixture.experts + outcome.expert;
+      if (outcome.spare >= 0)
+        cache.admit_landed({expert, static_cast<Slot>(spares.slots[outcome.spare] - slabs_.address(0))});
+      cache.count_use(expert);
+      if (outcome.source == Outcome::Source::resident) {
+        ++report.counts.hits;
+        continue;
+      }
+      const bool fetched = outcome.source == Outcome::Source::fetched;
+      ++(fetched ? report.counts.pcie_misses : report.counts.cpu_misses);
+      // Rows that choose the same expert share one reading of it.
+      if (&*std::ranges::find(outcomes, outcome.expert, &Outcome::expert) == &outcome) {
+        (fetched ? report.link.bytes : report.cpu_bytes) += model_.experts().layout(layer).bytes;
+      }
+    }
+    const LayerTimes& times = host_.outputs.times[layer];
+    report.link.seconds += seconds(times.routed, times.fetches_done);
+    report.link_wait_seconds += seconds(times.resident_done, times.fetches_done);
+    report.cpu_wait_seconds += seconds(std::max(times.resident_done, times.fetches_done), times.cpu_done);
+  }
+  return report;
+}
+
+}  // namespace strata::cuda

@@ -1,0 +1,99 @@
+// A decode step: one CUDA graph for each size of window.
+//
+// Before a step the host writes its rows, the table's edits and the spare slots into mapped memory. The
+// residency table itself lives on the GPU, so a layer whose experts are all resident never involves the host.
+// After the step the host reads where each expert was found, and which have landed in the spare slots.
+#pragma once
+
+#include <array>
+
+#include "engine/cuda/activations.h"
+#include "engine/cuda/head.h"
+#include "engine/cuda/slab_memory.h"
+#include "engine/experts/miss_split.h"
+#include "engine/experts/residency.h"
+#include "kernels/cuda/routing.h"
+
+namespace strata::cuda {
+
+struct StepReport {
+  ExpertCounts counts;
+  Effort link;
+  double cpu_bytes = 0;
+  // How long the GPU had nothing else to do.
+  double link_wait_seconds = 0;
+  double cpu_wait_seconds = 0;
+};
+
+class Decoder {
+ public:
+  // Captures the graphs. The arguments must outlive the decoder.
+  Decoder(const DeviceModel& model, Head& head, const SlabMemory& slabs, Residency& residency);
+
+  static size_t device_bytes(const Shape& shape, const ExpertSizes& sizes, int context);
+
+  // A flag server must be serving this during any step whose `pcie_frac` is below 1.
+  [[nodiscard]] const Post& post() const { return host_.post; }
+
+  // Throws DeviceFault if the GPU fails, or the CPU does not answer it.
+  StepReport step(std::span<const Row> window, double pcie_frac);
+
+ private:
+  class WindowPass;
+
+  // These two exist on both sides, and a kernel copies them across: one at the start, the other at the end.
+  struct Inputs {
+    Inputs(Arena& arena, const ExpertSizes& sizes);
+
+    struct Header {
+      RowInfo rows[kMaxWindow];
+      uint32_t pcie_share;
+      int edit_count;
+    } * header;
+    SpareSlots* spares;  // by size class
+    size_t bytes;
+  };
+
+  struct Outputs {
+    Outputs(Arena& arena, const Shape& shape);
+
+    uint32_t* stalled;
+    LayerTimes* times;  // by layer
+    Outcome* outcomes;  // [layers][the window's rows][used]
+  };
+
+  struct DeviceSide {
+    DeviceSide(Arena& arena, const Shape& shape, const ExpertSizes& sizes, int context);
+
+    Inputs inputs;
+    Outputs outputs;
+    const uint8_t** table;  // by ExpertId
+    JobList* jobs;
+    Activations activations;
+  };
+
+  struct HostSide {
+    HostSide(Arena& arena, const Shape& shape, const ExpertSizes& sizes, size_t ngram_bytes);
+
+    Inputs inputs;
+    Outputs outputs;
+    TableEdit* edits;
+    uint8_t* ngram_rows;
+    Post post;
+  };
+
+  void enqueue(int rows);
+  void write_inputs(std::span<const Row> window, double pcie_frac);
+  StepReport read_outputs(int rows);
+
+  const DeviceModel& model_;
+  Head& head_;
+  const SlabMemory& slabs_;
+  Residency& residency_;
+  const ExpertSizes& sizes_;
+  OnDevice<DeviceSide> device_;
+  Mapped<HostSide> host_;
+  std::array<Graph, kMaxWindow> graphs_;
+};
+
+}  // namespace strata::cuda

@@ -1,0 +1,63 @@
+#include "engine/cuda/expert_check.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/pool/expert_runner.h"
+#include "kernels/cuda/experts.h"
+
+namespace strata::cuda {
+namespace {
+
+struct Bench {
+  Bench(Arena& arena, const ExpertLayout& layout, size_t rows)
+      : expert(arena.take<uint8_t>(layout.bytes)),
+        jobs(arena.take<JobList>(1)),
+        inputs(arena.take<float>(rows * layout.shapes.gate.columns)),
+        inner(arena.take<float>(rows * layout.shapes.gate.rows)),
+        outputs(arena.take<float>(rows * layout.shapes.down.rows)) {}
+
+  uint8_t* expert;
+  JobList* jobs;
+  float* inputs;
+  float* inner;
+  float* outputs;
+};
+
+}  // namespace
+
+bool gives_same_bits(const Gpu& gpu, const ExpertLayout& layout, const uint8_t* expert,
+                     const std::vector<float>& inputs) {
+  const int width = layout.shapes.gate.columns;
+  const int rows = static_cast<int>(inputs.size()) / width;
+  const Mapped<Bench> bench(layout, rows);
+  const DeviceMemory times = allocate_device(sizeof(LayerTimes));
+  std::copy_n(expert, layout.bytes, bench.expert);
+  std::ranges::copy(inputs, bench.inputs);
+  bench.jobs->count = 1;
+  bench.jobs->jobs[0] = {.use = {0, rows, {0, 1, 2, 3, 4, 5, 6, 7}}, .source = bench.expert};
+  run_experts(gpu.queue(),
+              {.routed = layout,
+               .jobs = bench.jobs,
+               .input = bench.inputs,
+               .inner = bench.inner,
+               .outputs = bench.outputs,
+               .post = {.places = 1},
+               .times = reinterpret_cast<LayerTimes*>(times.get())},
+              rows);
+  finish(gpu.stream());
+
+  std::vector<float> on_cpu(inputs.size());
+  ExpertTask task{layout.at(expert), rows};
+  for (int row = 0; row < rows; ++row)
+    task.rows[row] = {row, on_cpu.data() + static_cast<size_t>(row) * width};
+  Pool alone({});
+  ExpertRunner(alone, {width, layout.shapes.gate.rows, 1}).run({&task, 1}, inputs.data());
+
+  // Processors differ in the bits of a NaN.
+  return std::ranges::equal(on_cpu, std::span(bench.outputs, on_cpu.size()), [](float a, float b) {
+    return same_bits<uint32_t>(a) == same_bits<uint32_t>(b) || (std::isnan(a) && std::isnan(b));
+  });
+}
+
+}  // namespace strata::cuda

@@ -1,0 +1,86 @@
+#include "engine/cuda/gpu.h"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+
+#include "engine/base/units.h"
+#include "engine/cuda/cuda_backend.h"
+#include "engine/platform/threads.h"
+
+namespace strata {
+namespace {
+
+// This runs before main, since setenv is safe only while there is one thread.
+[[gnu::constructor]] void configure_cuda() {
+  // Loaded lazily, a kernel's first launch could wait for a step that waits for the CPU.
+  setenv("CUDA_MODULE_LOADING", "EAGER", 1);
+  // The CPU plan counts cards in this order, as nvidia-smi does.
+  setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 0);
+}
+
+int attribute(cudaDeviceAttr which, int ordinal) {
+  int value = 0;
+  cuda::check(cudaDeviceGetAttribute(&value, which, ordinal), "query the GPU");
+  return value;
+}
+
+}  // namespace
+
+std::string cuda_obstacle(int ordinal) {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (driver == 0) return "there is no NVIDIA driver";
+  if (driver / 1000 < CUDART_VERSION / 1000) {
+    return fmt::format("the NVIDIA driver is for CUDA {}.{}, and Strata needs driver 580 or newer",
+                       driver / 1000, driver % 1000 / 10);
+  }
+  int count = 0;
+  cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && ordinal >= count)
+    return fmt::format("there is no GPU {}: CUDA sees {}", ordinal, count);
+  if (status == cudaSuccess) status = cudaSetDevice(ordinal);
+  bool dependent_launch = false;
+  if (status == cudaSuccess) status = cuda::probe_kernels(&dependent_launch);
+  cudaGetLastError();
+  return status == cudaSuccess ? "" : fmt::format("CUDA cannot start: {}", cudaGetErrorString(status));
+}
+
+namespace cuda {
+
+Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
+  check(cudaSetDevice(ordinal), "start CUDA");
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, ordinal), "query the GPU");
+  name_ = properties.name;
+  patience_ns_ = attribute(cudaDevAttrKernelExecTimeout, ordinal) != 0 ? 1'500'000'000 : 20'000'000'000;
+
+  stream_ = make_stream();
+  codebooks_ = allocate_device(sizeof kCodebooks);
+  check(cudaMemcpyAsync(codebooks_.get(), &kCodebooks, sizeof kCodebooks, cudaMemcpyHostToDevice,
+                        stream_.get()),
+        "copy the codebooks");
+  queue_ = {.stream = stream_.get(),
+            .codebooks = reinterpret_cast<const Codebooks*>(codebooks_.get()),
+            .multiprocessor_shared_bytes = static_cast<int>(properties.sharedMemPerMultiprocessor)};
+  check(probe_kernels(&queue_.dependent_launch), "load the kernels");
+  finish(stream());
+
+  // CUDA reports only what all processes use together. The largest cards' contexts stay below this.
+  constexpr uint64_t kLargestContextBytes = 640 * kMiB;
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "query the GPU's memory");
+  free_bytes_ = free;
+  context_bytes_ = std::min<uint64_t>(total - free, kLargestContextBytes);
+}
+
+void Gpu::warm_callback_worker() const {
+  check(cudaLaunchHostFunc(
+            stream(), [](void*) { name_this_thread(Role::cuda_callback); }, nullptr),
+        "queue a host callback");
+  finish(stream());
+}
+
+}  // namespace cuda
+}  // namespace strata

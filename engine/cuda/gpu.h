@@ -1,0 +1,44 @@
+// One GPU with its context started, and the stream that the model runs on.
+#pragma once
+
+#include <string>
+
+#include "engine/cuda/runtime.h"
+#include "kernels/cuda/queue.h"
+
+namespace strata::cuda {
+
+class Gpu {
+ public:
+  // Makes it the calling thread's GPU. `cuda_obstacle` must have found none.
+  explicit Gpu(int ordinal);
+
+  // CUDA starts the thread that runs host callbacks when the first one is queued, and that thread inherits
+  // the caller's CPU mask. So call this under the housekeeping mask: on the core of the spinning decode
+  // thread, each callback would wait for a time slice.
+  void warm_callback_worker() const;
+
+  [[nodiscard]] int ordinal() const { return ordinal_; }
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const Queue& queue() const { return queue_; }
+  [[nodiscard]] cudaStream_t stream() const { return queue_.stream; }
+
+  // The VRAM that CUDA took for itself, and what the card had left then.
+  [[nodiscard]] uint64_t context_bytes() const { return context_bytes_; }
+  [[nodiscard]] uint64_t free_bytes() const { return free_bytes_; }
+
+  // How long a kernel may wait for the CPU: less where a display's watchdog would kill it.
+  [[nodiscard]] uint64_t patience_ns() const { return patience_ns_; }
+
+ private:
+  int ordinal_;
+  std::string name_;
+  Stream stream_;
+  DeviceMemory codebooks_;
+  Queue queue_;
+  uint64_t context_bytes_ = 0;
+  uint64_t free_bytes_ = 0;
+  uint64_t patience_ns_ = 0;
+};
+
+}  // namespace strata::cuda

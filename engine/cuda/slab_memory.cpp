@@ -1,0 +1,113 @@
+#include "engine/cuda/slab_memory.h"
+
+#include "engine/base/error.h"
+
+namespace strata::cuda {
+namespace {
+
+// Linking libcuda would keep the daemon from starting on a machine without the driver.
+template <class Function>
+Function* driver_function(const char* name) {
+  void* function = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &function, CUDA_VERSION, cudaEnableDefault),
+        "reach the driver");
+  if (function == nullptr) throw DeviceFault("the NVIDIA driver lacks {}", name);
+  return reinterpret_cast<Function*>(function);
+}
+
+#define STRATA_DRIVER(name) driver_function<decltype(name)>(#name)
+
+struct Driver {
+  decltype(cuMemAddressReserve)* reserve = STRATA_DRIVER(cuMemAddressReserve);
+  decltype(cuMemAddressFree)* free = STRATA_DRIVER(cuMemAddressFree);
+  decltype(cuMemCreate)* create = STRATA_DRIVER(cuMemCreate);
+  decltype(cuMemRelease)* release = STRATA_DRIVER(cuMemRelease);
+  decltype(cuMemMap)* map = STRATA_DRIVER(cuMemMap);
+  decltype(cuMemUnmap)* unmap = STRATA_DRIVER(cuMemUnmap);
+  decltype(cuMemSetAccess)* set_access = STRATA_DRIVER(cuMemSetAccess);
+};
+
+const Driver& driver() {
+  static const Driver functions;
+  return functions;
+}
+
+}  // namespace
+
+SlabMemory::SlabMemory(const DeviceModel& model, ExpertSizes sizes, int most_slabs)
+    : model_(model), sizes_(std::move(sizes)), range_bytes_(most_slabs * sizes_.slab_bytes) {
+  // The driver numbers its errors as the runtime does.
+  cuda::check(static_cast<cudaError_t>(driver().reserve(&range_, range_bytes_, 0, 0, 0)),
+              "reserve the expert cache's addresses");
+}
+
+SlabMemory::~SlabMemory() {
+  unmap_down_to(0);
+  driver().free(range_, range_bytes_);
+}
+
+uint8_t* SlabMemory::address(Slot slot) const {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver gives addresses as integers.
+  return slot != kNoSlot ? reinterpret_cast<uint8_t*>(range_ + slot) : nullptr;
+}
+
+int SlabMemory::resize(int slabs) {
+  const int before = mapped_;
+  while (mapped_ < slabs && map_next_slab()) ++mapped_;
+  unmap_down_to(mapped_ < slabs ? before : slabs);
+  return mapped_;
+}
+
+bool SlabMemory::map_next_slab() {
+  const CUmemLocation gpu{CU_MEM_LOCATION_TYPE_DEVICE, model_.gpu().ordinal()};
+  const CUmemAllocationProp kind{.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = gpu};
+  const CUmemAccessDesc access{gpu, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  const size_t bytes = sizes_.slab_bytes;
+  const CUdeviceptr start = range_ + mapped_ * bytes;
+
+  CUmemGenericAllocationHandle memory = 0;
+  if (driver().create(&memory, bytes, &kind, 0) != CUDA_SUCCESS) return false;
+  const bool mapped = driver().map(start, bytes, 0, memory, 0) == CUDA_SUCCESS;
+  driver().release(memory);  // The mapping keeps it, and unmapping frees it.
+  if (mapped && driver().set_access(start, bytes, &access, 1) == CUDA_SUCCESS) return true;
+  if (mapped) driver().unmap(start, bytes);
+  return false;
+}
+
+void SlabMemory::unmap_down_to(int slabs) noexcept {
+  while (mapped_ > slabs) driver().unmap(range_ + --mapped_ * sizes_.slab_bytes, sizes_.slab_bytes);
+}
+
+void SlabMemory::queue_copies(std::span<const Placed> experts) {
+  for (const auto [expert, slot] : experts) {
+    const int layer = sizes_.layer_of(expert);
+    cuda::check(
+        cudaMemcpyAsync(address(slot), model_.experts().start(layer, expert % sizes_.experts_per_layer),
+                        model_.experts().layout(layer).bytes, cudaMemcpyHostToDevice, stream()),
+        "copy an expert to the GPU");
+  }
+}
+
+void SlabMemory::copy(std::span<const Placed> experts) {
+  queue_copies(experts);
+  finish(stream());
+}
+
+void SlabMemory::start_copy(std::span<const Placed> experts, uint64_t batch, std::atomic<uint64_t>& landed) {
+  cuda::check(cudaSetDevice(model_.gpu().ordinal()), "choose the GPU");
+  queue_copies(experts);
+  announcement_ = {&landed, batch};
+  const auto announce = [](void* data) {
+    const Announcement announcement = *static_cast<const Announcement*>(data);
+    announcement.landed->store(announcement.batch, std::memory_order_release);
+  };
+  cuda::check(cudaLaunchHostFunc(stream(), announce, &announcement_), "queue a host callback");
+}
+
+void SlabMemory::check() {
+  if (const cudaError_t status = cudaStreamQuery(stream()); status != cudaErrorNotReady) {
+    cuda::check(status, "copy experts to the GPU");
+  }
+}
+
+}  // namespace strata::cuda

@@ -1,0 +1,48 @@
+// The expert cache's VRAM: one address range, reserved once since graphs and the residency table hold
+// addresses in it, and mapped slab by slab.
+#pragma once
+
+#include <cuda.h>
+
+#include "engine/cuda/device_model.h"
+#include "engine/experts/cache_memory.h"
+
+namespace strata::cuda {
+
+class SlabMemory final : public CacheMemory {
+ public:
+  SlabMemory(const DeviceModel& model, ExpertSizes sizes, int most_slabs);
+  SlabMemory(const SlabMemory&) = delete;
+  SlabMemory& operator=(const SlabMemory&) = delete;
+  ~SlabMemory();
+
+  // Null for kNoSlot.
+  [[nodiscard]] uint8_t* address(Slot slot) const;
+  // Copies run on this stream, beside the model's.
+  [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
+
+  int resize(int slabs) override;
+  void copy(std::span<const Placed> experts) override;
+  void start_copy(std::span<const Placed> experts, uint64_t batch, std::atomic<uint64_t>& landed) override;
+  void check() override;
+
+ private:
+  struct Announcement {
+    std::atomic<uint64_t>* landed;
+    uint64_t batch;
+  };
+
+  bool map_next_slab();
+  void unmap_down_to(int slabs) noexcept;
+  void queue_copies(std::span<const Placed> experts);
+
+  const DeviceModel& model_;
+  ExpertSizes sizes_;
+  size_t range_bytes_;
+  CUdeviceptr range_ = 0;
+  int mapped_ = 0;
+  Stream stream_ = make_stream();
+  Announcement announcement_{};
+};
+
+}  // namespace strata::cuda

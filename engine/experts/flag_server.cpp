@@ -1,0 +1,106 @@
+#include "engine/experts/flag_server.h"
+
+#include <algorithm>
+#include <latch>
+
+#include "engine/base/error.h"
+#include "engine/platform/threads.h"
+
+namespace strata {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Flag = std::atomic_ref<uint32_t>;
+
+CpuSet pool_cpus(const CpuPlan& cpus) {
+  return cpus.workers.empty() ? CpuSet{} : CpuSet(cpus.workers.begin() + 1, cpus.workers.end());
+}
+
+}  // namespace
+
+FlagServer::FlagServer(const ExpertStore& store, const Shape& shape, const Post& post, const CpuPlan& cpus)
+    : store_(store),
+      width_(shape.width),
+      post_(post),
+      pool_(pool_cpus(cpus)),
+      runner_(pool_, {shape.width, shape.mixture.width, kMaxWindow * shape.mixture.used}),
+      tasks_(static_cast<size_t>(kMaxWindow) * shape.mixture.used),
+      workers_(most_workers()) {
+  std::latch placed(1);
+  thread_ = std::thread([&] {
+    place_this_thread(Role::flag_server,
+                      cpus.workers.empty() ? cpus.housekeeping : CpuSet{cpus.workers.front()});
+    placed.count_down();
+    serve();
+  });
+  placed.wait();
+}
+
+FlagServer::~FlagServer() {
+  state_ = State::stopping;
+  state_.notify_one();
+  thread_.join();
+  Flag(post_.mailbox->abandoned).store(1, std::memory_order_release);
+}
+
+void FlagServer::set_workers(int count) { workers_ = std::clamp(count, 1, most_workers()); }
+
+void FlagServer::begin_step() {
+  state_ = State::stepping;
+  state_.notify_one();
+}
+
+std::chrono::nanoseconds FlagServer::end_step() {
+  state_ = State::idle;
+  if (Flag(post_.mailbox->abandoned).load(std::memory_order_acquire) != 0) throw DeviceFault("{}", failure_);
+  return std::chrono::nanoseconds(busy_ns_.exchange(0));
+}
+
+void FlagServer::serve() {
+  constexpr auto kHotTime = std::chrono::milliseconds(2);  // longer than the gap between two steps
+  constexpr int kSpinsPerLook = 256;
+  Mailbox& mailbox = *post_.mailbox;
+  uint32_t answered = mailbox.answered;
+  Clock::time_point last_step;
+  try {
+    for (State state = state_; state != State::stopping; state = state_) {
+      if (state == State::stepping) {
+        last_step = Clock::now();
+      } else if (Clock::now() - last_step > kHotTime) {
+        state_.wait(State::idle);
+        pool_.wake();
+      }
+      for (int spin = 0; spin < kSpinsPerLook; ++spin) {
+        if (const uint32_t asked = Flag(mailbox.asked).load(std::memory_order_acquire); asked != answered) {
+          answer();
+          Flag(mailbox.answered).store(answered = asked, std::memory_order_release);
+        }
+        __builtin_ia32_pause();
+      }
+      if (pool_.workers() == 0) std::this_thread::yield();  // It may share a CPU with the decode thread.
+    }
+  } catch (const DeviceFault& fault) {
+    failure_ = fault.what();
+    Flag(mailbox.abandoned).store(1, std::memory_order_release);
+  }
+}
+
+void FlagServer::answer() {
+  const Clock::time_point start = Clock::now();
+  if (pool_.active_workers() != workers_ - 1) pool_.set_active_workers(workers_ - 1);
+  const Mailbox& mailbox = *post_.mailbox;
+  for (int i = 0; i < mailbox.use_count; ++i) {
+    const ExpertUse& use = mailbox.uses[i];
+    ExpertTask& task = tasks_[i];
+    task.expert = store_.expert(mailbox.layer, use.expert);
+    task.row_count = use.row_count;
+    for (int r = 0; r < use.row_count; ++r) {
+      const size_t output = static_cast<size_t>(use.rows[r]) * post_.places + use.places[r];
+      task.rows[r] = {use.rows[r], post_.outputs + output * width_};
+    }
+  }
+  runner_.run(std::span(tasks_).first(mailbox.use_count), post_.inputs);
+  busy_ns_ += std::chrono::nanoseconds(Clock::now() - start).count();
+}
+
+}  // namespace strata

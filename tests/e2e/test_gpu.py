@@ -1,0 +1,32 @@
+"""What only a daemon on a GPU shows. `make gpu-test` runs these."""
+
+import os
+
+import pytest
+
+pytestmark = pytest.mark.skipif(os.environ.get("STRATA_DEVICE") != "cuda", reason="needs a GPU")
+
+
+def masks_of(role, report):
+    return [thread["cpus"] for thread in report["threads"] if thread["role"] == role]
+
+
+def test_the_warmed_callback_worker_stays_off_the_decode_core(start_daemon, seeded_model):
+    report = start_daemon(seeded_model).get("/control/threads")
+    assert masks_of("cuda-callback", report) == [report["plan"]["housekeeping"]]
+    assert masks_of("decode", report) == [[report["plan"]["decode"]]]
+
+
+def test_a_sampled_reply_does_not_depend_on_placement(start_daemon, seeded_model):
+    request = {"max_tokens": 60, "temperature": 1, "seed": 3, "logprobs": 2, "ignore_eos": True}
+    replies = [
+        start_daemon(seeded_model, *flags).complete("A prompt that is long enough to be read as one chunk.", **request)
+        for flags in ([], ["--expert-cache", 0, "--pcie-frac", 0], ["--expert-cache", 9, "--pcie-frac", 0.5])
+    ]
+    assert replies[0] == replies[1] == replies[2]
+
+
+def test_a_model_that_does_not_fit_the_budget_is_refused(start_daemon, seeded_model):
+    message = start_daemon(seeded_model, "--vram-budget", "200MiB", wait=False).failure()
+    assert "but 200.0 MiB is available" in message
+    assert "vram-budget" in message

@@ -1,0 +1,56 @@
+// What the GPU tests share: a fixture that skips without a GPU, and arrays that both sides can reach.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/cuda/cuda_backend.h"
+#include "engine/cuda/gpu.h"
+
+namespace strata::test {
+
+class GpuTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (const std::string obstacle = cuda_obstacle(0); !obstacle.empty())
+      GTEST_SKIP() << "needs a GPU: " << obstacle;
+    gpu_ = std::make_unique<cuda::Gpu>(0);
+  }
+
+  [[nodiscard]] const cuda::Gpu& gpu() const { return *gpu_; }
+  [[nodiscard]] const cuda::Queue& queue() const { return gpu_->queue(); }
+  void finish() const { cuda::finish(gpu_->stream()); }
+
+  // A copy in mapped memory that lasts as long as the test. Kernels may read a little past its end.
+  template <class T>
+  T* share(const std::vector<T>& values) {
+    T* copy = zeros<T>(values.size());
+    std::ranges::copy(values, copy);
+    return copy;
+  }
+
+  template <class T>
+  T* zeros(size_t count) {
+    return reinterpret_cast<T*>(arrays_.emplace_back(cuda::allocate_mapped(count * sizeof(T) + 16)).get());
+  }
+
+  // Consecutive positions of sequence 0.
+  cuda::Rows rows_from(int position, int count) {
+    auto* info = zeros<cuda::RowInfo>(count);
+    for (int row = 0; row < count; ++row) info[row] = {0, position + row, 0, row};
+    return {info, count};
+  }
+
+ private:
+  std::unique_ptr<cuda::Gpu> gpu_;
+  std::vector<cuda::MappedMemory> arrays_;
+};
+
+template <class Parameter>
+class GpuTestWith : public GpuTest, public testing::WithParamInterface<Parameter> {};
+
+}  // namespace strata::test

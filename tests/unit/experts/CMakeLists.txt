@@ -1,0 +1,1 @@
+strata_test(test_experts strata_experts strata_test_support)

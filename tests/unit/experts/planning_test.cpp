@@ -1,0 +1,109 @@
+// The plans that are made without a GPU: VRAM, slabs, a chunk's rounds and the split of misses.
+#include <gmock/gmock.h>
+
+#include "engine/base/error.h"
+#include "engine/base/units.h"
+#include "engine/experts/chunk_schedule.h"
+#include "engine/experts/miss_split.h"
+#include "engine/experts/vram_plan.h"
+
+namespace strata {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+// About Flash-Next on a 24 GiB card.
+VramNeeds needs() {
+  return {.context_bytes = 512 * kMiB,
+          .free_bytes = 23 * kGiB,
+          .dense_bytes = 4 * kGiB,
+          .slab_bytes = 64 * kMiB,
+          .trained_context = 262144,
+          .state_bytes = [](int context) { return 25 * kKiB * context; },
+          .step_bytes = [](int) { return 64 * kMiB; },
+          .scratch_bytes = [](int, int chunk) { return 256 * kKiB * chunk; }};
+}
+
+uint64_t total_bytes(const VramPlan& plan) {
+  uint64_t bytes = plan.slabs.most * needs().slab_bytes;
+  for (const MemoryUse& use : plan.fixed) bytes += use.bytes;
+  return bytes;
+}
+
+TEST(VramPlan, GivesTheCacheWhatTheBudgetLeaves) {
+  const VramPlan plan = plan_vram(needs(), {.vram_budget_bytes = 16 * kGiB});
+  EXPECT_EQ(plan.context, kDefaultContext);
+  EXPECT_LE(total_bytes(plan), 16 * kGiB);
+  EXPECT_GT(total_bytes(plan), 16 * kGiB - needs().slab_bytes);
+  EXPECT_GE(plan.slabs.scratch * needs().slab_bytes, needs().scratch_bytes(plan.context, plan.chunk_tokens));
+  EXPECT_TRUE(plan.notes.empty());
+}
+
+TEST(VramPlan, ShortensTheDefaultContextAndChunkToFitAndSaysSo) {
+  const VramPlan plan = plan_vram(needs(), {.vram_budget_bytes = 5 * kGiB});
+  EXPECT_EQ(plan.context, 8960);
+  EXPECT_EQ(plan.chunk_tokens, 256);
+  EXPECT_LE(plan.slabs.scratch, plan.slabs.most);
+  EXPECT_THAT(plan.notes, ElementsAre(HasSubstr("the context is 8960 tokens, not 65536")));
+}
+
+TEST(VramPlan, RefusesAContextThatWasAskedForWithTheLongestThatFits) {
+  EXPECT_THAT([] { plan_vram(needs(), {.context = 100000, .vram_budget_bytes = 5 * kGiB}); },
+              ThrowsMessage<Error>(AllOf(HasSubstr("needs 7.2 GiB"), HasSubstr("5.0 GiB is available"),
+                                         HasSubstr("the longest context that fits is 8960"))));
+  EXPECT_THAT([] { plan_vram(needs(), {.vram_budget_bytes = 4 * kGiB}); },
+              ThrowsMessage<Error>(HasSubstr("try a smaller quantization")));
+}
+
+TEST(VramPlan, NeverPlansMoreThanTheCardHas) {
+  const VramPlan plan = plan_vram(needs(), {.vram_budget_bytes = 80 * kGiB});
+  EXPECT_LE(total_bytes(plan), needs().context_bytes + needs().free_bytes);
+  EXPECT_THAT(plan.notes, ElementsAre(HasSubstr("not 80.0 GiB")));
+}
+
+std::vector<int> slots_by_class(const ExpertSizes& sizes, const std::vector<Slab>& slabs) {
+  std::vector<int> slots(sizes.classes.size());
+  for (const Slab& slab : slabs) {
+    EXPECT_LE(slab.slots * sizes.classes[slab.size_class].bytes, sizes.slab_bytes);
+    slots[slab.size_class] += slab.slots;
+  }
+  return slots;
+}
+
+TEST(Slabs, GiveEveryLayerTheSameShareWhateverItsExpertsSize) {
+  const ExpertSizes sizes({kMiB, 2 * kMiB, kMiB, kMiB}, 512);
+  EXPECT_THAT(slots_by_class(sizes, plan_slabs(sizes, 10)), ElementsAre(3 * 128, 128));
+  EXPECT_THAT(slots_by_class(sizes, plan_slabs(sizes, 1000)), ElementsAre(3 * 512, 512));
+  EXPECT_THAT(slots_by_class(sizes, plan_slabs(sizes, 1000, 41)), ElementsAre(31, 10));
+  EXPECT_TRUE(plan_slabs(sizes, 1000, 0).empty());
+}
+
+TEST(ChunkSchedule, RunsResidentExpertsFirstAndTheOthersARingfulAtATime) {
+  const std::vector chosen = {4, 0, 2, 4, 1, 5, 2};
+  const ChunkSchedule schedule = schedule_chunk(
+      chosen, 6, [](int expert) { return expert == 2 || expert == 3; }, 3);
+  std::vector<std::vector<int>> experts;
+  for (const auto& round : schedule.rounds) {
+    experts.emplace_back();
+    for (const auto [expert, first, count] : round) {
+      experts.back().push_back(expert);
+      for (int i = first; i < first + count; ++i) EXPECT_EQ(chosen[schedule.order[i]], expert);
+    }
+  }
+  EXPECT_THAT(experts, ElementsAre(ElementsAre(2), ElementsAre(0, 1, 4), ElementsAre(5)));
+  EXPECT_THAT(schedule.order, ElementsAre(2, 6, 1, 4, 0, 3, 5));
+}
+
+TEST(MissSplit, FollowsTheSpeedsOfLinkAndCpu) {
+  MissSplit split;
+  split.observe({30, 1}, {10, 1});
+  EXPECT_DOUBLE_EQ(split.pcie_frac(), 0.75);
+  for (int step = 0; step < 500; ++step) split.observe({}, {90, 1});
+  EXPECT_NEAR(split.pcie_frac(), 0.25, 1e-3);
+}
+
+}  // namespace
+}  // namespace strata

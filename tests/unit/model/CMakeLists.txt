@@ -1,0 +1,1 @@
+strata_test(test_model strata_model strata_test_support)

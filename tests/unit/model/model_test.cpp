@@ -1,0 +1,86 @@
+#include <gmock/gmock.h>
+
+#include "engine/base/error.h"
+#include "engine/model/ngrams.h"
+#include "tests/support/tiny_model.h"
+
+namespace strata::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+// The message with which a model is refused, or nothing.
+std::string refusal(const std::string& architecture, const std::function<void(ModelFile&)>& spoil) {
+  ModelFile file = make_model({.architecture = architecture});
+  spoil(file);
+  const TemporaryFolder folder;
+  const gguf::Files files(file.write(folder / "tiny.gguf"));
+  try {
+    const Model model(files);
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+std::string refusal_of_key(const std::string& key, const ModelFile::Value& value) {
+  return refusal("qwen4exp", [&](ModelFile& file) { file.keys["qwen4exp." + key] = value; });
+}
+
+TEST(Model, RefusesDimensionsThatMakeNoSenseByName) {
+  EXPECT_THAT(refusal_of_key("block_count", 0U), HasSubstr("block_count is 0, but must be 1 to"));
+  EXPECT_THAT(refusal_of_key("expert_used_count", 9U),
+              HasSubstr("expert_used_count is 9, but must be 1 to 8"));
+  EXPECT_THAT(refusal_of_key("attention.head_count_kv", 3U), HasSubstr("does not divide"));
+  EXPECT_THAT(refusal_of_key("rope.freq_base", -1.0F), HasSubstr("rope.freq_base is -1"));
+  EXPECT_THAT(refusal_of_key("ple.layers", std::vector{7}), HasSubstr("names layer 7"));
+  EXPECT_THAT(refusal_of_key("attention.compress_ratios", std::vector{0, 0}), HasSubstr("faulty conversion"));
+  EXPECT_THAT(refusal_of_key("ple.head_vocab_sizes", std::vector<uint64_t>(8, 1 << 20)),
+              HasSubstr("per_layer_token_embd.weight has the shape"));
+}
+
+TEST(Model, RefusesRopeScalingButNotItsAbsence) {
+  EXPECT_THAT(refusal_of_key("rope.scaling.type", std::string("yarn")), HasSubstr("is 'yarn'"));
+  EXPECT_THAT(refusal_of_key("rope.scaling.factor", 4.0F), HasSubstr("does not support RoPE scaling"));
+  EXPECT_EQ(refusal_of_key("rope.scaling.type", std::string("none")), "");
+}
+
+TEST(Model, RefusesATensorThatItWouldHaveToIgnore) {
+  EXPECT_THAT(refusal("llama",
+                      [](ModelFile& file) {
+                        file.tensors["blk.0.attn_q.bias"] = file.tensors["output_norm.weight"];
+                      }),
+              HasSubstr("blk.0.attn_q.bias is not part of llama"));
+}
+
+TEST(Model, LeavesADraftLayerOutOfTheStack) {
+  ModelFile file = make_model({.architecture = "qwen35moe", .layers = 3});
+  file.keys["qwen35moe.nextn_predict_layers"] = 1U;
+  file.tensors["blk.2.nextn.enorm.weight"] = file.tensors["output_norm.weight"];
+  const TemporaryFolder folder;
+  const gguf::Files files(file.write(folder / "tiny.gguf"));
+  EXPECT_EQ(Model(files).shape().layer_count(), 2);
+}
+
+// Flash-Next's constants, with the rows that transformers looks up.
+TEST(Ngrams, HashAsTheRealModelDoes) {
+  NgramShape shape{
+      .length = 3, .boundary = 248044, .multipliers = {23703573157769, 20109073645365, 8052911324071}};
+  uint64_t offset = 0;
+  for (const int above : {3, 23, 33, 47, 59, 63, 69, 77, 81, 93, 107, 147, 153, 159, 161, 171}) {
+    shape.head_offsets.push_back(offset);
+    offset += shape.head_sizes.emplace_back(20'000'000 + above);
+  }
+  const auto rows = [&](const std::vector<Token>& text) {
+    return std::vector{ngram_row(shape, text, 0), ngram_row(shape, text, 7), ngram_row(shape, text, 8),
+                       ngram_row(shape, text, 15)};
+  };
+  EXPECT_THAT(rows({760}), ElementsAre(19535898, 159481876, 169296599, 315261947));
+  EXPECT_THAT(rows({314, 9338, 369}), ElementsAre(11681901, 144632415, 161645402, 300795736));
+  EXPECT_EQ(rows({5, shape.boundary, 760}), rows({760}));
+  EXPECT_NE(rows({5, shape.boundary}), rows({shape.boundary}));
+}
+
+}  // namespace
+}  // namespace strata::test
