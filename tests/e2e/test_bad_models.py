@@ -147,3 +147,16 @@ def test_logits_that_are_not_finite_fail_only_their_request(start_daemon, seeded
         assert events[-1] == {"error": error}
     assert daemon.complete("fine", **fields) == before
     assert daemon.status()["totals"]["failed"] == 4
+
+
+def test_a_file_that_shrinks_fails_requests_but_not_the_daemon(start_daemon, seeded_model, bad):
+    whole = seeded_model.read_bytes()
+    bad.write_bytes(whole)
+    daemon = start_daemon(bad)
+    before = daemon.complete("hi", seed=1)
+    os.truncate(bad, 0)  # The n-gram table is still read from it.
+    assert (
+        bad.name in daemon.request("POST", "/v1/completions", {"prompt": "other rows"}).error(500)["message"]
+    )
+    bad.write_bytes(whole)
+    assert daemon.complete("hi", seed=1) == before
