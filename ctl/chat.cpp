@@ -118,9 +118,11 @@ std::optional<std::string> read_entry() {
 }
 
 void converse(const Client& daemon, const ChatOptions& options) {
+  leave_on_interrupt();
   const json::Document status = daemon.status();
   print_note(fmt::format("{} on {}. Ctrl-C stops a reply, /clear starts afresh, Ctrl-D leaves.",
                          status.root()["model"]["name"].text(), device_in_status(status.root())));
+  for (const json::Value& note : status.root()["backend"]["notes"].items()) print_note(note.text());
   std::vector<Message> messages;
   for (std::optional<std::string> entry; (entry = read_entry()) && entry != "/exit";) {
     if (entry == "/clear") {

@@ -92,6 +92,13 @@ void ProgressBar::show(uint64_t done_bytes) {
   std::fprintf(stderr, "\r%s\x1b[K", line.substr(0, terminal_columns() - 1).c_str());
 }
 
+void leave_on_interrupt() {
+  std::signal(SIGINT, [](int) {
+    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, "\n", 1);
+    _exit(0);
+  });
+}
+
 // The signal is blocked and left pending, which needs neither a handler nor a global flag.
 InterruptCatcher::InterruptCatcher() {
   const sigset_t interrupt = interrupt_signal();

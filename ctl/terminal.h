@@ -44,6 +44,9 @@ class ProgressBar {
   Clock::time_point drawn_;
 };
 
+// From now on, Ctrl-C is a way to leave, with the status 0.
+void leave_on_interrupt();
+
 // While one lives, Ctrl-C is noted and does not end the process.
 class InterruptCatcher {
  public:

@@ -1,0 +1,141 @@
+"""`stratactl chat`, piped and at a terminal, and `make run`'s script around it."""
+
+import json
+import subprocess
+
+import pytest
+from ctl_harness import Terminal, refusal, stratactl
+from harness import BUILD, PATIENCE_SECONDS, ROOT, STRATACTL, private_environment, wait_for
+from mock_daemon import HOLD, chat_reply
+
+pytest_plugins = ["mock_daemon"]
+
+PROMPT = "\r\n> "
+DIM = "\x1b[2m"
+
+
+def conversation(request):
+    return [(message["role"], message["content"]) for message in request["messages"]]
+
+
+def test_a_streamed_answer_is_the_daemons_whole_one(daemon):
+    flags = [
+        "chat",
+        "--socket",
+        daemon.socket,
+        "--temperature",
+        0,
+        "--max-tokens",
+        12,
+        "--no-thinking",
+        "Hello",
+    ]
+    whole = json.loads(stratactl(*flags, "--json").stdout)["choices"][0]["message"]["content"]
+    result = stratactl(*flags)
+    shown = "".join(c if c in "\n\t" or c >= "\xa0" or " " <= c <= "~" else f"\\u{ord(c):04x}" for c in whole)
+    assert whole
+    assert result.stdout == shown.removesuffix("\n") + "\n"
+    assert "tokens/s" in result.stderr
+
+
+def test_the_daemons_refusal_is_passed_on(daemon):
+    assert "512" in refusal("chat", "--socket", daemon.socket, stdin="many words " * 1000)
+
+
+@pytest.mark.parametrize(
+    ("words", "question"),
+    [(["Why", "so?"], "Why so?"), ([], 'a "b"\nc'), (["Sum up:", "-"], 'Sum up:\n\na "b"\nc')],
+)
+def test_a_question_comes_from_arguments_or_a_pipe(mock, words, question):
+    mock.reply = lambda _: chat_reply("Because.", reasoning="Hm.")
+    result = stratactl("chat", "--socket", mock.socket, "--system", "Be brief.", *words, stdin='a "b"\nc\n')
+    assert conversation(mock.requests[0]) == [("system", "Be brief."), ("user", question)]
+    assert result.stdout == "Because.\n"
+    assert result.stderr == "Hm.\n\n[11 tokens at 50.0 tokens/s, after a prompt of 20 at 200 tokens/s]\n"
+
+
+def test_an_empty_question_is_refused(mock):
+    assert "empty" in refusal("chat", "--socket", mock.socket, stdin=" \n")
+
+
+@pytest.mark.parametrize(
+    ("ending", "reason"), [([], "broke off"), ([{"error": {"message": "on fire"}}], "on fire")]
+)
+def test_a_reply_that_fails_midway_is_a_failure(mock, ending, reason):
+    mock.reply = lambda _: chat_reply("Half")[:-2] + ending
+    result = stratactl("chat", "--socket", mock.socket, "Hi", status=1)
+    assert result.stdout == "Half\n"
+    assert reason in result.stderr
+
+
+def test_a_models_control_characters_are_spelt_out(mock):
+    mock.reply = lambda _: chat_reply("\x1b]0;x\x07\r\x9b\0é\t.", reasoning="\x1b[2J")
+    with Terminal(STRATACTL, "chat", "--socket", mock.socket, "Hi", env={"NO_COLOR": "1"}) as terminal:
+        shown = terminal.read_through("tokens/s]")
+    assert shown.startswith("\\u001b[2J\r\n\r\n\\u001b]0;x\\u0007\\u000d\\u009b\\u0000é\t.\r\n")
+    assert "\x1b" not in shown
+
+
+def test_a_conversation_keeps_its_turns_until_cleared(mock):
+    mock.reply = lambda request: chat_reply(f"A{len(request['messages'])}", reasoning="Hm.")
+    with Terminal(STRATACTL, "chat", "--socket", mock.socket) as terminal:
+        terminal.type("one\n\ntwo\\\nlines\n/clear\nthree\n\x04")
+        assert f"{DIM}Hm.\x1b[0m\r\n\r\nA1\r\n" in terminal.read_through("tokens/s]")
+        assert terminal.exit_status() == 0
+    assert [conversation(request) for request in mock.requests] == [
+        [("user", "one")],
+        [("user", "one"), ("assistant", "A1"), ("user", "two\nlines")],
+        [("user", "three")],
+    ]
+    assert mock.requests[1]["messages"][1]["reasoning_content"] == "Hm."
+
+
+def test_ctrl_c_stops_a_reply_and_a_refusal_ends_no_conversation(mock):
+    replies = iter([[*chat_reply("So")[:-2], HOLD], [{"error": {"message": "too long"}}], chat_reply("Yes")])
+    mock.reply = lambda _: next(replies)
+    with Terminal(STRATACTL, "chat", "--socket", mock.socket) as terminal:
+        terminal.type("one\n")
+        terminal.read_through("So")
+        terminal.type("\x03")
+        terminal.read_through("[stopped]")
+        terminal.type("two\nthree\n/exit\n")
+        assert "too long" in terminal.read_through("Yes")
+        assert terminal.exit_status() == 0
+    assert conversation(mock.requests[-1]) == [("user", "one"), ("assistant", "So"), ("user", "three")]
+
+
+@pytest.fixture
+def run_environment(folder):
+    """scripts/run keeps its socket under TMPDIR, and removes it only after its daemon has exited."""
+    (folder / "tmp").mkdir()
+    yield private_environment(folder) | {"BUILD": str(BUILD), "TMPDIR": str(folder / "tmp")}
+    wait_for(lambda: not any((folder / "tmp").iterdir()), "scripts/run to stop its daemon")
+
+
+def run_script(model, environment):
+    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": PATIENCE_SECONDS}
+    return subprocess.run([ROOT / "scripts/run", model], env=environment, **options)
+
+
+def test_run_without_a_terminal_asks_one_question(seeded_model, run_environment):
+    result = run_script(seeded_model, run_environment)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout
+    assert "tokens/s" in result.stderr
+
+
+def test_run_shows_why_the_daemon_did_not_start(folder, run_environment):
+    result = run_script(folder / "absent.gguf", run_environment)
+    assert result.returncode == 1
+    assert "absent.gguf" in result.stderr
+
+
+@pytest.mark.parametrize("key", ["\x03", "\x04"])
+def test_run_at_a_terminal_chats_until_told_to_leave(seeded_model, run_environment, key):
+    with Terminal(ROOT / "scripts/run", seeded_model, env=run_environment) as terminal:
+        terminal.read_through(PROMPT)
+        terminal.type("Hello\n")
+        terminal.read_through("tokens/s")
+        terminal.read_through(PROMPT)
+        terminal.type(key)
+        assert terminal.exit_status() == 0
