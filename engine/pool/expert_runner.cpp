@@ -10,7 +10,12 @@ namespace {
 // A cache line of results, and some 25 KB of weights in a real expert: a few microseconds, which is long
 // beside claiming a chunk and short beside the batch.
 constexpr int kInnerChunkRows = kCacheLine / sizeof(float);
-constexpr int kDownChunkRows = 64;
+
+// Down rows are short, and claims of too few would queue for their cache line. Each thread gets about two
+// chunks.
+int down_chunk_rows(int rows, int threads) {
+  return std::clamp(round_up(ceil_div(rows, 2 * threads), kInnerChunkRows), 64, 256);
+}
 
 void prefetch_rows(const Matrix& matrix, int first, int last, size_t most_bytes) {
   const uint8_t* start = matrix.row(first);
@@ -54,16 +59,16 @@ void ExpertRunner::run(std::span<const ExpertTask> tasks, const float* inputs) {
   }
   assert(inner_width <= limits_.inner_width);
   const int inner_chunks = inner_width / kInnerChunkRows;
-  const int down_chunks = ceil_div(limits_.width, kDownChunkRows);
-  pool_.run(count * (inner_chunks + down_chunks),
-            [this, count, inner_chunks, down_chunks](int chunk, int thread) {
-              if (chunk < count * inner_chunks)
-                return run_inner_chunk(chunk / inner_chunks, chunk % inner_chunks * kInnerChunkRows);
-              chunk -= count * inner_chunks;
-              const int first = chunk % down_chunks * kDownChunkRows;
-              run_down_chunk(chunk / down_chunks, first, std::min(first + kDownChunkRows, limits_.width),
-                             scratch_[thread]);
-            });
+  const int down_rows = down_chunk_rows(count * limits_.width, pool_.active_workers() + 1);
+  const int down_chunks = ceil_div(limits_.width, down_rows);
+  pool_.run(count * (inner_chunks + down_chunks), [this, count, inner_chunks, down_chunks, down_rows](
+                                                      int chunk, int thread) {
+    if (chunk < count * inner_chunks)
+      return run_inner_chunk(chunk / inner_chunks, chunk % inner_chunks * kInnerChunkRows);
+    chunk -= count * inner_chunks;
+    const int first = chunk % down_chunks * down_rows;
+    run_down_chunk(chunk / down_chunks, first, std::min(first + down_rows, limits_.width), scratch_[thread]);
+  });
 }
 
 void ExpertRunner::quantize_inputs() {

@@ -1,6 +1,7 @@
 #include "engine/pool/pool.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/base/error.h"
 #include "engine/platform/threads.h"
@@ -12,6 +13,10 @@ using Clock = std::chrono::steady_clock;
 
 // Longer than the gap between two layers of a step, and between two steps.
 constexpr auto kHotTime = std::chrono::milliseconds(1);
+
+// The epoch counts jobs in its low half, and other reasons to look up in its high half.
+constexpr uint64_t kNewJob = 1;
+constexpr uint64_t kWakeUp = uint64_t{1} << 32;
 
 // Spins until `done()` or for `limit`, and says which. Past kHotTime the thread that it waits for has
 // probably lost its CPU, so it offers its own.
@@ -77,8 +82,10 @@ void Pool::set_active_workers(int count) {
   if (!spin_until([&] { return parked_ == workers() - active_; }, patience_)) abort();
 }
 
-void Pool::wake() {
-  ++epoch_;
+void Pool::wake() { announce(kWakeUp); }
+
+void Pool::announce(uint64_t news) {
+  epoch_ += news;
   if (sleeping_ == 0) return;
   const std::lock_guard lock(mutex_);
   new_epoch_.notify_all();
@@ -89,7 +96,7 @@ void Pool::run_job(int count, Job job) {
     job_ = job;
     finished_.store(0, std::memory_order_relaxed);
     tickets_.store(static_cast<uint64_t>(count) << 32, std::memory_order_release);
-    if (count > 1) wake();
+    if (count > 1) announce(kNewJob);
     const int own = take_chunks(0);
     // An aborted job hands out no more chunks, but those that are out still use the caller's memory.
     const int claimed = lost_ ? std::min(count, static_cast<int>(tickets_.exchange(0) & INT32_MAX)) : count;
@@ -121,19 +128,21 @@ bool Pool::await(const std::atomic<int>& counter, int target) {
 }
 
 void Pool::serve(int thread) {
-  for (uint32_t epoch = epoch_; !stopping_; epoch = next_epoch(epoch)) {
+  uint32_t last_job = 0;
+  for (uint64_t epoch = epoch_; !stopping_; epoch = next_epoch(epoch)) {
     if (thread > active_) {
       std::unique_lock lock(mutex_);
       ++parked_;
       activated_.wait(lock, [&] { return thread <= active_ || stopping_; });
       --parked_;
     }
+    if (std::exchange(last_job, static_cast<uint32_t>(epoch)) == static_cast<uint32_t>(epoch)) continue;
     if (const int taken = take_chunks(thread); taken > 0)
       finished_.fetch_add(taken, std::memory_order_release);
   }
 }
 
-uint32_t Pool::next_epoch(uint32_t seen) {
+uint64_t Pool::next_epoch(uint64_t seen) {
   const auto changed = [&] { return epoch_ != seen || stopping_; };
   if (!spin_until(changed, kHotTime)) {
     std::unique_lock lock(mutex_);

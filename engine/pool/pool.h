@@ -4,7 +4,7 @@
 // for earlier ones. Idle workers spin for about a millisecond, which keeps them hot between the layers of
 // a step, and then sleep. Every wait has a deadline.
 //
-// One thread at a time may call a pool, and any thread `abort`. Only the constructor allocates.
+// One thread at a time may call a pool, and any thread `wake` or `abort`. Only the constructor allocates.
 #pragma once
 
 #include <atomic>
@@ -64,11 +64,12 @@ class Pool {
   void run_job(int count, Job job);
   int take_chunks(int thread);
   void serve(int thread);
-  uint32_t next_epoch(uint32_t seen);
+  void announce(uint64_t news);
+  uint64_t next_epoch(uint64_t seen);
   void stop();
 
-  // What idle workers watch. It changes once for each job.
-  alignas(kCacheLine) std::atomic<uint32_t> epoch_ = 0;
+  // What idle workers watch. A worker asks for tickets only when this tells of a new job.
+  alignas(kCacheLine) std::atomic<uint64_t> epoch_ = 0;
   Job job_;
   std::atomic<int> active_;
   std::atomic<bool> stopping_ = false;

@@ -136,6 +136,6 @@ STRATA_SIMD Ints dot(const Bytes* codes, const Bytes* activations) {
 
 }  // namespace
 
-const Kernels kAvx512Kernels{quantize, multiply, swiglu, gate_by_sigmoid, add_rows, delta_rule};
+const Kernels kAvx512Kernels{quantize, multiply, swiglu, gate_by_sigmoid, add_rows, delta_rule, masses};
 
 }  // namespace strata::cpu

@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "kernels/exact.h"
+#include "kernels/sampling.h"
 
 namespace strata::cpu {
 
@@ -71,6 +71,9 @@ struct Kernels {
   // With S = state[size][size], keys down and values across:
   //   S = decay * S;   S += key (rate * (value - S' key))';   output = S' query
   void (*delta_rule)(const DeltaStep& step, float* state, float* output);
+
+  // sampling::mass of the logit in each sampling::rank. Any count will do.
+  void (*masses)(const uint64_t* ranks, int count, float best, float temperature, uint64_t* masses);
 };
 
 // `isa` must be supported.

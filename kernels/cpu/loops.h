@@ -43,4 +43,9 @@ static void delta_rule(const DeltaStep& step, float* __restrict state, float* __
   }
 }
 
+static void masses(const uint64_t* ranks, int count, float best, float temperature,
+                   uint64_t* __restrict masses) {
+  for (int i = 0; i < count; ++i) masses[i] = sampling::mass(sampling::value_of(ranks[i]), best, temperature);
+}
+
 }  // namespace strata::cpu

@@ -9,8 +9,11 @@
 namespace strata::cpu {
 namespace {
 
+int with_sign(int magnitude, int sign) { return sign * magnitude; }
+int with_shift(int level, int sign) { return 8 * (level - 1) + sign; }
+
 template <class Entry, size_t Count>
-PackedCodebook pack(const Entry (&entries)[Count]) {
+PackedCodebook pack(const Entry (&entries)[Count], int (*code)(int magnitude, int sign) = with_sign) {
   PackedCodebook book{};
   int magnitudes[8] = {};
   int* known = magnitudes;
@@ -29,8 +32,8 @@ PackedCodebook pack(const Entry (&entries)[Count]) {
     }
   }
   for (int i = 0; i < 8; ++i) {
-    book.levels[0] |= static_cast<uint64_t>(kLevelBias + magnitudes[i]) << 8 * i;
-    book.levels[1] |= static_cast<uint64_t>(kLevelBias - magnitudes[i]) << 8 * i;
+    book.levels[0] |= static_cast<uint64_t>(kLevelBias + code(magnitudes[i], 1)) << 8 * i;
+    book.levels[1] |= static_cast<uint64_t>(kLevelBias + code(magnitudes[i], -1)) << 8 * i;
   }
   return book;
 }
@@ -38,9 +41,9 @@ PackedCodebook pack(const Entry (&entries)[Count]) {
 }  // namespace
 
 const PackedCodebooks& packed_codebooks() {
-  static const PackedCodebooks books{pack(kCodebooks.iq2_xxs), pack(kCodebooks.iq2_xs),
-                                     pack(kCodebooks.iq2_s), pack(kCodebooks.iq3_xxs),
-                                     pack(kCodebooks.iq3_s)};
+  static const PackedCodebooks books{pack(kCodebooks.iq1, with_shift), pack(kCodebooks.iq2_xxs),
+                                     pack(kCodebooks.iq2_xs),          pack(kCodebooks.iq2_s),
+                                     pack(kCodebooks.iq3_xxs),         pack(kCodebooks.iq3_s)};
   return books;
 }
 

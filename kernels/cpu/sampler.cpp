@@ -5,6 +5,8 @@
 #include <functional>
 #include <limits>
 
+#include "kernels/cpu/kernels.h"
+
 namespace strata::cpu {
 namespace {
 
@@ -15,9 +17,9 @@ using sampling::value_of;
 constexpr float kDropped = -std::numeric_limits<float>::infinity();
 
 bool all_finite(std::span<const float> values) {
-  uint32_t largest = 0;
-  for (const float value : values) largest = std::max(largest, same_bits<uint32_t>(value) & 0x7FFFFFFF);
-  return std::isfinite(same_bits<float>(largest));
+  uint32_t carries = 0;  // Only an exponent of all ones carries into the top bit.
+  for (const float value : values) carries |= (same_bits<uint32_t>(value) & 0x7F800000) + 0x00800000;
+  return carries >> 31 == 0;
 }
 
 // The ranks of the `count` best values above `floor`, in no order. One comparison turns most values away.
@@ -38,21 +40,50 @@ std::span<uint64_t> best_ranks(std::span<const float> values, size_t count, floa
   return space.first(kept);
 }
 
-// The fewest best ranks that have top_p of all the ranks' mass, in no order. Halving needs no sort.
-template <class Mass>
-std::span<uint64_t> nucleus(std::span<uint64_t> ranks, float top_p, const Mass& mass_of) {
-  const auto total = [&](size_t first, size_t last) {
+// Gives ranks their sampling::mass.
+struct Scales {
+  float best;
+  float temperature;
+
+  template <class Use>
+  void weigh(std::span<const uint64_t> ranks, const Use& use) const {
+    constexpr size_t kTile = 256;
+    const Kernels& kernels = kernels_for(best_isa());
+    for (size_t first = 0; first < ranks.size(); first += kTile) {
+      uint64_t masses[kTile];
+      const int count = static_cast<int>(std::min(kTile, ranks.size() - first));
+      kernels.masses(&ranks[first], count, best, temperature, masses);
+      for (int i = 0; i < count; ++i) use(ranks[first + i], masses[i]);
+    }
+  }
+
+  [[nodiscard]] uint64_t total(std::span<const uint64_t> ranks) const {
     uint64_t sum = 0;
-    for (size_t i = first; i < last; ++i) sum += mass_of(ranks[i]);
+    weigh(ranks, [&](uint64_t /*rank*/, uint64_t mass) { sum += mass; });
     return sum;
-  };
-  uint64_t missing = sampling::nucleus_mass(total(0, ranks.size()), top_p);
+  }
+
+  // Every logit up to this one has less than `mass`, with a factor of 2 to spare for rounding.
+  [[nodiscard]] float floor_for(double mass) const {
+    return std::nextafter(static_cast<float>(best + temperature * std::log(mass * 0x1p-41)), kDropped);
+  }
+};
+
+// The fewest best ranks that have top_p of all the ranks' mass, in no order. Halving needs no sort.
+std::span<uint64_t> nucleus(std::span<uint64_t> ranks, float top_p, const Scales& scales) {
+  const uint64_t total = scales.total(ranks);
+  uint64_t missing = sampling::nucleus_mass(total, top_p);
+  // Most tokens are so light that all of them together can be spared.
+  const double spare_each =
+      std::min(static_cast<double>(total - missing) / static_cast<double>(ranks.size()), 0x1p40);
+  const float floor = scales.floor_for(spare_each);
+  const auto light = std::ranges::remove_if(ranks, [&](uint64_t rank) { return value_of(rank) <= floor; });
   size_t too_few = 0;
-  size_t enough = ranks.size();
+  size_t enough = ranks.size() - light.size();
   while (enough - too_few > 1) {
     const size_t middle = (too_few + enough) / 2;
     std::nth_element(&ranks[too_few], &ranks[middle], ranks.data() + enough, std::greater{});
-    if (const uint64_t mass = total(too_few, middle); mass >= missing) {
+    if (const uint64_t mass = scales.total(ranks.subspan(too_few, middle - too_few)); mass >= missing) {
       enough = middle;
     } else {
       missing -= mass;
@@ -67,24 +98,18 @@ Token draw(std::span<const float> logits, const Sampler& sampler, int position, 
   if (winner.empty()) return kNoToken;
   if (!(sampler.temperature > 0)) return index_of(winner[0]);
 
-  const float best = value_of(winner[0]);
-  const auto mass_of = [&](uint64_t rank) {
-    return sampling::mass(value_of(rank), best, sampler.temperature);
-  };
-  // e^-30 is below the unit of mass.
-  const float massless = std::nextafter(best - 30 * sampler.temperature, kDropped);
-  std::span<uint64_t> ranks =
-      best_ranks(logits, sampler.top_k > 0 ? sampler.top_k : logits.size(), massless, space);
-  if (sampler.top_p < 1) ranks = nucleus(ranks, sampler.top_p, mass_of);
-
+  const Scales scales{value_of(winner[0]), sampler.temperature};
   const uint64_t least = sampling::least_mass(sampler.min_p);
+  const size_t top_k = sampler.top_k > 0 ? sampler.top_k : logits.size();
+  std::span<uint64_t> ranks = best_ranks(logits, top_k, scales.floor_for(1), space);
+  if (sampler.top_p < 1) ranks = nucleus(ranks, sampler.top_p, scales);
+
   uint64_t leader = rank(kDropped, kNoToken);
-  for (const uint64_t candidate : ranks) {
-    const uint64_t mass = mass_of(candidate);
-    if (mass < least) continue;
+  scales.weigh(ranks, [&](uint64_t candidate, uint64_t mass) {
+    if (mass < least) return;
     const Token token = index_of(candidate);
     leader = std::max(leader, rank(sampling::race_score(mass, sampler.seed, position, token), token));
-  }
+  });
   return index_of(leader);
 }
 

@@ -1,5 +1,5 @@
 // Unpacks a register's worth of groups at once. kernels/formats/blocks.h says what the bytes mean, and
-// the formats that real experts do not use are unpacked by it directly.
+// the formats that the usual downloads lack are unpacked by it directly.
 #pragma once
 
 #include "kernels/cpu/simd.h"
@@ -46,10 +46,13 @@ STRATA_SIMD constexpr Coding coding_of(Format format) {
     case Format::Q4_K:
     case Format::Q5_K:
       return {Coding::per_group, 0, 31};
+    case Format::Q3_K:
+      return {Coding::per_half, 4, 7};
     case Format::Q6_K:
       return {Coding::per_half, 32, 63};
     case Format::IQ4_XS:
       return {Coding::per_group, kWideBias, 255};
+    case Format::IQ1_M:
     case Format::IQ2_XS:
     case Format::IQ2_S:
       return {Coding::per_half, kLevelBias, 127, true};
@@ -58,7 +61,7 @@ STRATA_SIMD constexpr Coding coding_of(Format format) {
     case Format::IQ3_S:
       return {Coding::per_group, kLevelBias, 127, true};
     default:
-      return {Coding::per_half, 16, 31};  // Q2_K, Q3_K, IQ1_S and IQ1_M
+      return {Coding::per_half, 16, 31};  // Q2_K and IQ1_S
   }
 }
 
@@ -137,6 +140,24 @@ STRATA_SIMD Groups unpack_q2_0(const uint8_t* blocks, int first) {
   return groups;
 }
 
+STRATA_SIMD Groups unpack_q3_k(const uint8_t* block, int first) {
+  Groups groups = {};
+  groups.scale = splat_half(block + 108);
+  const auto nibbles = load<uint64_t>(block + 96);
+  const uint64_t pairs = load<uint32_t>(block + 104);
+  const uint64_t tops = pairs | pairs >> 2 << 32;
+  const uint64_t multipliers[2] = {(nibbles & 15 * kEachByte) | (tops << 4 & 48 * kEachByte),
+                                   (nibbles >> 4 & 15 * kEachByte) | (tops & 48 * kEachByte)};
+  groups.multiplier = widen_signed_bytes(reinterpret_cast<const uint8_t*>(multipliers) + 2 * first) - 32;
+  STRATA_UNROLL
+  for (int p = 0; p < 4; ++p) {
+    const Words low = load_words<0, 0, 32>(block + 32 + 8 * p, first) >> per_group({2, 4, 0}, first);
+    const Words high = splat(load<uint64_t>(block + 8 * p)) >> per_group({1}, first);
+    groups.codes[p] = (Bytes(low) & 3) | (Bytes(high << 2) & 4);
+  }
+  return groups;
+}
+
 template <Format F>
 STRATA_SIMD Groups unpack_q45_k(const uint8_t* block, int first) {
   Groups groups = {};
@@ -208,6 +229,27 @@ STRATA_SIMD void set_codes(Groups& groups, const PackedCodebook& book, Planes pl
   groups.codes[3] = look_up(levels, Bytes(Words(planes.second) >> 4));
 }
 
+// For the codebooks whose entries have eight values.
+STRATA_SIMD Planes look_up_eights(const PackedCodebook& book, Shorts entries) {
+  return to_planes(gather(book.entries, Ints(entries) & 0xFFFF), gather(book.entries, Ints(entries) >> 16));
+}
+
+STRATA_SIMD Groups unpack_iq1_m(const uint8_t* block, int first, const PackedCodebook& book) {
+  Groups groups = {};
+  const auto words = load<uint64_t>(block + 48);
+  const uint64_t scale =
+      (words >> 12 & 15) | (words >> 24 & 0xF0) | (words >> 36 & 0xF00) | (words >> 48 & 0xF000);
+  groups.scale = half_to_float(static_cast<uint16_t>(scale)) * 0.125F - Floats{};
+  const Words multipliers = splat(words) >> per_group({6, 16}, first);
+  groups.multiplier = Ints((multipliers & 7) << 1 | (multipliers & 56) << 30) | 1;
+  // Each entry's nibble, at the top of its 16 bits: the direction of the shift, then three bits of the index.
+  const Shorts high = Shorts(pick_bytes(load_words<2>(block + 32, first), 0x0180'0180'0080'0080)) *
+                      Shorts(splat(0x0001'0010'0001'0010));
+  const Shorts entries = widen_bytes(block + 4 * first) | (high >> 4 & 0x700);
+  set_codes(groups, book, look_up_eights(book, entries), (high >> 15) * 255);
+  return groups;
+}
+
 template <Format F>
 STRATA_SIMD Groups unpack_iq2(const uint8_t* block, int first, const PackedCodebook& book) {
   Groups groups = {};
@@ -233,10 +275,7 @@ STRATA_SIMD Groups unpack_iq2(const uint8_t* block, int first, const PackedCodeb
     const auto nibbles = Ints(own_byte(load<uint64_t>(block + (F == Format::IQ2_XS ? 66 : 74)), first));
     groups.multiplier = (nibbles >> Ints(splat(uint64_t{11} << 32 | 7)) & 31) | 1;
   }
-  set_codes(
-      groups, book,
-      to_planes(gather(book.entries, Ints(entries) & 0xFFFF), gather(book.entries, Ints(entries) >> 16)),
-      signs);
+  set_codes(groups, book, look_up_eights(book, entries), signs);
   return groups;
 }
 
@@ -292,6 +331,10 @@ STRATA_SIMD Groups unpack_groups(const uint8_t* stripe, int first, const PackedC
     return unpack_plain<F>(stripe, first);
   } else if constexpr (F == Format::Q4_K || F == Format::Q5_K) {
     return unpack_q45_k<F>(stripe, first);
+  } else if constexpr (F == Format::Q3_K) {
+    return unpack_q3_k(stripe, first);
+  } else if constexpr (F == Format::IQ1_M) {
+    return unpack_iq1_m(stripe, first, books.iq1);
   } else if constexpr (F == Format::Q6_K) {
     return unpack_q6_k(stripe, first);
   } else if constexpr (F == Format::IQ4_XS) {

@@ -35,7 +35,9 @@ class Prefetcher {
 
 // A register's 256-bit pieces, counted through an array of registers.
 STRATA_SIMD __m256 piece(const Floats* registers, int index) {
-  return load<__m256>(reinterpret_cast<const float*>(registers) + 8 * index);
+  const Floats whole = registers[index * 8 / kRegisterFloats];
+  if (index * 8 % kRegisterFloats == 0) return __builtin_shufflevector(whole, whole, 0, 1, 2, 3, 4, 5, 6, 7);
+  return __builtin_shufflevector(whole, whole, 8, 9, 10, 11, 12, 13, 14, 15);
 }
 
 // exact::fold_lanes, where each lane is the first float of a word.
