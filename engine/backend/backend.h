@@ -11,6 +11,8 @@
 #include <string>
 #include <vector>
 
+#include "engine/backend/options.h"
+#include "engine/backend/status.h"
 #include "kernels/mailbox.h"
 #include "kernels/sampling.h"
 
@@ -34,32 +36,29 @@ struct Row {
   [[nodiscard]] int position() const { return static_cast<int>(text.size()) - 1; }
 };
 
-// One line of the memory plan.
-struct MemoryUse {
-  std::string name;
-  uint64_t bytes = 0;
-};
+// Copies a sequence to RAM and back, between steps, so that a prompt need not be read twice. The bytes mean
+// something only to the back end that wrote them.
+//
+// A sequence has two parts. Its history (the KV cache) has an entry for each position, which never changes,
+// so it can be copied in runs and cut anywhere. Its state (recurrences and convolutions) is overwritten by
+// every token, so it is good only for the length at which it was saved. A model without one can resume
+// anywhere.
+class SequenceCopier {
+ public:
+  [[nodiscard]] virtual uint64_t state_bytes() const = 0;
+  [[nodiscard]] virtual uint64_t history_bytes(int from, int to) const = 0;  // positions from <= p < to
 
-// Where decode steps have found their routed experts since start-up.
-struct ExpertCounts {
-  uint64_t hits = 0;
-  uint64_t pcie_misses = 0;
-  uint64_t cpu_misses = 0;
-};
+  // Both return false, and leave rubbish, if a value is not finite.
+  virtual bool save_state(int sequence, std::span<uint8_t> bytes) = 0;
+  virtual bool save_history(int sequence, int from, int to, std::span<uint8_t> bytes) = 0;
 
-struct BackendStatus {
-  std::string device;              // "cpu" or "cuda:N"
-  std::string device_name;         // the GPU's; empty on the CPU
-  std::string cpu_kernels;         // "scalar", "avx2" or "avx512"
-  std::vector<std::string> notes;  // every fallback in force, with its reason
-  int pool_workers = 0;
-  std::vector<MemoryUse> ram;
-  std::vector<MemoryUse> vram;
-  uint64_t vram_budget_bytes = 0;
-  int experts = 0;           // routed experts in the model
-  int resident_experts = 0;  // of those, in GPU memory
-  double pcie_frac = 0;
-  ExpertCounts expert_counts;
+  // Takes a whole run as it was saved. It leaves the other positions alone.
+  virtual void load_history(int sequence, int from, int to, std::span<const uint8_t> bytes) = 0;
+  // Makes the sequence `length` tokens long. Its history must be in place up to there, loaded or left over.
+  virtual void resume(int sequence, int length, std::span<const uint8_t> state) = 0;
+
+ protected:
+  ~SequenceCopier() = default;
 };
 
 // `decode` and `prefill` throw DeviceFault if the back end is lost. After any other Error the rows'
@@ -78,6 +77,21 @@ class Backend {
   [[nodiscard]] virtual int context() const = 0;
   [[nodiscard]] virtual int chunk_tokens() const = 0;
   [[nodiscard]] virtual BackendStatus status() const = 0;
+
+  // Takes effect at once, and may be called between any two steps. A value that this machine cannot give is
+  // clamped, with a note in the status.
+  virtual void set_placement(const Placement& /*placement*/) {}
+
+  // These settings can change logits, so call it only between requests. Clamps in the same way.
+  virtual void set_prefill(std::optional<int> /*chunk_tokens*/, bool /*fused*/) {}
+
+  // By layer. Empty without an expert cache.
+  [[nodiscard]] virtual std::vector<LayerResidency> residency() const { return {}; }
+
+  // What BackendOptions::use_profile takes at the next start. Empty without an expert cache.
+  [[nodiscard]] virtual std::vector<float> use_profile() const { return {}; }
+
+  [[nodiscard]] virtual SequenceCopier* copier() { return nullptr; }
 };
 
 }  // namespace strata

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <vector>
 
 namespace strata {
 
@@ -17,6 +18,8 @@ struct DeviceChoice {
 struct CacheLimit {
   std::optional<int> slots;
   std::optional<uint64_t> bytes;
+
+  bool operator==(const CacheLimit&) const = default;
 };
 
 // Settings that move work between the GPU, the link and the CPU. None of them changes a logit.
@@ -29,7 +32,12 @@ struct Placement {
   int adapt_swaps = 64;
   double adapt_decay = 0.98;
   std::optional<bool> adapt_overlap;
+  std::optional<bool> pf_prefetch_one;
+
+  bool operator==(const Placement&) const = default;
 };
+
+enum class KvFormat { f16, int8 };
 
 struct BackendOptions {
   DeviceChoice device;
@@ -39,6 +47,10 @@ struct BackendOptions {
   std::optional<int> prefill_chunk;
   bool callback_warmup = true;
   Placement placement;
+  KvFormat kv = KvFormat::f16;
+  bool pf_fused = true;
+  // How much each expert has been used in earlier runs, layer after layer. Ignored unless the length fits.
+  std::vector<float> use_profile;
 };
 
 // Told how many more bytes of the model have been read, and how many there are in all. Called from

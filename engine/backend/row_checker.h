@@ -20,6 +20,9 @@ class RowChecker {
     for (const Row& row : rows) admit(row);
   }
 
+  [[nodiscard]] int length(int sequence) const { return lengths_[sequence]; }
+  void set_length(int sequence, int length) { lengths_[sequence] = length; }
+
  private:
   void admit(const Row& row) {
     if (row.sequence < 0 || row.sequence >= std::ssize(lengths_)) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "engine/backend/options.h"
+#include "engine/backend/status.h"
 #include "engine/experts/swapper.h"
 
 namespace strata {
@@ -13,11 +14,6 @@ namespace strata {
 struct SlabLimits {
   int scratch = 0;
   int most = 0;
-};
-
-struct SwapCounts {
-  uint64_t experts = 0;
-  uint64_t bytes = 0;
 };
 
 class Residency {

@@ -1,0 +1,86 @@
+// What a back end tells about itself. Counts and times run from start-up.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace strata {
+
+// One line of the memory plan.
+struct MemoryUse {
+  std::string name;
+  uint64_t bytes = 0;
+};
+
+// Where decode steps have found their routed experts.
+struct ExpertCounts {
+  uint64_t hits = 0;
+  uint64_t pcie_misses = 0;
+  uint64_t cpu_misses = 0;
+
+  ExpertCounts& operator+=(const ExpertCounts& more) {
+    hits += more.hits;
+    pcie_misses += more.pcie_misses;
+    cpu_misses += more.cpu_misses;
+    return *this;
+  }
+};
+
+// Experts that adaptation has copied into the cache, beside those that steps fetched for themselves.
+struct SwapCounts {
+  uint64_t experts = 0;
+  uint64_t bytes = 0;
+};
+
+// What the time of the decode steps has gone to. The parts add up to the whole.
+struct StepTimes {
+  uint64_t steps = 0;
+  double gpu_seconds = 0;
+  double cpu_wait_seconds =
+      0;  // the GPU had only the CPU's experts to wait for; without a GPU, the whole step
+  double pcie_wait_seconds = 0;  // the GPU had only fetched experts left to do
+  double swap_seconds = 0;       // between steps: choosing swaps, and copying them unless they overlap
+  double host_seconds = 0;       // the rest: preparing and launching steps, and reading their results
+};
+
+// Something that the back end turns on or off, and why.
+struct Decision {
+  bool on = false;
+  std::string reason = "there is no GPU";
+
+  bool operator==(const Decision&) const = default;
+};
+
+struct BackendStatus {
+  std::string device;              // "cpu" or "cuda:N"
+  std::string device_name;         // the GPU's; empty on the CPU
+  std::string cpu_kernels;         // "scalar", "avx2" or "avx512"
+  std::vector<std::string> notes;  // every fallback in force, with its reason
+  int pool_workers = 0;
+  int most_pool_workers = 0;
+  std::vector<MemoryUse> ram;
+  std::vector<MemoryUse> vram;
+  uint64_t vram_budget_bytes = 0;
+  int experts = 0;           // routed experts in the model
+  int resident_experts = 0;  // of those, in GPU memory
+  double pcie_frac = 0;
+  ExpertCounts expert_counts;
+  SwapCounts swaps;
+  StepTimes step_times;
+  Decision overlap;
+  int prefill_chunk = 0;
+  Decision fused_prefill;
+  Decision prefetch_one;  // off is a depth of two
+};
+
+// One layer of the expert cache.
+struct LayerResidency {
+  uint64_t expert_bytes = 0;
+  std::vector<bool> resident;      // by expert
+  std::vector<float> recent_uses;  // by expert: the decayed count that decides who stays
+  ExpertCounts counts;
+  uint64_t swaps = 0;
+};
+
+}  // namespace strata
