@@ -1,0 +1,47 @@
+// Finds tool calls in a reply as it is generated, in either of Qwen's forms:
+//
+//   <tool_call>                      <tool_call>
+//   <function=water>                 {"name": "water", "arguments": {"litres": 2}}
+//   <parameter=litres>               </tool_call>
+//   2
+//   </parameter>
+//   </function>
+//   </tool_call>
+//
+// It comes after the reply has been split at `</think>`: feed it all the reasoning, then the answer.
+// White space that leads up to a call, or ends the reply after one, is framing. Whatever turns out to be
+// no call comes back as text.
+//
+// A call within reasoning counts if no answer follows, as when the model never closes its reasoning. If
+// one does follow, the call was a draft and stays reasoning. So from such a call on, events wait until
+// the answer starts or the reply ends.
+//
+// Time and memory are linear in the text. One thread at a time.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "engine/tools/event.h"
+#include "engine/tools/toolbox.h"
+
+namespace strata::tools {
+
+class CallParser {
+ public:
+  explicit CallParser(std::shared_ptr<const Toolbox> toolbox);
+  CallParser(CallParser&&) noexcept;
+  CallParser& operator=(CallParser&&) noexcept;
+  ~CallParser();
+
+  // Appends the events that `text` settles. The whole is valid UTF-8; a piece may be empty, or end anywhere.
+  void feed(Part part, std::string_view text, Events& out);
+  // Once, at the end of the reply: appends what was held back, and ends an open call.
+  void finish(Ending ending, Events& out);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace strata::tools
