@@ -9,6 +9,8 @@ namespace strata {
 inline constexpr int kMaxWindow = 8;  // rows in a decode step
 inline constexpr int kMostExpertsUsed = 32;
 
+enum class ExpertSource : uint8_t { resident, fetched, cpu };
+
 // An expert, and the rows of the window that chose it.
 struct ExpertUse {
   int expert;

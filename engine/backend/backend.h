@@ -74,6 +74,9 @@ class Backend {
   // Reads 1 to chunk_tokens() consecutive rows of one sequence's prompt.
   virtual void prefill(std::span<const Row> chunk) = 0;
 
+  // A hint, given before a chunk is read, that the chunk after it will be text[from] to the end of `text`.
+  virtual void expect_chunk(std::span<const Token> /*text*/, int /*from*/) {}
+
   [[nodiscard]] virtual int context() const = 0;
   [[nodiscard]] virtual int chunk_tokens() const = 0;
   [[nodiscard]] virtual BackendStatus status() const = 0;

@@ -1,5 +1,7 @@
 #include "engine/gguf/gguf.h"
 
+#include <fcntl.h>
+
 #include <unordered_map>
 
 #include "engine/base/error.h"
@@ -125,6 +127,21 @@ void Files::read(const Tensor& tensor, uint64_t offset, std::span<uint8_t> out) 
                 printable(tensor.name), tensor.bytes, out.size(), offset);
   }
   shard.read(tensor.offset + offset, out);
+}
+
+void Files::prefetch(const Tensor& tensor, uint64_t offset, size_t bytes) const {
+  ::posix_fadvise(state_->shards.at(tensor.shard).descriptor(), static_cast<off_t>(tensor.offset + offset),
+                  static_cast<off_t>(bytes), POSIX_FADV_WILLNEED);
+}
+
+Mapping Files::map(const Tensor& tensor) const {
+  const Shard& shard = state_->shards.at(tensor.shard);
+  const uint64_t skew = tensor.offset % ::sysconf(_SC_PAGESIZE);
+  const size_t bytes = skew + tensor.bytes;
+  void* pages = ::mmap(nullptr, bytes, PROT_READ, MAP_SHARED, shard.descriptor(),
+                       static_cast<off_t>(tensor.offset - skew));
+  if (pages == MAP_FAILED) throw Error("cannot map {}: {}", shard.name(), errno_text(errno));
+  return {{pages, Mapping::Unmap{bytes}}, static_cast<const uint8_t*>(pages) + skew};
 }
 
 bool Files::has(std::string_view key) const { return state_->first().has(key); }

@@ -13,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/gguf/mapping.h"
 #include "kernels/formats/format.h"
 
 namespace strata::gguf {
@@ -42,6 +43,9 @@ class Files {
 
   // Fills `out` from `offset` bytes into the tensor. An Error if the file has shrunk or the disk fails.
   void read(const Tensor& tensor, uint64_t offset, std::span<uint8_t> out) const;
+  // Starts bringing those bytes into the file cache, without waiting for them.
+  void prefetch(const Tensor& tensor, uint64_t offset, size_t bytes) const;
+  [[nodiscard]] Mapping map(const Tensor& tensor) const;
 
   // A key that is missing or has another type is an Error that names it and the file.
   [[nodiscard]] bool has(std::string_view key) const;

@@ -25,6 +25,7 @@ class Shard {
   [[nodiscard]] std::string name() const;
   [[nodiscard]] const std::vector<Tensor>& tensors() const { return tensors_; }
   void read(uint64_t offset, std::span<uint8_t> out) const;
+  [[nodiscard]] int descriptor() const { return file_.get(); }
 
   // As in Files.
   [[nodiscard]] bool has(std::string_view key) const { return keys_.contains(key); }

@@ -21,7 +21,15 @@ NgramTable::NgramTable(const Model& model) : model_(model) {
   }
 }
 
+void NgramTable::prefetch(std::span<const Token> text) const {
+  const NgramShape& shape = model_.shape().ngrams;
+  for (int head = 0; head < shape.heads(); ++head) {
+    model_.files().prefetch(*model_.ngram_table(), ngram_row(shape, text, head) * row_bytes_, row_bytes_);
+  }
+}
+
 void NgramTable::read(std::span<const Token> text, uint8_t* rows) const {
+  prefetch(text);  // So the rows cost one wait for the disk, not one each.
   const NgramShape& shape = model_.shape().ngrams;
   for (int head = 0; head < shape.heads(); ++head) {
     model_.files().read(*model_.ngram_table(), ngram_row(shape, text, head) * row_bytes_,

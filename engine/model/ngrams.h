@@ -23,6 +23,9 @@ class NgramTable {
   // bytes, which dequantize to NgramShape::width() values.
   void read(std::span<const Token> text, uint8_t* rows) const;
 
+  // Sets the disk to work on those rows, without waiting for them.
+  void prefetch(std::span<const Token> text) const;
+
  private:
   const Model& model_;
   Format format_ = Format::F32;
