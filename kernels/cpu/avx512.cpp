@@ -40,7 +40,7 @@ struct Collector {
     return picks;
   }();
 
-  STRATA_SIMD __m512i collect(const uint8_t* base) {
+  static STRATA_INLINE __m512i collect(const uint8_t* base) {
     const auto picks = load<__m512i>(&kPicks);
     __m512i all;
     if constexpr (kSpan <= 64) {
@@ -62,46 +62,46 @@ struct Collector {
 };
 
 template <uint64_t One, uint64_t Two, uint64_t Four>
-STRATA_SIMD Words load_words(const uint8_t* base, int /*first*/) {
+STRATA_INLINE Words load_words(const uint8_t* base, int /*first*/) {
   if constexpr (One == 8 && Two == 16 && Four == 32) return load<Words>(base);
   return Words(Collector<8, One, Two, Four>::collect(base));
 }
 
 template <uint64_t One, uint64_t Two, uint64_t Four>
-STRATA_SIMD Floats load_half_pairs(const uint8_t* base, int /*first*/) {
+STRATA_INLINE Floats load_half_pairs(const uint8_t* base, int /*first*/) {
   return _mm512_cvtph_ps(_mm512_castsi512_si256(Collector<4, One, Two, Four>::collect(base)));
 }
 
-STRATA_SIMD Shorts widen_bytes(const uint8_t* from) {
+STRATA_INLINE Shorts widen_bytes(const uint8_t* from) {
   return Shorts(_mm512_cvtepu8_epi16(load<__m256i>(from)));
 }
 
-STRATA_SIMD Ints widen_signed_bytes(const uint8_t* from) {
+STRATA_INLINE Ints widen_signed_bytes(const uint8_t* from) {
   return Ints(_mm512_cvtepi8_epi32(load<__m128i>(from)));
 }
 
-STRATA_SIMD Floats widen_halves(const uint8_t* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
+STRATA_INLINE Floats widen_halves(const uint8_t* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
 
-STRATA_SIMD Floats widen_bfloats(const uint8_t* from) {
+STRATA_INLINE Floats widen_bfloats(const uint8_t* from) {
   return Floats(Ints(_mm512_cvtepu16_epi32(load<__m256i>(from))) << 16);
 }
 
-STRATA_SIMD Bytes shuffle(Bytes bytes, Bytes picks) {
+STRATA_INLINE Bytes shuffle(Bytes bytes, Bytes picks) {
   return Bytes(_mm512_shuffle_epi8(__m512i(bytes), __m512i(picks)));
 }
 
 // The table repeats, so the high nibbles need no masking.
-STRATA_SIMD Bytes look_up(Bytes table, Bytes nibbles) {
+STRATA_INLINE Bytes look_up(Bytes table, Bytes nibbles) {
   return Bytes(_mm512_permutexvar_epi8(__m512i(nibbles), __m512i(table)));
 }
 
-STRATA_SIMD Ints gather(const uint32_t* table, Ints indices) {
+STRATA_INLINE Ints gather(const uint32_t* table, Ints indices) {
   return Ints(_mm512_i32gather_epi32(__m512i(indices), table, 4));
 }
 
 // A permute picks among 128 entries, and the index's higher bits pick among permutes.
 template <int Entries>
-STRATA_SIMD __m512i look_up_plane(const uint8_t* plane, __m512i indices, uint64_t ninth_bits) {
+STRATA_INLINE __m512i look_up_plane(const uint8_t* plane, __m512i indices, uint64_t ninth_bits) {
   if constexpr (Entries == 128) {
     return _mm512_permutex2var_epi8(load<__m512i>(plane), indices, load<__m512i>(plane + 64));
   } else {
@@ -112,21 +112,21 @@ STRATA_SIMD __m512i look_up_plane(const uint8_t* plane, __m512i indices, uint64_
 }
 
 template <int Entries>
-STRATA_SIMD Planes look_up_iq3(const PackedCodebook& book, Words indices, uint64_t ninth_bits) {
+STRATA_INLINE Planes look_up_iq3(const PackedCodebook& book, Words indices, uint64_t ninth_bits) {
   return {Bytes(look_up_plane<Entries>(book.planes[0], __m512i(indices), ninth_bits)),
           Bytes(look_up_plane<Entries>(book.planes[1], __m512i(indices), ninth_bits))};
 }
 
-STRATA_SIMD Ints join_shorts(Ints low, Ints high) {
+STRATA_INLINE Ints join_shorts(Ints low, Ints high) {
   return Ints(_mm512_mask_blend_epi16(0xAAAAAAAA, __m512i(low), __m512i(high)));
 }
 
-STRATA_SIMD Ints multiply_first(Ints a, Ints b) { return Ints(_mm512_mul_epi32(__m512i(a), __m512i(b))); }
+STRATA_INLINE Ints multiply_first(Ints a, Ints b) { return Ints(_mm512_mul_epi32(__m512i(a), __m512i(b))); }
 
-STRATA_SIMD Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+STRATA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 
 template <int Largest, int Count>
-STRATA_SIMD Ints dot(const Bytes* codes, const Bytes* activations) {
+STRATA_INLINE Ints dot(const Bytes* codes, const Bytes* activations) {
   __m512i sums = _mm512_setzero_si512();
   STRATA_UNROLL
   for (int p = 0; p < Count; ++p)

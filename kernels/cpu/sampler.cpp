@@ -77,9 +77,10 @@ std::span<uint64_t> nucleus(std::span<uint64_t> ranks, float top_p, const Scales
   const double spare_each =
       std::min(static_cast<double>(total - missing) / static_cast<double>(ranks.size()), 0x1p40);
   const float floor = scales.floor_for(spare_each);
-  const auto light = std::ranges::remove_if(ranks, [&](uint64_t rank) { return value_of(rank) <= floor; });
+  const auto light =
+      std::remove_if(ranks.begin(), ranks.end(), [&](uint64_t rank) { return value_of(rank) <= floor; });
   size_t too_few = 0;
-  size_t enough = ranks.size() - light.size();
+  size_t enough = light - ranks.begin();
   while (enough - too_few > 1) {
     const size_t middle = (too_few + enough) / 2;
     std::nth_element(&ranks[too_few], &ranks[middle], ranks.data() + enough, std::greater{});

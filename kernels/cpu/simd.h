@@ -10,14 +10,12 @@
 #include "kernels/cpu/isas.h"
 #include "kernels/cpu/packed_codebooks.h"
 
-#define STRATA_SIMD static STRATA_INLINE
-
 namespace strata::cpu {
 namespace {
 
-constexpr int kRegisterBytes = STRATA_REGISTER_BYTES;
-constexpr int kRegisterGroups = kRegisterBytes / 8;
-constexpr int kRegisterFloats = kRegisterBytes / 4;
+inline constexpr int kRegisterBytes = STRATA_REGISTER_BYTES;
+inline constexpr int kRegisterGroups = kRegisterBytes / 8;
+inline constexpr int kRegisterFloats = kRegisterBytes / 4;
 
 using Bytes = uint8_t __attribute__((vector_size(kRegisterBytes)));
 using Shorts = uint16_t __attribute__((vector_size(kRegisterBytes)));
@@ -27,7 +25,7 @@ using Floats = float __attribute__((vector_size(kRegisterBytes)));
 
 // Codes of a whole byte are signed for AVX2, whose products would overflow otherwise. AVX-512 takes them
 // unsigned, with this added.
-constexpr int kWideBias = kRegisterBytes == 64 ? 128 : 0;
+inline constexpr int kWideBias = kRegisterBytes == 64 ? 128 : 0;
 
 // Where a group's bytes or bits lie: each bit of its number adds one of the three steps.
 struct Steps {
@@ -47,15 +45,15 @@ struct Planes {
 };
 
 template <class T>
-STRATA_SIMD T load(const void* from) {
+STRATA_INLINE T load(const void* from) {
   T value;
   memcpy(&value, from, sizeof value);
   return value;
 }
 
-STRATA_SIMD Words splat(uint64_t word) { return Words{} + word; }
+STRATA_INLINE Words splat(uint64_t word) { return Words{} + word; }
 
-STRATA_SIMD Words per_group(Steps steps, int first) {
+STRATA_INLINE Words per_group(Steps steps, int first) {
   Words words = {};
   STRATA_UNROLL
   for (int g = 0; g < kRegisterGroups; ++g) words[g] = steps.of(first + g);
@@ -63,45 +61,45 @@ STRATA_SIMD Words per_group(Steps steps, int first) {
 }
 
 // Sixteen bytes, repeated through the register.
-STRATA_SIMD Bytes table_of(uint64_t low, uint64_t high) {
+STRATA_INLINE Bytes table_of(uint64_t low, uint64_t high) {
   return Bytes(per_group({1, 0, 0}, 0) == 0 ? splat(low) : splat(high));
 }
 
 // The eight bytes that each group has at its offset from `base`.
 template <uint64_t One, uint64_t Two = 2 * One, uint64_t Four = 2 * Two>
-STRATA_SIMD Words load_words(const uint8_t* base, int first);
+STRATA_INLINE Words load_words(const uint8_t* base, int first);
 
 // The two F16 values that each group has at its offset from `base`.
 template <uint64_t One, uint64_t Two = 2 * One, uint64_t Four = 2 * Two>
-STRATA_SIMD Floats load_half_pairs(const uint8_t* base, int first);
+STRATA_INLINE Floats load_half_pairs(const uint8_t* base, int first);
 
 // As many values as fill a register.
-STRATA_SIMD Shorts widen_bytes(const uint8_t* from);
-STRATA_SIMD Ints widen_signed_bytes(const uint8_t* from);
-STRATA_SIMD Floats widen_halves(const uint8_t* from);
-STRATA_SIMD Floats widen_bfloats(const uint8_t* from);
+STRATA_INLINE Shorts widen_bytes(const uint8_t* from);
+STRATA_INLINE Ints widen_signed_bytes(const uint8_t* from);
+STRATA_INLINE Floats widen_halves(const uint8_t* from);
+STRATA_INLINE Floats widen_bfloats(const uint8_t* from);
 
 // Each byte picks one of its own sixteen neighbours, or 0 if its top bit is set.
-STRATA_SIMD Bytes shuffle(Bytes bytes, Bytes picks);
+STRATA_INLINE Bytes shuffle(Bytes bytes, Bytes picks);
 // The low nibble of each byte picks from a table_of.
-STRATA_SIMD Bytes look_up(Bytes table, Bytes nibbles);
-STRATA_SIMD Ints gather(const uint32_t* table, Ints indices);
+STRATA_INLINE Bytes look_up(Bytes table, Bytes nibbles);
+STRATA_INLINE Ints gather(const uint32_t* table, Ints indices);
 // Each byte picks an entry of an IQ3 codebook. Bit i of `ninth_bits` belongs to byte i.
 template <int Entries>
-STRATA_SIMD Planes look_up_iq3(const PackedCodebook& book, Words indices, uint64_t ninth_bits);
+STRATA_INLINE Planes look_up_iq3(const PackedCodebook& book, Words indices, uint64_t ninth_bits);
 
 // The low 16 bits of each of `low`, below the high 16 bits of each of `high`.
-STRATA_SIMD Ints join_shorts(Ints low, Ints high);
+STRATA_INLINE Ints join_shorts(Ints low, Ints high);
 // Multiplies the first integers of each word.
-STRATA_SIMD Ints multiply_first(Ints a, Ints b);
-STRATA_SIMD Floats multiply_add(Floats a, Floats b, Floats c);
+STRATA_INLINE Ints multiply_first(Ints a, Ints b);
+STRATA_INLINE Floats multiply_add(Floats a, Floats b, Floats c);
 
 // Sums of four neighbouring products, added over Count registers. No code is above Largest.
 template <int Largest, int Count>
-STRATA_SIMD Ints dot(const Bytes* codes, const Bytes* activations);
+STRATA_INLINE Ints dot(const Bytes* codes, const Bytes* activations);
 
 // Two gathers from a PackedCodebook's entries, for the even and the odd pairs of bytes.
-STRATA_SIMD Planes to_planes(Ints even, Ints odd) {
+STRATA_INLINE Planes to_planes(Ints even, Ints odd) {
   return {Bytes(join_shorts(even, odd << 16)), Bytes(join_shorts(even >> 16, odd))};
 }
 

@@ -27,7 +27,7 @@ struct Coding {
   bool interleaved = false;  // see Stripe
 };
 
-STRATA_SIMD constexpr Coding coding_of(Format format) {
+STRATA_INLINE constexpr Coding coding_of(Format format) {
   switch (format) {
     case Format::Q2_0:
       return {Coding::none, 1, 3, true};
@@ -65,28 +65,30 @@ STRATA_SIMD constexpr Coding coding_of(Format format) {
   }
 }
 
-constexpr uint64_t kEachByte = 0x0101010101010101;
+inline constexpr uint64_t kEachByte = 0x0101010101010101;
 
-STRATA_SIMD Floats splat_half(const uint8_t* from) { return half_to_float(load<uint16_t>(from)) - Floats{}; }
+STRATA_INLINE Floats splat_half(const uint8_t* from) {
+  return half_to_float(load<uint16_t>(from)) - Floats{};
+}
 
 // Rearranges each word. The bytes of `picks` are 0 to 7, or 0x80 for a zero.
-STRATA_SIMD Bytes pick_bytes(Words words, uint64_t picks) {
+STRATA_INLINE Bytes pick_bytes(Words words, uint64_t picks) {
   return shuffle(Bytes(words), Bytes(picks + per_group({8 * kEachByte, 0, 0}, 0)));
 }
 
 // Fills each group's word with its own one of eight bytes.
-STRATA_SIMD Bytes own_byte(uint64_t bytes, int first) {
+STRATA_INLINE Bytes own_byte(uint64_t bytes, int first) {
   return shuffle(Bytes(splat(bytes)), Bytes(per_group({kEachByte}, first)));
 }
 
 // Each group's own field of `bits`, which holds eight.
-STRATA_SIMD Ints own_field(uint64_t bits, uint64_t width, int first) {
+STRATA_INLINE Ints own_field(uint64_t bits, uint64_t width, int first) {
   return Ints(splat(bits) >> per_group({width}, first) & ((1 << width) - 1));
 }
 
 // Each group has sixteen bytes, with values 0 to 15 in the low nibbles. The high nibbles are left unmasked.
 template <uint64_t Pitch>
-STRATA_SIMD void split_nibbles(Groups& groups, const uint8_t* from, int first) {
+STRATA_INLINE void split_nibbles(Groups& groups, const uint8_t* from, int first) {
   STRATA_UNROLL
   for (int p = 0; p < 2; ++p) {
     const Words words = load_words<Pitch>(from + 8 * p, first);
@@ -95,7 +97,7 @@ STRATA_SIMD void split_nibbles(Groups& groups, const uint8_t* from, int first) {
   }
 }
 
-STRATA_SIMD void look_up_levels(Groups& groups, Levels levels) {
+STRATA_INLINE void look_up_levels(Groups& groups, Levels levels) {
   const Bytes table = table_of(levels.low ^ kWideBias * kEachByte, levels.high ^ kWideBias * kEachByte);
   STRATA_UNROLL
   for (Bytes& codes : groups.codes) codes = look_up(table, codes);
@@ -103,7 +105,7 @@ STRATA_SIMD void look_up_levels(Groups& groups, Levels levels) {
 
 // The formats with a block for each group, but for MXFP4.
 template <Format F>
-STRATA_SIMD Groups unpack_plain(const uint8_t* blocks, int first) {
+STRATA_INLINE Groups unpack_plain(const uint8_t* blocks, int first) {
   constexpr int kBytes = block_size(F).bytes;
   Groups groups = {};
   groups.scale = load_half_pairs<kBytes>(blocks, first);
@@ -131,7 +133,7 @@ STRATA_SIMD Groups unpack_plain(const uint8_t* blocks, int first) {
   return groups;
 }
 
-STRATA_SIMD Groups unpack_q2_0(const uint8_t* blocks, int first) {
+STRATA_INLINE Groups unpack_q2_0(const uint8_t* blocks, int first) {
   Groups groups = {};
   groups.scale = load_half_pairs<0, 18>(blocks, first);
   const Words pairs = load_words<8, 18>(blocks + 2, first);
@@ -140,7 +142,7 @@ STRATA_SIMD Groups unpack_q2_0(const uint8_t* blocks, int first) {
   return groups;
 }
 
-STRATA_SIMD Groups unpack_q3_k(const uint8_t* block, int first) {
+STRATA_INLINE Groups unpack_q3_k(const uint8_t* block, int first) {
   Groups groups = {};
   groups.scale = splat_half(block + 108);
   const auto nibbles = load<uint64_t>(block + 96);
@@ -159,7 +161,7 @@ STRATA_SIMD Groups unpack_q3_k(const uint8_t* block, int first) {
 }
 
 template <Format F>
-STRATA_SIMD Groups unpack_q45_k(const uint8_t* block, int first) {
+STRATA_INLINE Groups unpack_q45_k(const uint8_t* block, int first) {
   Groups groups = {};
   groups.scale = splat_half(block);
   groups.min_scale = splat_half(block + 2);
@@ -182,7 +184,7 @@ STRATA_SIMD Groups unpack_q45_k(const uint8_t* block, int first) {
   return groups;
 }
 
-STRATA_SIMD Groups unpack_q6_k(const uint8_t* block, int first) {
+STRATA_INLINE Groups unpack_q6_k(const uint8_t* block, int first) {
   Groups groups = {};
   groups.scale = splat_half(block + 208);
   groups.multiplier = widen_signed_bytes(block + 192 + 2 * first);
@@ -195,7 +197,7 @@ STRATA_SIMD Groups unpack_q6_k(const uint8_t* block, int first) {
   return groups;
 }
 
-STRATA_SIMD Groups unpack_iq4_xs(const uint8_t* block, int first) {
+STRATA_INLINE Groups unpack_iq4_xs(const uint8_t* block, int first) {
   Groups groups = {};
   groups.scale = splat_half(block);
   groups.multiplier =
@@ -207,18 +209,18 @@ STRATA_SIMD Groups unpack_iq4_xs(const uint8_t* block, int first) {
 }
 
 // Adds the eighth sign to each seven.
-STRATA_SIMD Shorts with_parity(Shorts signs) {
+STRATA_INLINE Shorts with_parity(Shorts signs) {
   return signs | Shorts(look_up(table_of(0x8000008000808000, 0x0080800080000080), Bytes(signs ^ signs >> 4)));
 }
 
 // Four fields of seven bits fill bytes a, b, c and d of each word. `picks` is a b a b b c c d, from its low
 // end.
-STRATA_SIMD Shorts packed_signs(Words words, uint64_t picks) {
+STRATA_INLINE Shorts packed_signs(Words words, uint64_t picks) {
   return with_parity(Shorts(pick_bytes(words, picks)) * Shorts(splat(0x0010'0008'0004'0200)) >> 9);
 }
 
 // Makes codes of a codebook's nibbles and a byte of signs for each eight values.
-STRATA_SIMD void set_codes(Groups& groups, const PackedCodebook& book, Planes planes, Shorts signs) {
+STRATA_INLINE void set_codes(Groups& groups, const PackedCodebook& book, Planes planes, Shorts signs) {
   const auto four_signs = Bytes(signs | signs << 4);
   planes.first |= look_up(table_of(0x8880080088800800, 0x8880080088800800), four_signs);
   planes.second |= look_up(table_of(0x0808080800000000, 0x8888888880808080), four_signs);
@@ -230,11 +232,11 @@ STRATA_SIMD void set_codes(Groups& groups, const PackedCodebook& book, Planes pl
 }
 
 // For the codebooks whose entries have eight values.
-STRATA_SIMD Planes look_up_eights(const PackedCodebook& book, Shorts entries) {
+STRATA_INLINE Planes look_up_eights(const PackedCodebook& book, Shorts entries) {
   return to_planes(gather(book.entries, Ints(entries) & 0xFFFF), gather(book.entries, Ints(entries) >> 16));
 }
 
-STRATA_SIMD Groups unpack_iq1_m(const uint8_t* block, int first, const PackedCodebook& book) {
+STRATA_INLINE Groups unpack_iq1_m(const uint8_t* block, int first, const PackedCodebook& book) {
   Groups groups = {};
   const auto words = load<uint64_t>(block + 48);
   const uint64_t scale =
@@ -251,7 +253,7 @@ STRATA_SIMD Groups unpack_iq1_m(const uint8_t* block, int first, const PackedCod
 }
 
 template <Format F>
-STRATA_SIMD Groups unpack_iq2(const uint8_t* block, int first, const PackedCodebook& book) {
+STRATA_INLINE Groups unpack_iq2(const uint8_t* block, int first, const PackedCodebook& book) {
   Groups groups = {};
   groups.scale = splat_half(block) * 0.125F;
   Shorts entries;
@@ -279,7 +281,7 @@ STRATA_SIMD Groups unpack_iq2(const uint8_t* block, int first, const PackedCodeb
   return groups;
 }
 
-STRATA_SIMD Groups unpack_iq3_xxs(const uint8_t* block, int first, const PackedCodebook& book) {
+STRATA_INLINE Groups unpack_iq3_xxs(const uint8_t* block, int first, const PackedCodebook& book) {
   Groups groups = {};
   groups.scale = splat_half(block) * 0.25F;
   const auto signs = Words(widen_bytes(block + 66 + 4 * first));
@@ -289,7 +291,7 @@ STRATA_SIMD Groups unpack_iq3_xxs(const uint8_t* block, int first, const PackedC
   return groups;
 }
 
-STRATA_SIMD Groups unpack_iq3_s(const uint8_t* block, int first, const PackedCodebook& book) {
+STRATA_INLINE Groups unpack_iq3_s(const uint8_t* block, int first, const PackedCodebook& book) {
   Groups groups = {};
   groups.scale = splat_half(block);
   groups.multiplier = own_field(load<uint32_t>(block + 106), 4, first) << 1 | 1;
@@ -300,7 +302,7 @@ STRATA_SIMD Groups unpack_iq3_s(const uint8_t* block, int first, const PackedCod
 }
 
 template <Format F>
-STRATA_SIMD Groups unpack_singly(const uint8_t* blocks, int first) {
+STRATA_INLINE Groups unpack_singly(const uint8_t* blocks, int first) {
   uint32_t codes[4][kRegisterGroups][2];
   float scales[2][kRegisterGroups][2] = {};
   int32_t multipliers[2][kRegisterGroups][2];
@@ -324,7 +326,7 @@ STRATA_SIMD Groups unpack_singly(const uint8_t* blocks, int first) {
 
 // `stripe` is where the bytes of 256 values start. All of them must be readable.
 template <Format F>
-STRATA_SIMD Groups unpack_groups(const uint8_t* stripe, int first, const PackedCodebooks& books) {
+STRATA_INLINE Groups unpack_groups(const uint8_t* stripe, int first, const PackedCodebooks& books) {
   if constexpr (F == Format::Q2_0) {
     return unpack_q2_0(stripe, first);
   } else if constexpr (block_size(F).values == kGroupValues && F != Format::MXFP4) {

@@ -7,9 +7,9 @@
 namespace strata::cpu {
 namespace {
 
-constexpr int kLineBytes = 64;
-constexpr int kStripeRegisters = exact::kLanes / kRegisterGroups;
-constexpr int kGroupRegisters = kGroupValues / kRegisterFloats;
+inline constexpr int kLineBytes = 64;
+inline constexpr int kStripeRegisters = exact::kLanes / kRegisterGroups;
+inline constexpr int kGroupRegisters = kGroupValues / kRegisterFloats;
 
 // Keeps a stream of weights on its way to the L2 cache, which can wait for more lines at once than the L1
 // can. The hardware's own prefetcher starts late and stops at every 4 KiB.
@@ -34,21 +34,21 @@ class Prefetcher {
 };
 
 // A register's 256-bit pieces, counted through an array of registers.
-STRATA_SIMD __m256 piece(const Floats* registers, int index) {
+STRATA_INLINE __m256 piece(const Floats* registers, int index) {
   const Floats whole = registers[index * 8 / kRegisterFloats];
   if (index * 8 % kRegisterFloats == 0) return __builtin_shufflevector(whole, whole, 0, 1, 2, 3, 4, 5, 6, 7);
   return __builtin_shufflevector(whole, whole, 8, 9, 10, 11, 12, 13, 14, 15);
 }
 
 // exact::fold_lanes, where each lane is the first float of a word.
-STRATA_SIMD float fold_words(const Floats* lanes) {
+STRATA_INLINE float fold_words(const Floats* lanes) {
   const __m256 four = piece(lanes, 0) + piece(lanes, 1);
   const __m128 two = _mm256_castps256_ps128(four) + _mm256_extractf128_ps(four, 1);
   return two[0] + two[2];
 }
 
 // exact::fold_four and exact::fold_lanes for 32 sums.
-STRATA_SIMD float fold_sums(const Floats* sums) {
+STRATA_INLINE float fold_sums(const Floats* sums) {
   // The lanes 0, 2, 4, 6, 1, 3, 5, 7.
   const __m256 lanes = _mm256_hadd_ps(_mm256_hadd_ps(piece(sums, 0), piece(sums, 1)),
                                       _mm256_hadd_ps(piece(sums, 2), piece(sums, 3)));
@@ -58,11 +58,11 @@ STRATA_SIMD float fold_sums(const Floats* sums) {
 }
 
 // The sum of each word's integers, in its first.
-STRATA_SIMD Ints add_pairs(Ints pairs) { return pairs + Ints(Words(pairs) >> 32); }
+STRATA_INLINE Ints add_pairs(Ints pairs) { return pairs + Ints(Words(pairs) >> 32); }
 
 // Each group's total of its two halves, weighed by its multipliers.
 template <Coding::Multipliers Kind>
-STRATA_SIMD Floats weigh(Ints halves, Ints multiplier) {
+STRATA_INLINE Floats weigh(Ints halves, Ints multiplier) {
   if constexpr (Kind == Coding::per_half) halves *= multiplier;
   Ints total = add_pairs(halves);
   if constexpr (Kind == Coding::per_group) total = multiply_first(total, multiplier);
@@ -71,7 +71,7 @@ STRATA_SIMD Floats weigh(Ints halves, Ints multiplier) {
 
 // exact::add_group for a register of groups.
 template <Format F>
-STRATA_SIMD Floats add_groups(Floats lanes, const Groups& weights, const Stripe& stripe, int first) {
+STRATA_INLINE Floats add_groups(Floats lanes, const Groups& weights, const Stripe& stripe, int first) {
   constexpr Coding kCoding = coding_of(F);
   Bytes activations[4];
   STRATA_UNROLL
@@ -147,7 +147,7 @@ void multiply_blocks(const Matrix& matrix, int first_row, int last_row, const Pr
 }
 
 template <Format F>
-STRATA_SIMD Floats load_floats(const uint8_t* row, int index) {
+STRATA_INLINE Floats load_floats(const uint8_t* row, int index) {
   if constexpr (F == Format::F32) {
     return load<Floats>(row + 4 * index);
   } else if constexpr (F == Format::F16) {
@@ -202,13 +202,13 @@ void multiply_format(const Matrix& matrix, int first, int last, const Product* p
   }
 }
 
-STRATA_SIMD void multiply(const Matrix& matrix, int first, int last, const Product* products, int count) {
+STRATA_INLINE void multiply(const Matrix& matrix, int first, int last, const Product* products, int count) {
   visit_format(matrix.format,
                [&]<Format F>(FormatTag<F>) { multiply_format<F>(matrix, first, last, products, count); });
 }
 
 // 256 bits are enough for this, with either instruction set.
-STRATA_SIMD void quantize_group(const float* values, Stripe& stripe, int lane) {
+STRATA_INLINE void quantize_group(const float* values, Stripe& stripe, int lane) {
   __m256i largest = _mm256_setzero_si256();  // As integers, so that a NaN is the greatest.
   STRATA_UNROLL
   for (int p = 0; p < 4; ++p) {
@@ -244,14 +244,14 @@ STRATA_SIMD void quantize_group(const float* values, Stripe& stripe, int lane) {
   stripe.scales[lane][1] = 0;
 }
 
-STRATA_SIMD void quantize(const float* values, int length, Stripe* stripes) {
+STRATA_INLINE void quantize(const float* values, int length, Stripe* stripes) {
   if (length % kStripeValues != 0) stripes[length / kStripeValues] = Stripe{};
   for (int group = 0; group < length / kGroupValues; ++group) {
     quantize_group(values + group * kGroupValues, stripes[group / exact::kLanes], group % exact::kLanes);
   }
 }
 
-STRATA_SIMD void add_rows(const Matrix& rows, const float* weights, float* sum) {
+STRATA_INLINE void add_rows(const Matrix& rows, const float* weights, float* sum) {
   const int columns = rows.columns;
   for (int at = 0; at < columns; at += kGroupValues) {
     Floats sums[kGroupRegisters];

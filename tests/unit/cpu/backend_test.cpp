@@ -6,7 +6,7 @@
 #include "engine/base/units.h"
 #include "engine/cpu/cpu_backend.h"
 #include "engine/cpu/plan.h"
-#include "tests/support/logits.h"
+#include "tests/support/expect.h"
 #include "tests/support/random.h"
 #include "tests/support/tiny_model.h"
 
@@ -45,20 +45,11 @@ class TinyModel {
   Model model_;
 };
 
-void expect_within(const Difference& limit, std::span<const float> actual, std::span<const float> expected) {
-  const Difference found = difference(actual, expected);
-  EXPECT_LE(found.largest, limit.largest);
-  EXPECT_LE(found.rms, limit.rms);
-  std::printf("largest difference %.5f, rms %.6f\n", found.largest, found.rms);
-}
-
 Token next_token(Backend& backend, std::span<const Token> text, Readout readout = {}) {
   const Row row{0, text, &readout};
   backend.decode({&row, 1});
   return readout.choice.chosen.token;
 }
-
-const auto kNamed = [](const auto& info) { return std::string(info.param); };
 
 class ReferenceModel : public testing::TestWithParam<const char*> {};
 INSTANTIATE_TEST_SUITE_P(, ReferenceModel, testing::ValuesIn(kReferenceArchitectures), kNamed);

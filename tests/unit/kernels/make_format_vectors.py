@@ -42,4 +42,6 @@ def finite_sample(name, random):
 
 
 for seed, name in enumerate(FORMATS.split()):
-    (Path(__file__).parent / "data" / f"{name}.bin").write_bytes(finite_sample(name, np.random.default_rng(seed)))
+    (Path(__file__).parent / "data" / f"{name}.bin").write_bytes(
+        finite_sample(name, np.random.default_rng(seed))
+    )
