@@ -15,9 +15,8 @@ REFERENCE = ROOT.parent / "shared/reference/qwen4exp"
 
 def test_the_stored_expectation_is_what_transformers_computes():
     script = Path(__file__).with_name("score_with_transformers.py")
-    fresh = json.loads(
-        output_of(TOOLS / "transformers/bin/python", script, EXPECTED["model"], DATA / "prose.txt")
-    )
+    python = [TOOLS / "transformers/bin/python", "-I"]  # Without PYTHONPATH, which is for our own version.
+    fresh = json.loads(output_of(*python, script, EXPECTED["model"], DATA / "prose.txt"))
     assert fresh["tokens"] == EXPECTED["tokens"]
     assert fresh["perplexity"] == pytest.approx(EXPECTED["perplexity"], rel=1e-4)
 
