@@ -12,8 +12,8 @@ namespace {
 
 std::vector<cpu::Sequence> make_sequences(const Shape& shape, const cpu::Plan& plan,
                                           const HostMemory& memory) {
-  cpu::Arena state(memory.data());
-  cpu::Arena cache(memory.data() + plan.state_bytes);
+  Arena state(memory.data());
+  Arena cache(memory.data() + plan.state_bytes);
   std::vector<cpu::Sequence> sequences;
   sequences.reserve(plan.sequences);
   for (int i = 0; i < plan.sequences; ++i) sequences.emplace_back(shape, plan.limits.context, state, cache);

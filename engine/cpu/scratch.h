@@ -1,7 +1,7 @@
 // The memory that a step works in. Vectors have one entry for each row unless they say otherwise.
 #pragma once
 
-#include "engine/cpu/arena.h"
+#include "engine/cpu/table.h"
 #include "engine/model/ngrams.h"
 #include "engine/pool/expert_runner.h"
 

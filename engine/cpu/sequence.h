@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "engine/cpu/arena.h"
+#include "engine/cpu/table.h"
 #include "engine/model/shape.h"
 
 namespace strata::cpu {

@@ -25,8 +25,9 @@ struct Group {
   }
 
   [[nodiscard]] STRATA_INLINE float value(int i) const {
-    return scale * static_cast<float>(multiplier[i / 16]) * static_cast<float>(code(i)) -
-           min_scale * static_cast<float>(min[i / 16]);
+    const int half = i / 16;
+    return scale * static_cast<float>(multiplier[half]) * static_cast<float>(code(i)) -
+           min_scale * static_cast<float>(min[half]);
   }
 };
 

@@ -7,7 +7,7 @@
 
 #include "kernels/portable.h"
 
-namespace strata::cpu {
+namespace strata {
 
 class Arena {
  public:
@@ -28,21 +28,4 @@ class Arena {
   size_t used_bytes_ = 0;
 };
 
-// Arrays of one length, back to back: usually one for each row of a step.
-template <class T>
-class Table {
- public:
-  Table() = default;
-  Table(Arena& arena, size_t count, int width) : data_(arena.take<T>(count * width)), width_(width) {}
-
-  T* operator[](size_t index) const { return data_ + index * width_; }
-  [[nodiscard]] int width() const { return width_; }
-
- private:
-  T* data_ = nullptr;
-  int width_ = 0;
-};
-
-using Vectors = Table<float>;
-
-}  // namespace strata::cpu
+}  // namespace strata

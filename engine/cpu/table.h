@@ -1,0 +1,24 @@
+// Arrays of one length, back to back: usually one for each row of a step.
+#pragma once
+
+#include "engine/base/arena.h"
+
+namespace strata::cpu {
+
+template <class T>
+class Table {
+ public:
+  Table() = default;
+  Table(Arena& arena, size_t count, int width) : data_(arena.take<T>(count * width)), width_(width) {}
+
+  T* operator[](size_t index) const { return data_ + index * width_; }
+  [[nodiscard]] int width() const { return width_; }
+
+ private:
+  T* data_ = nullptr;
+  int width_ = 0;
+};
+
+using Vectors = Table<float>;
+
+}  // namespace strata::cpu
