@@ -53,7 +53,8 @@ http::Handler Daemon::routes() {
               [this](http::Request request, const http::Exchange& exchange) {
                 route(std::move(request), exchange, engine_, loop_);
               },
-          .refuse = api::refusal};
+          .refuse = [](std::string_view, int status,
+                       std::string_view message) { return api::refusal(status, message); }};
 }
 
 EngineObserver Daemon::engine_observer() {

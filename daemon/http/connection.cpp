@@ -15,6 +15,9 @@ namespace {
 // How soon a close is noticed where libuv does not report it: after a half-close, or while reading pauses.
 constexpr std::chrono::milliseconds kTick{50};
 
+// Huge requests cannot crowd out one of this size.
+constexpr size_t kSmallBodyBytes = kMiB;
+
 struct Write {
   uv_write_t request{};
   std::string bytes;
@@ -31,20 +34,40 @@ std::shared_ptr<Connection> owner_of(const uv_stream_t* stream) {
   return stream->data == nullptr ? nullptr : static_cast<Connection*>(stream->data)->shared_from_this();
 }
 
+Peer peer_of(int socket) {
+  int domain = AF_UNSPEC;
+  socklen_t size = sizeof domain;
+  ::getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &domain, &size);
+  if (domain != AF_UNIX) return {.tcp = true};
+
+  ucred credentials{};
+  size = sizeof credentials;
+  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) return {};
+  return {.uid = credentials.uid};
+}
+
 }  // namespace
 
-Connection::Connection(Loop& loop, const Handler& handler, const Limits& limits,
+Connection::Connection(Loop& loop, Service& service,
                        std::function<void(const std::shared_ptr<Connection>&)> closed)
-    : handler_(handler),
-      limits_(limits),
+    : service_(service),
+      limits_(service.limits),
       closed_(std::move(closed)),
       pipe_(make_handle(this, uv_pipe_init, loop.get(), /*ipc=*/0)),
       timer_(loop, [this] { shared_from_this()->on_tick(); }),
-      parser_(limits) {}
+      parser_(limits_) {}
 
-void Connection::accept(uv_stream_t* listener) {
+void Connection::accept(uv_stream_t* listener, bool surplus) {
   if (uv_accept(listener, as_stream(pipe_)) < 0) return close();
+  peer_ = peer_of(descriptor());
+  surplus_ = surplus;
+  last_progress_ = Clock::now();
   start_reading();
+}
+
+std::optional<Connection::Clock::time_point> Connection::idle_since() const {
+  const bool idle = state_ == State::lingering || (state_ == State::reading && !parser_.inside_request());
+  return idle ? std::optional(last_progress_) : std::nullopt;
 }
 
 void Connection::finish() {
@@ -55,6 +78,7 @@ void Connection::finish() {
 void Connection::close() {
   if (std::exchange(state_, State::closed) == State::closed) return;
   client_gone_.request_stop();
+  hold_body(0);
   timer_.stop();
   pipe_.reset();
   closed_(shared_from_this());
@@ -90,33 +114,62 @@ void Connection::on_end_of_input() {
 }
 
 void Connection::next_request() {
+  if (!parser_.inside_request()) request_start_ = Clock::now();
   std::optional<ParsedRequest> parsed;
   try {
+    if (const std::optional<Request> head = parser_.next_head()) {
+      if (std::optional<Response> refusal = screen(*head)) return refuse(std::move(*refusal));
+    }
     parsed = parser_.next();
   } catch (const ProtocolError& error) {
     return refuse(error.status(), error.what());
   }
 
   watch();
+  hold_body(parsed ? parsed->request.body.size() : parser_.body_bytes());
   if (parsed) {
     state_ = State::answering;
     framing_ = parsed->framing;
-    handler_.serve(std::move(parsed->request), Exchange(weak_from_this(), client_gone_.get_token()));
+    service_.handler.serve(std::move(parsed->request),
+                           Exchange(weak_from_this(), client_gone_.get_token(), peer_));
   } else if (!parser_.inside_request()) {
     timer_.stop();
     if (input_ended_) close();
   } else if (input_ended_) {
     refuse(400, "the request ended early; check its Content-Length");
+  } else if (body_bytes_ > kSmallBodyBytes && service_.body_bytes > limits_.all_bodies_bytes) {
+    refuse(503, fmt::format("unanswered requests hold more than {}; try again when some have been answered",
+                            format_bytes(limits_.all_bodies_bytes)));
   } else if (parser_.take_continue()) {
     write(std::string(kContinue));
   }
 }
 
+std::optional<Response> Connection::screen(const Request& head) const {
+  if (surplus_) {
+    return service_.handler.refuse(
+        head.path, 503,
+        fmt::format("{} connections are in use; try again when one has finished", limits_.connections));
+  }
+  return service_.handler.screen ? service_.handler.screen(head) : std::nullopt;
+}
+
+void Connection::hold_body(size_t bytes) {
+  service_.body_bytes -= std::exchange(body_bytes_, bytes);
+  service_.body_bytes += bytes;
+}
+
 void Connection::refuse(int status, std::string_view message) {
+  refuse(service_.handler.refuse(parser_.path(), status, message));
+}
+
+void Connection::refuse(Response response) {
   watch();
+  parser_.clear();
+  hold_body(0);
   state_ = State::answering;
   framing_ = {.keep_alive = false};
-  respond(handler_.refuse(status, message));
+  respond(std::move(response));
 }
 
 // Writing
@@ -177,6 +230,7 @@ void Connection::end_reply() {
 }
 
 void Connection::after_reply() {
+  hold_body(0);
   if (finishing_ || (input_ended_ && !framing_.keep_alive)) return close();
   start_reading();
   if (framing_.keep_alive) {
@@ -202,7 +256,9 @@ void Connection::on_tick() {
   if (backlog < std::exchange(backlog_at_last_tick_, backlog)) last_progress_ = Clock::now();
   const Clock::duration silence = Clock::now() - last_progress_;
 
-  if (state_ == State::answering && writes_in_flight_ == 0) {  // The client is waiting for us.
+  if (state_ == State::reading && Clock::now() - request_start_ >= limits_.arrival) {
+    refuse(408, fmt::format("the request took more than {} s to arrive", limits_.arrival.count() / 1000));
+  } else if (state_ == State::answering && writes_in_flight_ == 0) {  // The client is waiting for us.
     if (silence >= limits_.keep_alive) send(keep_alive_);
   } else if (silence >= limits_.stall) {
     if (state_ != State::reading) return close();
@@ -216,10 +272,12 @@ int Connection::descriptor() const {
   return descriptor;
 }
 
-// Both a close and a half-close read as the end of input, but only a close hangs up.
+// Both a close and a half-close read as the end of input, but only a close hangs up. TCP cannot tell them
+// apart, so there the end of input is the end of the client.
 bool Connection::client_closed() const {
-  pollfd query{.fd = descriptor(), .events = POLLIN};
-  return ::poll(&query, 1, 0) > 0 && (query.revents & (POLLHUP | POLLERR)) != 0;
+  pollfd query{.fd = descriptor(), .events = POLLRDHUP};
+  const int gone = POLLHUP | POLLERR | (peer_.tcp ? POLLRDHUP : 0);
+  return ::poll(&query, 1, 0) > 0 && (query.revents & gone) != 0;
 }
 
 size_t Connection::backlog_bytes() const { return uv_stream_get_write_queue_size(as_stream(pipe_)); }

@@ -10,6 +10,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -20,13 +21,24 @@
 
 namespace strata::http {
 
+// What the connections of one server share.
+struct Service {
+  Handler handler;
+  Limits limits;
+  size_t body_bytes = 0;  // of all their unanswered requests
+};
+
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  // `closed` tells the owner to let go. `handler` and `limits` must outlive the connection.
-  Connection(Loop& loop, const Handler& handler, const Limits& limits,
-             std::function<void(const std::shared_ptr<Connection>&)> closed);
+  using Clock = std::chrono::steady_clock;
 
-  void accept(uv_stream_t* listener);
+  // `closed` tells the owner to let go. `service` must outlive the connection.
+  Connection(Loop& loop, Service& service, std::function<void(const std::shared_ptr<Connection>&)> closed);
+
+  // A surplus connection only gets told that there are too many.
+  void accept(uv_stream_t* listener, bool surplus);
+  // Empty while a request or a reply is under way.
+  [[nodiscard]] std::optional<Clock::time_point> idle_since() const;
   // Closes as soon as no reply is owed.
   void finish();
   void close();
@@ -38,8 +50,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void end_stream();
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   enum class State {
     reading,
     answering,
@@ -52,7 +62,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void on_read(ssize_t count, const char* bytes);
   void on_end_of_input();
   void next_request();
+  [[nodiscard]] std::optional<Response> screen(const Request& head) const;
+  void hold_body(size_t bytes);
   void refuse(int status, std::string_view message);
+  void refuse(Response response);
 
   void write(std::string bytes);
   void on_written(int status);
@@ -65,10 +78,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   [[nodiscard]] bool client_closed() const;
   [[nodiscard]] size_t backlog_bytes() const;
 
-  const Handler& handler_;
+  Service& service_;
   const Limits& limits_;
   std::function<void(const std::shared_ptr<Connection>&)> closed_;
-  Handle<uv_pipe_t> pipe_;
+  Handle<uv_pipe_t> pipe_;  // libuv's pipe carries any stream socket.
+  Peer peer_;
   Timer timer_;
   RequestParser parser_;
   std::stop_source client_gone_;
@@ -79,7 +93,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   int writes_in_flight_ = 0;
   bool input_ended_ = false;
   bool finishing_ = false;
+  bool surplus_ = false;
+  size_t body_bytes_ = 0;  // this connection's share of the service's
 
+  Clock::time_point request_start_;
   Clock::time_point last_progress_;  // when a byte last moved, either way
   size_t backlog_at_last_tick_ = 0;
 };

@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -19,8 +20,8 @@ class Connection;
 
 class Exchange {
  public:
-  Exchange(std::weak_ptr<Connection> connection, std::stop_token client_gone)
-      : connection_(std::move(connection)), client_gone_(std::move(client_gone)) {}
+  Exchange(std::weak_ptr<Connection> connection, std::stop_token client_gone, const Peer& peer)
+      : connection_(std::move(connection)), client_gone_(std::move(client_gone)), peer_(peer) {}
 
   void respond(Response response) const;
 
@@ -30,17 +31,21 @@ class Exchange {
   void end_stream() const;
 
   [[nodiscard]] const std::stop_token& client_gone() const { return client_gone_; }
+  [[nodiscard]] const Peer& peer() const { return peer_; }
 
  private:
   std::weak_ptr<Connection> connection_;
   std::stop_token client_gone_;
+  Peer peer_;
 };
 
-// What a server asks of the routes, on the loop's thread. Neither may throw.
+// What a server asks of the routes, on the loop's thread. None may throw.
 struct Handler {
   std::function<void(Request, const Exchange&)> serve;
-  // The response to a client that breaks the protocol or a limit.
-  std::function<Response(int status, std::string_view message)> refuse;
+  // The response to a client that breaks the protocol or a limit. `path` is empty if none has come.
+  std::function<Response(std::string_view path, int status, std::string_view message)> refuse;
+  // If set, sees each request before its body is read, and may answer in place of `serve`.
+  std::function<std::optional<Response>(const Request& head)> screen;
 };
 
 }  // namespace strata::http

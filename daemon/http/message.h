@@ -1,18 +1,33 @@
 // HTTP's requests and responses, as far as the routes care, and the limits on clients.
 #pragma once
 
+#include <sys/types.h>
+
 #include <chrono>
 #include <cstddef>
+#include <optional>
 #include <string>
 
 #include "engine/base/units.h"
 
 namespace strata::http {
 
+// Who is at the other end of a connection.
+struct Peer {
+  bool tcp = false;
+  std::optional<uid_t> uid;  // The kernel's word, which only a Unix socket has.
+};
+
 struct Request {
   std::string method;
   std::string path;  // without the query
   std::string body;
+
+  // The headers that decide on access. Each is empty if absent.
+  std::string host;
+  std::string origin;
+  std::string authorization;
+  std::string api_key;  // x-api-key
 };
 
 struct Response {
@@ -25,6 +40,10 @@ struct Limits {
   size_t header_bytes = 64 * kKiB;
   size_t body_bytes = 32 * kMiB;     // A full context as token ids or escaped text is under a tenth of this.
   size_t backlog_bytes = 64 * kMiB;  // of a stream that its client has yet to read
+  size_t all_bodies_bytes = 256 * kMiB;  // of one listener's unanswered requests
+  size_t connections = 256;  // of one listener; two of them stay well within the usual 1,024 descriptors
+  // How long a request may take to arrive, however steadily.
+  std::chrono::milliseconds arrival{300'000};
   // How long a client may leave its request unfinished, or its reply unread, without moving a byte.
   std::chrono::milliseconds stall{60'000};
   // The longest silence in a stream. Clients give up on a silent server.

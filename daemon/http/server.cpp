@@ -5,15 +5,19 @@
 #include <utility>
 #include <vector>
 
-#include "daemon/http/connection.h"
 #include "engine/base/log.h"
 
 namespace strata::http {
+namespace {
+
+// So many may wait to be told that there is no room. More are closed without a word.
+constexpr size_t kMostSurplus = 64;
+
+}  // namespace
 
 Server::Server(Loop& loop, Descriptor socket, Handler handler, const Limits& limits)
     : loop_(loop),
-      handler_(std::move(handler)),
-      limits_(limits),
+      service_{std::move(handler), limits},
       listener_(make_handle(this, uv_pipe_init, loop.get(), /*ipc=*/0)),
       grace_(loop, [this] { for_each_connection(&Connection::close); }) {
   check_uv(uv_pipe_open(listener_.get(), socket.release()), "use the socket");
@@ -31,12 +35,26 @@ void Server::stop(std::chrono::milliseconds grace) {
 }
 
 void Server::accept() {
-  const auto connection = std::make_shared<Connection>(loop_, handler_, limits_, [this](const auto& closed) {
+  const size_t limit = service_.limits.connections;
+  if (connections_.size() >= limit) close_longest_idle();
+  const size_t others = connections_.size();
+
+  const auto connection = std::make_shared<Connection>(loop_, service_, [this](const auto& closed) {
     connections_.erase(closed);
     if (connections_.empty()) grace_.stop();
   });
   connections_.insert(connection);
-  connection->accept(as_stream(listener_));
+  connection->accept(as_stream(listener_), /*surplus=*/others >= limit);
+  if (others >= limit + kMostSurplus) connection->close();
+}
+
+void Server::close_longest_idle() {
+  std::shared_ptr<Connection> longest;
+  for (const auto& connection : connections_) {
+    const auto since = connection->idle_since();
+    if (since && (!longest || since < longest->idle_since())) longest = connection;
+  }
+  if (longest) longest->close();
 }
 
 void Server::for_each_connection(void (Connection::*action)()) {

@@ -1,11 +1,14 @@
-// Accepts connections on a Unix socket, and owns them. Lives on the loop's thread.
+// Accepts connections on a socket, and owns them. Lives on the loop's thread.
+//
+// At the limit on connections, the one that has been idle longest makes way. If none is, a newcomer is
+// refused.
 #pragma once
 
 #include <chrono>
 #include <memory>
 #include <set>
 
-#include "daemon/http/exchange.h"
+#include "daemon/http/connection.h"
 #include "daemon/loop/loop.h"
 #include "engine/base/descriptor.h"
 
@@ -23,11 +26,11 @@ class Server {
 
  private:
   void accept();
+  void close_longest_idle();
   void for_each_connection(void (Connection::*action)());
 
   Loop& loop_;
-  const Handler handler_;
-  const Limits limits_;
+  Service service_;
   Handle<uv_pipe_t> listener_;
   Timer grace_;
   std::set<std::shared_ptr<Connection>> connections_;

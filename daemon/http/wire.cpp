@@ -33,11 +33,21 @@ std::string path_of(std::string_view target) {
   return std::string(target);
 }
 
+Request head_of(const BeastParser& parser) {
+  const auto& message = parser.get();
+  return {.method = std::string(message.method_string()),
+          .path = path_of({message.target().data(), message.target().size()}),
+          .host = std::string(message[beast::http::field::host]),
+          .origin = std::string(message[beast::http::field::origin]),
+          .authorization = std::string(message[beast::http::field::authorization]),
+          .api_key = std::string(message["x-api-key"])};
+}
+
 ParsedRequest take_request(BeastParser& parser) {
   auto& message = parser.get();
-  return {.request = {.method = std::string(message.method_string()),
-                      .path = path_of({message.target().data(), message.target().size()}),
-                      .body = std::move(message.body())},
+  Request request = head_of(parser);
+  request.body = std::move(message.body());
+  return {.request = std::move(request),
           .framing = {.head_only = message.method() == beast::http::verb::head,
                       .keep_alive = message.version() >= 11 && parser.keep_alive(),
                       .chunked = message.version() >= 11}};
@@ -60,7 +70,7 @@ RequestParser::RequestParser(const Limits& limits) : limits_(limits) {}
 
 RequestParser::~RequestParser() = default;
 
-std::optional<ParsedRequest> RequestParser::next() {
+std::optional<Request> RequestParser::next_head() {
   if (!current_) {
     input_.erase(0, input_.find_first_not_of("\r\n"));  // Some clients send a blank line after a body.
     if (input_.empty()) return std::nullopt;
@@ -68,17 +78,41 @@ std::optional<ParsedRequest> RequestParser::next() {
     current_->parser.header_limit(limits_.header_bytes);
     current_->parser.body_limit(limits_.body_bytes);
   }
+  if (current_->parser.is_header_done()) return std::nullopt;
+  parse(/*head_only=*/true);
+  return current_->parser.is_header_done() ? std::optional(head_of(current_->parser)) : std::nullopt;
+}
 
+std::optional<ParsedRequest> RequestParser::next() {
+  if (!current_ || !current_->parser.is_header_done()) return std::nullopt;
+  parse(/*head_only=*/false);
+  if (!current_->parser.is_done()) return std::nullopt;
+  return take_request(std::exchange(current_, nullptr)->parser);
+}
+
+std::string RequestParser::path() const {
+  if (current_ && !current_->parser.get().target().empty()) return head_of(current_->parser).path;
+  // Beast reads nothing of a head until all of it has come.
+  const std::string_view target = std::string_view(input_).substr(input_.find(' ') + 1);
+  return path_of(target.substr(0, target.find(' ')));
+}
+
+size_t RequestParser::body_bytes() const { return current_ ? current_->parser.get().body().size() : 0; }
+
+void RequestParser::clear() {
+  current_.reset();
+  input_.clear();
+}
+
+void RequestParser::parse(bool head_only) {
+  const BeastParser& parser = current_->parser;
   std::string_view rest = input_;
-  while (!rest.empty() && !current_->parser.is_done()) {
+  while (!rest.empty() && !(head_only ? parser.is_header_done() : parser.is_done())) {
     const size_t used = parse_some(rest);
     if (used == 0) break;
     rest.remove_prefix(used);
   }
   input_.erase(0, input_.size() - rest.size());
-
-  if (!current_->parser.is_done()) return std::nullopt;
-  return take_request(std::exchange(current_, nullptr)->parser);
 }
 
 size_t RequestParser::parse_some(std::string_view input) {

@@ -41,8 +41,16 @@ class RequestParser {
   ~RequestParser();
 
   void append(std::string_view bytes) { input_ += bytes; }
-  // The next request, if all of it has come. May throw a ProtocolError.
+  // Each request comes in two steps, and either may throw a ProtocolError. First, once, its head.
+  std::optional<Request> next_head();
+  // Then all of it, when that has come.
   std::optional<ParsedRequest> next();
+
+  // Of the unfinished request, as far as it has come.
+  [[nodiscard]] std::string path() const;
+  [[nodiscard]] size_t body_bytes() const;
+  // Forgets all input.
+  void clear();
 
   // True once for each request whose client waits for "100 Continue" before it sends the body.
   bool take_continue();
@@ -51,6 +59,7 @@ class RequestParser {
 
  private:
   struct Current;
+  void parse(bool head_only);
   size_t parse_some(std::string_view input);
 
   Limits limits_;

@@ -24,6 +24,11 @@ using testing::StartsWith;
 
 constexpr std::string_view kGet = "GET / HTTP/1.1\r\n\r\n";
 
+std::optional<ParsedRequest> next_request(RequestParser& parser) {
+  parser.next_head();
+  return parser.next();
+}
+
 TEST(RequestParser, ReadsTheSameRequestsFromPiecesOfAnySize) {
   const std::string_view input =
       "POST /a?x=1 HTTP/1.1\r\nContent-Length: 3\r\n\r\none\r\n"
@@ -35,7 +40,8 @@ TEST(RequestParser, ReadsTheSameRequestsFromPiecesOfAnySize) {
     std::vector<std::string> seen;
     for (size_t at = 0; at < input.size(); at += size) {
       parser.append(input.substr(at, size));
-      while (const auto parsed = parser.next()) seen.push_back(parsed->request.path + parsed->request.body);
+      while (const auto parsed = next_request(parser))
+        seen.push_back(parsed->request.path + parsed->request.body);
     }
     EXPECT_THAT(seen, ElementsAre("/aone", "/btwo", "/c")) << size;
     EXPECT_FALSE(parser.inside_request());
@@ -47,7 +53,7 @@ TEST(RequestParser, LimitsEveryPartOfAChunkedBody) {
     RequestParser parser({.header_bytes = 100, .body_bytes = 10});
     parser.append("POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n" + body);
     try {
-      return parser.next() ? 200 : 0;
+      return next_request(parser) ? 200 : 0;
     } catch (const ProtocolError& error) {
       return error.status();
     }
@@ -109,8 +115,8 @@ class Session {
                   served_.set_value(exchange.client_gone());
                 },
             .refuse =
-                [](int status, std::string_view message) {
-                  return Response{status, std::string(message)};
+                [](std::string_view path, int status, std::string_view message) {
+                  return Response{status, fmt::format("{}: {}", path, message)};
                 }};
   }
 
@@ -139,6 +145,28 @@ TEST(Server, RefusesARequestThatStalls) {
   const Session session({.stall = 1ms}, respond_at_length);
   session.send("POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf");
   EXPECT_THAT(session.read_until("in time"), StartsWith("HTTP/1.1 408"));
+}
+
+TEST(Server, RefusesARequestThatTakesTooLongToArrive) {
+  const Session session({.arrival = 1ms, .stall = 1h}, respond_at_length);
+  session.send("POST /slow HTTP/1.1\r\nHost: ha");
+  EXPECT_THAT(session.read_until("to arrive"),
+              testing::AllOf(StartsWith("HTTP/1.1 408"), HasSubstr("/slow: ")));
+}
+
+TEST(Server, RefusesALargeBodyForWhichThereIsNoRoom) {
+  const Session session({.all_bodies_bytes = kMiB}, respond_at_length);
+  session.send("POST / HTTP/1.1\r\nContent-Length: 9000000\r\n\r\n" + std::string(2 * kMiB, ' '));
+  EXPECT_THAT(session.read_until("try again"), StartsWith("HTTP/1.1 503"));
+}
+
+TEST(Server, TellsARouteWhoItsPeerIs) {
+  Peer peer{.tcp = true};
+  Session session({}, [&](const Exchange& exchange) { peer = exchange.peer(); });
+  session.send(kGet);
+  session.served();
+  EXPECT_FALSE(peer.tcp);
+  EXPECT_EQ(peer.uid, ::getuid());
 }
 
 TEST(Server, DropsAClientThatStopsReading) {
