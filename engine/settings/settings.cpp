@@ -16,8 +16,8 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string default_of(const Setting& setting, const Environment& environment) {
-  return setting.default_path != nullptr ? setting.default_path(environment).native()
-                                         : std::string(setting.default_value);
+  return setting.derive_default != nullptr ? setting.derive_default(environment)
+                                           : std::string(setting.default_value);
 }
 
 std::vector<Assignment> defaults(const Environment& environment) {
@@ -112,8 +112,8 @@ std::string help() {
       "configuration file. A flag overrides a variable, and a variable the file.\n\n";
   for (const Setting& setting : setting_table()) {
     const std::string value = default_of(setting, environment);
-    text += fmt::format("  --{} VALUE\n      {}\n      Takes {}. {}\n", setting.name, setting.help,
-                        setting.takes, value.empty() ? "Required." : "Default: " + value);
+    text += fmt::format("  --{} VALUE\n      {}\n      Takes {}.{}\n", setting.name, setting.help,
+                        setting.takes, value.empty() ? "" : " Default: " + value);
   }
   return text + "  --help, --version\n";
 }

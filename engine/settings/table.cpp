@@ -50,6 +50,43 @@ std::optional<CacheLimit> read_cache_limit(std::string_view text) {
   return std::nullopt;
 }
 
+// Whether the host exists shows only when the daemon binds it.
+bool store_listen(Settings& settings, std::string_view text) {
+  const bool off = lower_case(text) == "off";
+  const size_t colon = text.rfind(':');
+  const bool address = colon != std::string_view::npos && colon > 0 && printable(text, text.size()) == text &&
+                       read_integer(text.substr(colon + 1), 0, 65535);
+  if (off || address) settings.listen = off ? "" : text;
+  return off || address;
+}
+
+std::optional<KvFormat> read_kv_format(std::string_view text) {
+  const std::string word = lower_case(text);
+  if (word == "f16") return KvFormat::f16;
+  if (word == "int8") return KvFormat::int8;
+  return std::nullopt;
+}
+
+// Nothing needs no unit.
+std::optional<uint64_t> read_size_or_off(std::string_view text) {
+  return read_switch(text) == false ? 0 : read_size(text);
+}
+
+template <std::optional<bool> Placement::*Field>
+bool store_auto_switch(Settings& settings, std::string_view text) {
+  return store_or_auto(settings.backend.placement.*Field, text, read_switch(text));
+}
+
+template <auto Field>
+std::string placement_default(const Environment& /*environment*/) {
+  return fmt::format("{}", Placement{}.*Field);
+}
+
+template <auto kLocate>
+std::string location(const Environment& environment) {
+  return kLocate(environment).native();
+}
+
 constexpr Setting kTable[] = {
     {.name = "model",
      .help = "The GGUF file, or any shard of a split one.",
@@ -60,21 +97,31 @@ constexpr Setting kTable[] = {
     {.name = "socket",
      .help = "The Unix socket to serve on.",
      .takes = "a path",
-     .default_path = default_socket,
+     .derive_default = location<default_socket>,
      .is_path = true,
      .store = store_path<&Settings::socket>},
     {.name = "config",
      .help = "The TOML file of settings. The default one need not exist.",
      .takes = "a path",
-     .default_path = default_config,
+     .derive_default = location<default_config>,
      .is_path = true,
      .store = store_path<&Settings::config>},
     {.name = "state-dir",
      .help = "The folder for what the daemon keeps between runs.",
      .takes = "a path",
-     .default_path = default_state_dir,
+     .derive_default = location<default_state_dir>,
      .is_path = true,
      .store = store_path<&Settings::state_dir>},
+    {.name = "listen",
+     .help = "A TCP address to serve the API on as well. Beyond loopback it needs an API key.",
+     .takes = "off or HOST:PORT, such as 127.0.0.1:8080",
+     .default_value = "off",
+     .store = store_listen},
+    {.name = "api-key-file",
+     .help = "The file with the key that clients must give over TCP.",
+     .takes = "a path",
+     .is_path = true,
+     .store = store_path<&Settings::api_key_file>},
     {.name = "device",
      .help = "Where the model runs. auto takes a GPU if one works; cuda fails without one.",
      .takes = "auto, cpu, cuda or cuda:N",
@@ -92,10 +139,10 @@ constexpr Setting kTable[] = {
          }},
     {.name = "kv",
      .help = "How the attention cache stores keys and values.",
-     .takes = "f16",
+     .takes = "f16 or int8",
      .default_value = "f16",
      .changes_bits = true,
-     .store = [](Settings&, std::string_view text) { return lower_case(text) == "f16"; }},
+     .store = [](Settings& to, std::string_view text) { return store(to.backend.kv, read_kv_format(text)); }},
     {.name = "batch",
      .help = "Requests decoded together. The others wait in the queue.",
      .takes = "1",
@@ -125,6 +172,48 @@ constexpr Setting kTable[] = {
          [](Settings& to, std::string_view text) {
            return store(to.backend.placement.expert_cache, read_cache_limit(text));
          }},
+    {.name = "expert-cache-per-layer",
+     .help = "Gives every layer an equal share of the expert cache, instead of a share by use.",
+     .takes = "on or off",
+     .default_value = "off",
+     .live = true,
+     .store =
+         [](Settings& to, std::string_view text) {
+           return store(to.backend.placement.expert_cache_per_layer, read_switch(text));
+         }},
+    {.name = "adapt-every",
+     .help = "Decode steps between two rounds of expert swaps. 0 freezes the cache.",
+     .takes = "a whole number from 0 to 65536",
+     .derive_default = placement_default<&Placement::adapt_every>,
+     .live = true,
+     .store =
+         [](Settings& to, std::string_view text) {
+           return store(to.backend.placement.adapt_every, read_integer(text, 0, 1 << 16));
+         }},
+    {.name = "adapt-swaps",
+     .help = "The most experts that one round swaps into the cache.",
+     .takes = "a whole number from 0 to 4096",
+     .derive_default = placement_default<&Placement::adapt_swaps>,
+     .live = true,
+     .store =
+         [](Settings& to, std::string_view text) {
+           return store(to.backend.placement.adapt_swaps, read_integer(text, 0, 4096));
+         }},
+    {.name = "adapt-decay",
+     .help = "What each round multiplies the experts' use counts by. Less forgets sooner.",
+     .takes = "a number from 0 to 1",
+     .derive_default = placement_default<&Placement::adapt_decay>,
+     .live = true,
+     .store =
+         [](Settings& to, std::string_view text) {
+           return store(to.backend.placement.adapt_decay, read_number(text, 0, 1));
+         }},
+    {.name = "adapt-overlap",
+     .help = "Copies swapped experts while decoding goes on. auto measures which is faster.",
+     .takes = "auto, on or off",
+     .default_value = "auto",
+     .live = true,
+     .store = store_auto_switch<&Placement::adapt_overlap>},
     {.name = "pcie-frac",
      .help = "The share of cache misses that the GPU reads over PCIe. The CPU computes the rest.",
      .takes = "auto or a number from 0 to 1",
@@ -152,6 +241,29 @@ constexpr Setting kTable[] = {
      .store =
          [](Settings& to, std::string_view text) {
            return store_or_auto(to.backend.prefill_chunk, text, read_integer(text, 1, 1 << 16));
+         }},
+    {.name = "pf-fused",
+     .help = "Reads prompts with the fused expert kernel, where the GPU allows it.",
+     .takes = "on or off",
+     .default_value = "on",
+     .live = true,
+     .changes_bits = true,
+     .store = [](Settings& to,
+                 std::string_view text) { return store(to.backend.pf_fused, read_switch(text)); }},
+    {.name = "pf-prefetch-one",
+     .help = "The fused kernel prefetches one superblock ahead instead of two. auto goes by the GPU.",
+     .takes = "auto, on or off",
+     .default_value = "auto",
+     .live = true,
+     .store = store_auto_switch<&Placement::pf_prefetch_one>},
+    {.name = "prompt-cache",
+     .help = "RAM for saved conversations, so that a prompt is not read twice. auto goes by what is free.",
+     .takes = "auto, off or a size such as 8GiB",
+     .default_value = "auto",
+     .live = true,
+     .store =
+         [](Settings& to, std::string_view text) {
+           return store_or_auto(to.prompt_cache_bytes, text, read_size_or_off(text));
          }},
 };
 

@@ -15,7 +15,7 @@ struct Setting {
   std::string_view help;
   std::string_view takes;  // Completes "must be ...".
   std::string_view default_value;
-  std::filesystem::path (*default_path)(const Environment&) = nullptr;  // Replaces default_value.
+  std::string (*derive_default)(const Environment&) = nullptr;  // Replaces default_value.
   bool is_path = false;
   bool live = false;          // It can take effect between two steps, without a restart.
   bool changes_bits = false;  // It can change the logits, so calibration leaves it alone.

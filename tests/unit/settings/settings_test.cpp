@@ -97,7 +97,7 @@ TEST_F(SettingsTest, ABadValueGetsTheValidRange) {
   EXPECT_THAT(refusal({"--context", "99999999999"}), says("from 2 to"));
   EXPECT_THAT(refusal({"--vram-budget", "16"}), says("with a unit"));
   EXPECT_THAT(refusal({"--device", "cuda:x"}), says("auto, cpu, cuda or cuda:N"));
-  EXPECT_THAT(refusal({"--kv", "int8"}), says("must be f16"));
+  EXPECT_THAT(refusal({"--kv", "int4"}), says("must be f16 or int8"));
   EXPECT_THAT(refusal({"--batch", "2"}), says("must be 1"));
   EXPECT_THAT(refusal({"--context", "--kv", "f16"}), says("--context needs a value"));
   EXPECT_THAT(refusal({"m.gguf"}), says("--model FILE"));

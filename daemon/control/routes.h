@@ -1,0 +1,38 @@
+// The routes for operators: everything under /control/, and /metrics. docs/control.md explains them.
+//
+// The router finds a route here by its path, checks the method, and keeps /control/ off TCP. The rest is
+// done here: who may change things, which thread does the work, and the answer, errors included.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "daemon/http/exchange.h"
+#include "daemon/loop/loop.h"
+#include "engine/engine.h"
+
+namespace strata::control {
+
+// One request to one of these routes. The engine and the loop must outlive the loop's run.
+struct Visit {
+  std::string body;
+  http::Exchange exchange;
+  std::optional<uid_t> peer_uid;  // by the socket's peer credentials; empty if there are none
+  Engine& engine;
+  Loop& loop;
+};
+
+struct Route {
+  std::string_view method;
+  std::string_view path;  // No two routes share one.
+  // Call it on the loop's thread. It neither waits nor throws, and answers now or later.
+  void (*serve)(const Visit& visit);
+};
+
+std::span<const Route> routes();
+
+}  // namespace strata::control
