@@ -9,6 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "engine/json/reader.h"
+
 namespace strata::tools {
 
 struct Tool {
@@ -24,6 +26,8 @@ inline constexpr Types kNull = 1, kBoolean = 2, kInteger = 4, kFraction = 8, kSt
 
 // By JSON Schema's name. No type if the name is unknown.
 Types types_named(std::string_view name);
+// One type, or none for an absent value.
+Types type_of(const json::Value& value);
 
 class Toolbox {
  public:

@@ -1,0 +1,1 @@
+strata_library(strata_tools strata_base strata_json)

@@ -1,0 +1,68 @@
+#include "engine/tools/call_parser.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "engine/tools/scanner.h"
+
+namespace strata::tools {
+
+struct CallParser::State {
+  explicit State(std::shared_ptr<const Toolbox> tools)
+      : toolbox(std::move(tools)), reasoning(*toolbox, Part::reasoning), answer(*toolbox, Part::answer) {}
+
+  // Emits the reasoning that comes before any call.
+  void release_reasoning(Events& out) {
+    const Text* text = held.empty() ? nullptr : std::get_if<Text>(&held.front());
+    if (text == nullptr) return;
+    append_text(Part::reasoning, text->text, out);
+    unsaid.erase(0, text->text.size());
+    held.erase(held.begin());
+  }
+
+  std::shared_ptr<const Toolbox> toolbox;
+  Scanner reasoning;
+  Scanner answer;
+  bool answered = false;
+
+  // The rest of the reasoning, read both ways: with its calls, and as the model wrote it.
+  Events held;
+  std::string unsaid;
+};
+
+CallParser::CallParser(std::shared_ptr<const Toolbox> toolbox)
+    : state_(std::make_unique<State>(std::move(toolbox))) {}
+CallParser::CallParser(CallParser&&) noexcept = default;
+CallParser& CallParser::operator=(CallParser&&) noexcept = default;
+CallParser::~CallParser() = default;
+
+void CallParser::feed(Part part, std::string_view text, Events& out) {
+  State& state = *state_;
+  if (text.empty()) return;
+  if (part == Part::reasoning) {
+    state.unsaid += text;
+    state.reasoning.feed(text, state.held);
+    state.release_reasoning(out);
+    return;
+  }
+  if (!state.answered && !trim(text).empty()) {
+    state.answered = true;
+    state.held.clear();
+    append_text(Part::reasoning, std::exchange(state.unsaid, {}), out);
+  }
+  state.answer.feed(text, out);
+}
+
+void CallParser::finish(Ending ending, Events& out) {
+  State& state = *state_;
+  if (!state.answered) {
+    state.reasoning.finish(ending, state.held);
+    state.release_reasoning(out);
+    std::ranges::move(state.held, std::back_inserter(out));
+    if (!state.held.empty()) return;  // The answer is white space after a call.
+  }
+  state.answer.finish(ending, out);
+}
+
+}  // namespace strata::tools

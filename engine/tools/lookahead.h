@@ -1,0 +1,92 @@
+// Matches markup at the start of a text that may not all be there yet.
+//
+// Each step looks at a bounded number of bytes, so asking again after every piece takes linear time.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <initializer_list>
+#include <string_view>
+
+namespace strata::tools {
+
+inline constexpr std::string_view kSpaces = " \t\r\n";
+inline constexpr size_t kMaxNameBytes = 256;  // Of a tool or a parameter.
+inline constexpr size_t kMaxGapBytes = 64;    // Of white space between tags.
+
+inline std::string_view trim(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
+}
+
+class Lookahead {
+ public:
+  // `last` says that no more text will come, so nothing stays undecided.
+  Lookahead(std::string_view text, bool last) : rest_(text), last_(last) {}
+
+  [[nodiscard]] bool matched() const { return verdict_ == Verdict::yes; }
+  [[nodiscard]] bool undecided() const { return verdict_ == Verdict::undecided; }
+  [[nodiscard]] size_t length() const { return length_; }
+  [[nodiscard]] std::string_view name() const { return name_; }
+
+  [[nodiscard]] Lookahead then(std::string_view literal) const {
+    if (rest_.starts_with(literal)) return advanced(literal.size());
+    return literal.starts_with(rest_) ? starved() : failed();
+  }
+
+  // After any white space.
+  [[nodiscard]] Lookahead next(std::string_view literal) const { return gap().then(literal); }
+
+  [[nodiscard]] Lookahead gap() const {
+    const std::string_view near = rest_.substr(0, kMaxGapBytes);
+    return advanced(std::min(near.find_first_not_of(kSpaces), near.size()));
+  }
+
+  // A name, and the byte that ends it.
+  [[nodiscard]] Lookahead name_until(char end) const {
+    const char stops[] = {end, '\n', '<', '\\'};
+    const size_t size = rest_.substr(0, kMaxNameBytes + 1).find_first_of(stops, 0, sizeof stops);
+    if (size == std::string_view::npos) return rest_.size() > kMaxNameBytes ? failed() : starved();
+    Lookahead after = advanced(size + 1);
+    after.name_ = trim(rest_.substr(0, size));
+    return rest_[size] == end && !after.name_.empty() ? after : failed();
+  }
+
+  // Nothing but white space is left of the reply.
+  [[nodiscard]] Lookahead end() const {
+    const Lookahead after = gap();
+    return !after.rest_.empty() ? failed() : last_ ? after : starved();
+  }
+
+  // The first that has not failed, so that the choice does not depend on how much text is there.
+  static Lookahead first_of(std::initializer_list<Lookahead> options) {
+    return *std::find_if(options.begin(), options.end() - 1,
+                         [](const Lookahead& option) { return option.verdict_ != Verdict::no; });
+  }
+
+ private:
+  enum class Verdict { yes, no, undecided };
+
+  [[nodiscard]] Lookahead advanced(size_t bytes) const {
+    Lookahead after = *this;
+    after.rest_.remove_prefix(bytes);
+    after.length_ += bytes;
+    return after;
+  }
+  // The first step that does not match decides.
+  [[nodiscard]] Lookahead judged(Verdict verdict) const {
+    Lookahead after = *this;
+    if (matched()) after.verdict_ = verdict;
+    return after;
+  }
+  [[nodiscard]] Lookahead failed() const { return judged(Verdict::no); }
+  [[nodiscard]] Lookahead starved() const { return judged(last_ ? Verdict::no : Verdict::undecided); }
+
+  std::string_view rest_;
+  bool last_;
+  Verdict verdict_ = Verdict::yes;
+  size_t length_ = 0;
+  std::string_view name_;
+};
+
+}  // namespace strata::tools

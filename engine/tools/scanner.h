@@ -1,0 +1,73 @@
+// Finds the calls in one part of a reply. Private to engine/tools: others use CallParser.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "engine/tools/event.h"
+#include "engine/tools/json_stream.h"
+#include "engine/tools/lookahead.h"
+#include "engine/tools/toolbox.h"
+#include "engine/tools/typed_value.h"
+
+namespace strata::tools {
+
+// Does nothing for empty text, and extends the last event if that is text of the same part.
+void append_text(Part part, std::string_view text, Events& out);
+
+class Scanner {
+ public:
+  Scanner(const Toolbox& toolbox, Part part) : toolbox_(toolbox), part_(part) {}
+
+  void feed(std::string_view text, Events& out);
+  void finish(Ending ending, Events& out);
+
+ private:
+  enum class At {
+    text,
+    parameters,  // Within <function>, outside its values.
+    value_start,
+    value,
+    json_arguments,  // Of a call whose name came first, so they stream.
+    json_tail,
+    json_object,  // Any other object after <tool_call>, which is judged when it is whole.
+  };
+
+  void scan(Events& out);
+  // Each takes something from the start of rest_ or moves on to another state, or else returns false.
+  bool scan_text(Events& out);
+  bool scan_tag(Events& out);
+  bool scan_parameters(Events& out);
+  bool scan_value();
+  bool scan_json_arguments(Events& out);
+  bool scan_json_object(Events& out);
+  bool skip_optional(const Lookahead& markup, At next);
+
+  [[nodiscard]] Lookahead ahead() const { return {rest_, last_}; }
+  std::string_view take(size_t bytes);
+  void emit_text(std::string_view text, Events& out);
+  void emit_arguments(Events& out);
+  bool emit_whole_call(Events& out);
+  void start_call(std::string_view name, Events& out);
+  void end_call(bool complete, Events& out);
+
+  const Toolbox& toolbox_;
+  Part part_;
+  At at_ = At::text;
+  std::string pending_;    // What has arrived and is not yet settled.
+  std::string_view rest_;  // Of pending_, during a scan.
+  bool last_ = false;
+
+  std::string spaces_;       // Framing, unless text follows.
+  bool after_call_ = false;  // With no text since.
+
+  std::string tool_;
+  bool wrapped_ = false;  // The call began with <tool_call>.
+  bool has_parameter_ = false;
+  std::string arguments_;  // Not yet emitted.
+  std::string stray_;      // Text within the call's tags that is no part of it.
+  TypedValue value_;
+  JsonStream json_;
+};
+
+}  // namespace strata::tools

@@ -1,0 +1,1 @@
+strata_test(tools_test strata_tools strata_test_support)

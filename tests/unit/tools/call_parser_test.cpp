@@ -1,0 +1,262 @@
+#include "engine/tools/call_parser.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "engine/base/strings.h"
+#include "engine/tools/json_stream.h"
+#include "tests/support/random.h"
+
+namespace strata::tools {
+namespace {
+
+std::shared_ptr<const Toolbox> toolbox() {
+  const Tool tools[] = {{"now", ""}, {"f", R"({
+    "properties": {
+      "text": {"type": "string"}, "count": {"type": "integer"}, "on": {"type": "boolean"},
+      "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "either": {"type": ["string", "integer"]},
+      "size": {"oneOf": [{"$ref": "#/$defs/a~1b"}, {"type": "null"}]}, "mode": {"enum": ["1", "2"]},
+      "list": {"type": "array"}, "loop": {"$ref": "#/properties/loop"}, "odd": {"type": 7, "anyOf": "x"}},
+    "$defs": {"a/b": {"allOf": [{"type": "number"}]}}})"}};
+  return std::make_shared<Toolbox>(tools);
+}
+
+// Reasoning in (), calls in [], and a cut call ends with "...".
+std::string describe(const Events& events) {
+  std::string out;
+  for (const Event& event : events) {
+    if (const auto* text = std::get_if<Text>(&event)) {
+      out += text->part == Part::reasoning ? "(" + text->text + ")" : text->text;
+    } else if (const auto* call = std::get_if<CallStarted>(&event)) {
+      out += "[" + call->name + " ";
+    } else if (const auto* arguments = std::get_if<Arguments>(&event)) {
+      out += arguments->json;
+    } else {
+      out += std::get<CallEnded>(event).complete ? "]" : "...]";
+    }
+  }
+  return out;
+}
+
+// Feeds pieces of the sizes that `next_size` gives, and checks that each event is whole characters.
+template <class Sizes>
+Events parse_in_pieces(std::string_view reasoning, std::string_view answer, Ending ending, Sizes next_size) {
+  static const auto tools = toolbox();
+  CallParser parser(tools);
+  Events events;
+  for (auto [part, text] : {std::pair(Part::reasoning, reasoning), std::pair(Part::answer, answer)}) {
+    while (!text.empty()) {
+      const std::string_view piece = text.substr(0, next_size());
+      text.remove_prefix(piece.size());
+      parser.feed(part, piece, events);
+      if (events.empty() || reasoning.size() + answer.size() > 10'000) continue;
+      const std::string latest = describe({events.back()});
+      EXPECT_EQ(valid_utf8(latest), latest);
+    }
+  }
+  parser.finish(ending, events);
+  return events;
+}
+
+std::string parse(std::string_view answer, Ending ending = Ending::natural, std::string_view reasoning = "") {
+  std::string whole = describe(parse_in_pieces(reasoning, answer, ending, [] { return std::string::npos; }));
+  EXPECT_EQ(describe(parse_in_pieces(reasoning, answer, ending, [] { return 1; })), whole);
+  return whole;
+}
+
+std::string call(const std::string& parameter, const std::string& value) {
+  return "<tool_call>\n<function=f>\n<parameter=" + parameter + ">\n" + value +
+         "\n</parameter>\n</function>\n</tool_call>";
+}
+
+TEST(CallParser, FindsParallelCallsAfterAndBetweenText) {
+  EXPECT_EQ(parse("Sure.\n\n" + call("count", "1") + "\n" + call("text", "é") + "\nAnd\n" +
+                  "<tool_call>\n<function=now>\n</function>\n</tool_call>\n"),
+            "Sure.[f {\"count\":1}][f {\"text\":\"é\"}]\nAnd[now {}]");
+}
+
+TEST(CallParser, KeepsKeyOrder) {
+  EXPECT_EQ(parse(call("text", "b\n</parameter>\n<parameter=count>\n2")), R"([f {"text":"b","count":2}])");
+}
+
+TEST(CallParser, TypesValuesByTheSchema) {
+  const std::string cases[][3] = {{"text", "007", R"("007")"},
+                                  {"text", "True", R"("True")"},
+                                  {"text", "", R"("")"},
+                                  {"text", "[1]", R"("[1]")"},
+                                  {"count", "007", "7"},
+                                  {"count", " -3 ", "-3"},
+                                  {"count", "many", R"("many")"},
+                                  {"on", "True", "true"},
+                                  {"on", "FALSE", "false"},
+                                  {"maybe", "None", "null"},
+                                  {"maybe", "none", R"("none")"},
+                                  {"maybe", "12", R"("12")"},
+                                  {"either", "007", R"("007")"},
+                                  {"either", "7", "7"},
+                                  {"either", "1.10", R"("1.10")"},
+                                  {"size", "1.5e3", "1.5e3"},
+                                  {"size", "null", "null"},
+                                  {"mode", "1", R"("1")"},
+                                  {"list", R"([1, {"a": "b"}])", R"([1, {"a": "b"}])"},
+                                  {"list", "[1,", R"("[1,")"},
+                                  {"loop", "1", "1"},
+                                  {"odd", "{}", "{}"},
+                                  {"unknown", "a b", R"("a b")"}};
+  for (const auto& [name, text, json] : cases) {
+    EXPECT_EQ(parse(call(name, text)),
+              std::string("[f {\"").append(name).append("\":").append(json).append("}]"));
+  }
+}
+
+TEST(CallParser, TakesOneNewlineAtEachEndAsFraming) {
+  EXPECT_EQ(parse(call("text", "\t  total += 3;\n")), R"([f {"text":"\t  total += 3;\n"}])");
+  EXPECT_EQ(parse(call("text", "\n")), R"([f {"text":"\n"}])");
+  EXPECT_EQ(parse("<tool_call><function=f><parameter=text> a </parameter></function></tool_call>"),
+            R"([f {"text":" a "}])");
+}
+
+TEST(CallParser, LetsAValueHoldTags) {
+  for (const std::string value : {"a</parameter>b", "<tool_call><function=f><parameter=x>",
+                                  "</function></tool_call> x", "</parameter></function> x", "</param"}) {
+    EXPECT_EQ(parse(call("text", value)), R"([f {"text":")" + value + R"("}])");
+  }
+}
+
+TEST(CallParser, StreamsLongStrings) {
+  for (const std::string name : {"text", "maybe", "unknown"}) {
+    CallParser parser(toolbox());
+    Events events;
+    const std::string value(100, 'x');
+    parser.feed(Part::answer, "<tool_call>\n<function=f>\n<parameter=" + name + ">\n", events);
+    parser.feed(Part::answer, value, events);
+    EXPECT_TRUE(describe(events).ends_with(":\"" + value)) << name;
+  }
+}
+
+TEST(CallParser, ReadsTheJsonForm) {
+  const auto wrapped = [](const std::string& body) {
+    return parse("<tool_call>\n" + body + "\n</tool_call>");
+  };
+  EXPECT_EQ(wrapped(R"({"name": "f", "arguments": {"b": "</tool_call>", "a": [1e2, -0.5]}})"),
+            R"([f {"b": "</tool_call>", "a": [1e2, -0.5]}])");
+  EXPECT_EQ(wrapped(R"({"arguments": {"b": 1, "a": 2}, "name": "f"})"), R"([f {"b":1,"a":2}])");
+  EXPECT_EQ(wrapped(R"({"name": "f", "arguments": "{\"a\": 1}"})"), R"([f {"a":1}])");
+  EXPECT_EQ(wrapped(R"({"name": "now"})"), "[now {}]");
+  EXPECT_EQ(wrapped("{\"name\": \"f\", \"arguments\": {\"a\": \"\\d\n\"}"), R"([f {"a": "\\d\n"}])");
+}
+
+TEST(CallParser, SuppliesTagsThatTheModelLeftOut) {
+  for (const char* text : {"<function=f>\n<parameter=count>\n1\n</parameter>\n</function>\n</tool_call>",
+                           "<tool_call>\n<function=f>\n<parameter=count>\n1\n</parameter>",
+                           "<tool_call>\n<function=f>\n<parameter=count>\n1\n</parameter>\n</tool_call>",
+                           "<tool_call>\n<function=f>\n<parameter=count>\n1\n</function>\n</tool_call>"}) {
+    EXPECT_EQ(parse(text), R"([f {"count":1}])");
+  }
+}
+
+TEST(CallParser, LosesNoTextOfAMalformedCall) {
+  for (const char* text :
+       {" Use <tool_call> tags. \n", "<function=other>", "<tool_call>\n<function=>", "a < b </tool_call>",
+        "<tool_call>{oops}</tool_call>", R"(<tool_call>{"a": 1}</tool_call>)",
+        R"(<tool_call>{"name": "f", "path": 1})", R"(<tool_call>{"name": "f)", "<tool_c"}) {
+    EXPECT_EQ(parse(text), text);
+  }
+  EXPECT_EQ(parse("<tool_call><function=now>\nby the way\n</function></tool_call>"), "[now {}]by the way");
+  EXPECT_EQ(parse(R"(<tool_call>{"name": "f", "arguments": {"a": oops}})"), R"([f {"a": ...]oops}})");
+}
+
+TEST(CallParser, ReportsACutCall) {
+  const std::string start = "<tool_call>\n<function=f>\n<parameter=";
+  EXPECT_EQ(parse(start + "text>\nRoses are", Ending::cut), R"([f {"text":"Roses are...])");
+  EXPECT_EQ(parse(start + "text>\nred\n</para", Ending::cut), R"([f {"text":"red...])");
+  EXPECT_EQ(parse(start + "list>\n[1, 2", Ending::cut), R"([f {"list":[1, 2...])");
+  EXPECT_EQ(parse(start, Ending::cut), "[f {...]");
+  EXPECT_EQ(parse(R"(<tool_call>{"name": "f", "arguments": {"a": "b)", Ending::cut), R"([f {"a": "b...])");
+}
+
+TEST(CallParser, CountsACallInReasoningOnlyIfNoAnswerFollows) {
+  const std::string reasoning = "Hm.\n" + call("count", "1");
+  EXPECT_EQ(parse("", Ending::natural, reasoning), R"((Hm.)[f {"count":1}])");
+  EXPECT_EQ(parse(" ", Ending::natural, reasoning + " So."), R"((Hm.)[f {"count":1}]( So.))");
+  EXPECT_EQ(parse(call("count", "2"), Ending::natural, reasoning), "(" + reasoning + R"()[f {"count":2}])");
+}
+
+// Each would take minutes if the time were quadratic.
+TEST(CallParser, TakesLongRunsByTheByte) {
+  for (const std::string unit : {" ", "<", "</parameter>", "<tool_call>{\"a\":", "["}) {
+    std::string text;
+    while (text.size() < 200'000) text += unit;
+    EXPECT_EQ(parse(text), text);
+    EXPECT_GT(parse("", Ending::natural, call("list", text + "x")).size(), text.size());
+  }
+}
+
+TEST(CallParser, GivesTheSameEventsWhereverTheOutputIsCut) {
+  const std::vector<std::string> parts = {"<tool_call>",
+                                          "</tool_call>",
+                                          "<function=f>",
+                                          "</function>",
+                                          "<parameter=text>",
+                                          "<parameter=list>",
+                                          "<parameter=either>",
+                                          "<parameter=x>",
+                                          "</parameter>",
+                                          "\n",
+                                          "\n",
+                                          " ",
+                                          std::string(63, ' '),
+                                          "<",
+                                          "é🌳",
+                                          "12",
+                                          "True",
+                                          "[",
+                                          "]",
+                                          "{",
+                                          "}",
+                                          "\"",
+                                          "\\",
+                                          "\"a\":",
+                                          ",",
+                                          "<tool_call>\n<function=f>\n",
+                                          R"(<tool_call>{"name": "f", "arguments": {)",
+                                          R"(<tool_call>{"name":"now"})",
+                                          call("text", "ü"),
+                                          call("list", "[1]")};
+  test::Random random(5);
+  const auto babble = [&](int most) {
+    std::string text;
+    for (int n = random.below(most); n > 0; --n) text += parts[random.below(static_cast<int>(parts.size()))];
+    text.resize(text.size() - std::min<size_t>(text.size(), random.below(3) * random.below(6)));
+    return text.substr(0, complete_utf8_length(text));
+  };
+  int calls = 0;
+  for (int round = 0; round < 10'000; ++round) {
+    const std::string reasoning = babble(6);
+    const std::string answer = babble(16);
+    const Ending ending = random.below(2) == 0 ? Ending::natural : Ending::cut;
+    SCOPED_TRACE(testing::Message() << reasoning << "</think>" << answer);
+    const Events events = parse_in_pieces(reasoning, answer, ending, [&] { return 1 + random.below(12); });
+    ASSERT_EQ(describe(events), parse(answer, ending, reasoning));
+
+    std::string arguments;
+    for (const Event& event : events) {
+      if (const auto* piece = std::get_if<Arguments>(&event)) arguments += piece->json;
+      const auto* end = std::get_if<CallEnded>(&event);
+      if (end == nullptr) continue;
+      std::string copy;
+      JsonStream().feed(arguments, copy);
+      ASSERT_EQ(copy, arguments);
+      ASSERT_TRUE(!end->complete || json::Document(arguments).root().is_object());
+      arguments.clear();
+      ++calls;
+    }
+  }
+  EXPECT_GT(calls, 5000);
+}
+
+}  // namespace
+}  // namespace strata::tools
