@@ -50,7 +50,9 @@ class Vocabulary {
 
   [[nodiscard]] std::span<const Group> groups() const { return groups_; }
   [[nodiscard]] std::span<const Token> stop_tokens() const { return stop_tokens_; }
-  [[nodiscard]] std::string_view spelling(Token token) const { return spellings_.at(token); }
+  [[nodiscard]] std::string_view spelling(Token token) const {
+    return static_cast<size_t>(token) < spellings_.size() ? spellings_[token] : std::string_view();
+  }
   [[nodiscard]] size_t longest_spelling() const { return longest_spelling_; }
   [[nodiscard]] size_t mask_words() const { return (spellings_.size() + 31) / 32; }
 

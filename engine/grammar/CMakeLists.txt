@@ -1,0 +1,1 @@
+strata_library(strata_grammar strata_base strata_json strata_text strata_tools)
