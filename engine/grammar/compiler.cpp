@@ -84,9 +84,11 @@ class Compiler {
     budget_.spend(shape.parts.size());
     if (has(tools::kString)) add(quoted(shape));
     if (const Values* values = shape.values()) {
+      if (has(tools::kArray | tools::kObject)) refuse_keywords_of_containers(shape);
       for (const auto& entry : *values) {
         budget_.spend(shape.parts.size());
-        if (!entry.second.is_text() && shape.admits(entry)) add(constant(entry.second, shape));
+        if (!entry.second.is_text() && shape.admits(entry))
+          add(out_.literal(entry.second.dump(json::Spacing::python), kReturn));
       }
       return ways;
     }
@@ -98,8 +100,8 @@ class Compiler {
     return ways;
   }
 
-  NodeId constant(const json::Value& value, const Shape& shape) {
-    for (const Schema* part : value.is_array() || value.is_object() ? shape.parts : Schemas()) {
+  void refuse_keywords_of_containers(const Shape& shape) {
+    for (const Schema* part : shape.parts) {
       for (const char* keyword :
            {"items", "prefixItems", "minItems", "maxItems", "properties", "required", "additionalProperties",
             "propertyNames", "minProperties", "maxProperties"}) {
@@ -107,7 +109,6 @@ class Compiler {
           refuse(strictness_, part->source[keyword], "it applies to an enum or a const");
       }
     }
-    return out_.literal(value.dump(json::Spacing::python), kReturn);
   }
 
   NodeId number(const Shape& shape) {

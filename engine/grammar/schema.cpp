@@ -90,8 +90,9 @@ void SchemaReader::read(Schema& schema) {
     if (schema.constrains) schema.types = 0;
     return;
   }
-  for (const auto& [keyword, value] : schema.source.members()) {
-    budget_.spend(1);
+  const std::vector<json::Value::Member> keywords = schema.source.members();
+  for (const auto& [keyword, value] : keywords) {
+    budget_.spend(1 + keywords.size() / 16);  // Some search among their siblings.
     if (!value && keyword != "const") continue;
     try {
       if (std::ranges::find(kUnenforceable, keyword) != std::end(kUnenforceable)) {

@@ -160,6 +160,9 @@ bool Shapes::disjoint(const Shape& a, const Shape& b) {
 bool Shapes::keep_apart(Shape& shape, const Shape& rival) {
   if (disjoint(shape, rival)) return true;
   if ((shape.types & rival.types) != tools::kObject || shape.values() != nullptr) return false;
+  budget_.spend((shape.all(&Schema::required).size() + rival.all(&Schema::required).size() +
+                 shape.all(&Schema::names).size()) /
+                16);
   const auto differs = [&](std::string_view name) {
     const std::vector<Shape> theirs = expand(rival.property(name));
     return std::ranges::all_of(expand(shape.property(name)), [&](const Shape& ours) {

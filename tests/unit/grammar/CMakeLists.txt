@@ -1,0 +1,1 @@
+strata_test(grammar_test strata_grammar strata_test_support)
