@@ -56,12 +56,13 @@ Activations::Activations(Arena& arena, const Shape& shape, int context, int rows
       .indexer_key = floats(indexer.head_size),
       .block_key = floats(indexer.head_size),
       .indexer_queries = halves(indexer_width),
-      .block_scores = arena.take<float>(static_cast<size_t>(std::min(rows, kIndexerRows)) * blocks),
+      .block_scores = rows <= kMaxWindow ? floats(blocks) : nullptr,
       .blocks = arena.take<int>(static_cast<size_t>(rows) * chosen_blocks)};
   next_group();
 
   const size_t inner = places * std::max(shape.mixture.width, shape.mixture.shared_width);
-  experts = {floats(shape.mixture.experts), floats(1), floats(inner), floats(inner), halves(inner)};
+  experts = {floats(shape.mixture.experts),      floats(1), floats(inner), floats(inner), halves(inner),
+             take_quantized(arena, rows * inner)};
   next_group();
 
   arena = furthest;

@@ -3,7 +3,7 @@
 
 #include "engine/cuda/runtime.h"
 #include "engine/model/shape.h"
-#include "kernels/cuda/queue.h"
+#include "kernels/cuda/quantized.h"
 
 namespace strata::cuda {
 
@@ -12,8 +12,9 @@ inline int expert_places(const Shape& shape) {
   return shape.mixture.used + (shape.mixture.shared_width > 0 ? 1 : 0);
 }
 
-// The indexer scores this many rows at a time, which bounds its scratch memory in a long context.
-inline constexpr int kIndexerRows = 256;
+inline QuantizedValues take_quantized(Arena& arena, size_t values) {
+  return {arena.take<int8_t>(values), arena.take<GroupSummary>(values / kGroupValues)};
+}
 
 struct Activations {
   Activations(Arena& arena, const Shape& shape, int context, int rows);
@@ -58,7 +59,7 @@ struct Activations {
     float* indexer_key;
     float* block_key;
     Half* indexer_queries;
-    float* block_scores;
+    float* block_scores;  // null like `splits`
     int* blocks;
   } attention;
 
@@ -68,6 +69,7 @@ struct Activations {
     float* gate;  // [rows][places][the wider of the routed and shared experts]
     float* up;
     Half* inner;
+    QuantizedValues quantized;  // the fused kernel's `inner`
   } experts;
 };
 

@@ -1,11 +1,10 @@
 #include "engine/cuda/cuda_backend.h"
 
-#include <cmath>
-#include <set>
+#include <chrono>
 
-#include "engine/backend/row_checker.h"
 #include "engine/base/error.h"
 #include "engine/base/log.h"
+#include "engine/cuda/copier.h"
 #include "engine/cuda/decoder.h"
 #include "engine/cuda/expert_check.h"
 #include "engine/cuda/prefiller.h"
@@ -16,6 +15,9 @@ namespace strata {
 namespace {
 
 using namespace cuda;
+using Clock = std::chrono::steady_clock;
+
+double seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
 
 ExpertSizes expert_sizes(const Model& model) {
   std::vector<uint64_t> bytes;
@@ -23,76 +25,99 @@ ExpertSizes expert_sizes(const Model& model) {
   return {bytes, model.shape().mixture.experts};
 }
 
-VramPlan plan_memory(const Gpu& gpu, const Model& model, const BackendOptions& options) {
+VramNeeds vram_needs(const Gpu& gpu, const Model& model, const BackendOptions& options) {
   const Shape& shape = model.shape();
   const ExpertSizes sizes = expert_sizes(model);
-  VramPlan plan = plan_vram(
-      {.context_bytes = gpu.context_bytes(),
-       .free_bytes = gpu.free_bytes(),
-       .dense_bytes = model.dense_bytes(),
-       .slab_bytes = sizes.slab_bytes,
-       .trained_context = shape.trained_context,
-       .state_bytes =
-           [&](int context) { return bytes_of_layout<SequenceState>(shape, context, options.sequences); },
-       .step_bytes =
-           [&](int context) {
-             return Decoder::device_bytes(shape, sizes, context) + Head::device_bytes(shape.vocabulary);
-           },
-       .scratch_bytes = [&](int context,
-                            int chunk) { return Prefiller::scratch_bytes(shape, sizes, context, chunk); }},
-      options);
-  require_ram(std::max(model.dense_bytes(), model.embedding_bytes() + model.expert_bytes()));
-  for (const std::string& note : plan.notes) log::warning("{}", note);
-  return plan;
+  return {
+      .context_bytes = gpu.context_bytes(),
+      .free_bytes = gpu.free_bytes(),
+      .dense_bytes = model.dense_bytes(),
+      .slab_bytes = sizes.slab_bytes,
+      .trained_context = shape.trained_context,
+      .state_bytes =
+          [=](int context) {
+            return bytes_of_layout<SequenceState>(shape, StateSize{context, options.sequences, options.kv});
+          },
+      .step_bytes =
+          [=](int context) {
+            return Decoder::device_bytes(shape, sizes, context) + Head::device_bytes(shape.vocabulary);
+          },
+      .scratch_bytes = [=](int context,
+                           int chunk) { return Prefiller::scratch_bytes(shape, sizes, context, chunk); }};
 }
 
 class CudaBackend final : public Backend {
  public:
   CudaBackend(Gpu gpu, const Model& model, const BackendOptions& options, const CpuPlan& cpus,
-              const LoadProgress& progress)
+              const LoadProgress& progress, uint64_t available_ram)
       : gpu_(std::move(gpu)),
-        placement_(options.placement),
-        plan_(plan_memory(gpu_, model, options)),
+        cpus_(cpus),
+        needs_(vram_needs(gpu_, model, options)),
+        plan_(plan_vram(needs_, options)),
         checker_(model.shape().vocabulary, plan_.context, options.sequences),
-        model_(gpu_, model, plan_.context, options.sequences, {cpus.allowed, progress, model.loaded_bytes()}),
-        slabs_(model_, expert_sizes(model), plan_.slabs.most),
-        residency_(expert_sizes(model), plan_.slabs, slabs_, cpus.housekeeping),
+        model_(gpu_, model, {plan_.context, options.sequences, options.kv},
+               {cpus.allowed, progress, model.loaded_bytes()}, available_ram),
+        copier_(model_, checker_),
+        slabs_(model_, expert_sizes(model), plan_.most_slabs),
+        residency_(expert_sizes(model), {plan_.chunk.scratch_slabs, plan_.most_slabs}, slabs_,
+                   cpus.housekeeping, options.use_profile),
         head_(gpu_, model.shape().vocabulary),
         decoder_(model_, head_, slabs_, residency_),
-        prefiller_(model_, head_, slabs_, residency_, plan_.chunk_tokens, cpus.allowed) {
-    residency_.place(placement_);
-    compare_experts();
-    warm_graphs();
-    server_.emplace(model_.experts(), model.shape(), decoder_.post(), cpus);
-    server_->set_workers(placement_.pool_workers.value_or(server_->most_workers()));
+        server_(model_.experts(), model.shape(), decoder_.post(), cpus) {
+    for (const std::string& note : plan_.notes) log::warning("{}", note);
+    compare_experts(model_);
+    rehearse();
+    set_placement(options.placement);
+    set_prefill(options.prefill_chunk, options.pf_fused);
   }
 
   void decode(std::span<const Row> window) override {
     checker_.admit(window, kMaxWindow);
-    residency_.begin_step(placement_.adapt_overlap.value_or(true));
-    server_->begin_step();
-    StepReport report;
-    try {
-      report = decoder_.step(window, pcie_frac());
-    } catch (...) {
-      server_->end_step();  // If the pool has failed, that is the better explanation.
-      throw;
-    }
-    split_.observe(report.link,
-                   {report.cpu_bytes, std::chrono::duration<double>(server_->end_step()).count()});
-    residency_.age();
-    counts_.hits += report.counts.hits;
-    counts_.pcie_misses += report.counts.pcie_misses;
-    counts_.cpu_misses += report.counts.cpu_misses;
+    residency_.take_back();
+    const Clock::time_point start = Clock::now();
+    residency_.begin_step();
+    const double swap_seconds = seconds(Clock::now() - start);
+    const StepReport report = with_pool([&] { return decoder_.step(window, pcie_frac()); });
+    const double all_seconds = seconds(Clock::now() - start);
+    residency_.end_step(all_seconds);
+
+    ++times_.steps;
+    times_.gpu_seconds += report.seconds - report.cpu_wait_seconds - report.link_wait_seconds;
+    times_.cpu_wait_seconds += report.cpu_wait_seconds;
+    times_.pcie_wait_seconds += report.link_wait_seconds;
+    times_.swap_seconds += swap_seconds;
+    times_.host_seconds += all_seconds - swap_seconds - report.seconds;
   }
 
   void prefill(std::span<const Row> chunk) override {
-    checker_.admit(chunk, plan_.chunk_tokens);
-    prefiller_.read(chunk);
+    checker_.admit(chunk, plan_.chunk.tokens);
+    prefiller_->read(chunk, {fused_.on, prefetch_one().on ? 1 : 2});
+  }
+
+  void expect_chunk(std::span<const Token> text, int from) override { prefiller_->read_ahead(text, from); }
+
+  void set_placement(const Placement& placement) override {
+    placement_ = placement;
+    server_.set_workers(placement.pool_workers.value_or(server_.most_workers()));
+    residency_.place(placement);
+  }
+
+  void set_prefill(std::optional<int> chunk_tokens, bool fused) override {
+    const ChunkPlan chunk = plan_chunk(needs_, plan_, chunk_tokens);
+    if (!prefiller_ || chunk.tokens != plan_.chunk.tokens) {
+      residency_.set_scratch_slabs(chunk.scratch_slabs);
+      prefiller_ = std::make_unique<Prefiller>(model_, head_, slabs_, residency_, chunk.tokens, cpus_);
+      if (!chunk.note.empty()) log::warning("{}", chunk.note);
+    }
+    plan_.chunk = chunk;
+    fused_ = choose_fused(fused);
   }
 
   [[nodiscard]] int context() const override { return plan_.context; }
-  [[nodiscard]] int chunk_tokens() const override { return plan_.chunk_tokens; }
+  [[nodiscard]] int chunk_tokens() const override { return plan_.chunk.tokens; }
+  [[nodiscard]] std::vector<LayerResidency> residency() const override { return residency_.layers(); }
+  [[nodiscard]] std::vector<float> use_profile() const override { return residency_.profile(); }
+  [[nodiscard]] SequenceCopier* copier() override { return &copier_; }
 
   [[nodiscard]] BackendStatus status() const override {
     const Model& model = model_.model();
@@ -100,74 +125,101 @@ class CudaBackend final : public Backend {
                          .device_name = gpu_.name(),
                          .cpu_kernels = std::string(cpu::isa_name(cpu::best_isa())),
                          .notes = plan_.notes,
-                         .pool_workers = server_->workers(),
-                         .ram = {{"embedding", model.embedding_bytes()}, {"experts", model.expert_bytes()}},
+                         .pool_workers = pcie_only() ? 0 : server_.workers(),
+                         .most_pool_workers = server_.most_workers(),
+                         .ram = {{"embedding", model.embedding_bytes()}},
                          .vram = plan_.fixed,
                          .vram_budget_bytes = plan_.budget_bytes,
-                         .experts = residency_.cache().sizes().experts(),
-                         .resident_experts = residency_.cache().resident_count(),
                          .pcie_frac = pcie_frac(),
-                         .expert_counts = counts_};
-    status.vram.push_back({"expert cache", residency_.mapped_bytes()});
+                         .step_times = times_,
+                         .prefill_chunk = plan_.chunk.tokens,
+                         .fused_prefill = fused_,
+                         .prefetch_one = prefetch_one()};
+    if (model_.experts().home() == ExpertStore::Home::ram)
+      status.ram.push_back({"experts", model.expert_bytes()});
+    if (!model_.pinned()) status.notes.push_back(model_.why_not_pinned());
+    if (!plan_.chunk.note.empty()) status.notes.push_back(plan_.chunk.note);
+    if (placement_.pool_workers > server_.most_workers()) {
+      status.notes.push_back(fmt::format("the pool has {} workers, not {}, since there are no more cores",
+                                         server_.most_workers(), *placement_.pool_workers));
+    }
+    residency_.describe(status);
     return status;
   }
 
  private:
+  [[nodiscard]] bool pcie_only() const { return model_.pinned() && placement_.pool_workers == 0; }
+
   [[nodiscard]] double pcie_frac() const {
-    return placement_.pool_workers == 0 ? 1 : placement_.pcie_frac.value_or(split_.pcie_frac());
+    return !model_.pinned() ? 0 : pcie_only() ? 1 : placement_.pcie_frac.value_or(split_.pcie_frac());
   }
 
-  // One expert of each combination of formats.
-  void compare_experts() const {
-    std::vector<float> input(model_.shape().width);
-    for (size_t i = 0; i < input.size(); ++i) input[i] = std::sin(static_cast<float>(i));
-    std::set<std::array<Format, 3>> compared;
-    for (int layer = 0; layer < model_.shape().layer_count(); ++layer) {
-      const ExpertLayout& layout = model_.experts().layout(layer);
-      const auto& [gate, up, down] = layout.shapes;
-      if (compared.insert({gate.format, up.format, down.format}).second &&
-          !gives_same_bits(gpu_, layout, model_.experts().start(layer, 0), input)) {
-        throw DeviceFault(
-            "the CPU and the GPU disagree on an expert of layer {} ({}, {}, {}); check the hardware, or set "
-            "device to cpu",
-            layer, format_name(gate.format), format_name(up.format), format_name(down.format));
-      }
+  [[nodiscard]] Decision choose_fused(bool asked) const {
+    if (!asked) return {false, "by setting"};
+    if (!has_fused_kernel(gpu_.queue())) return {false, "it needs an RTX 30 card or newer"};
+    const auto fusable = [](const ExpertTensors& layer) { return can_fuse(layer.layout.shapes); };
+    const auto layers = std::ranges::count_if(model_.model().experts(), fusable);
+    if (layers == 0) return {false, "the experts' formats do not allow it"};
+    return {true, fmt::format("in {} of {} layers", layers, model_.shape().layer_count())};
+  }
+
+  [[nodiscard]] Decision prefetch_one() const {
+    if (placement_.pf_prefetch_one) return {*placement_.pf_prefetch_one, "by setting"};
+    if (gpu_.compute_capability() == 86)
+      return {true, "the default on SM86, where it was reported 2 to 6% faster"};
+    return {false, "the default on this GPU"};
+  }
+
+  // Runs a step with the flag server awake, and learns from its times.
+  StepReport with_pool(const auto& step) {
+    server_.begin_step();
+    StepReport report;
+    try {
+      report = step();
+    } catch (...) {
+      server_.end_step();  // If the pool has failed, that is the better explanation.
+      throw;
     }
+    split_.observe(report.link, {report.cpu_bytes, seconds(server_.end_step())});
+    return report;
   }
 
-  // A graph's first launch uploads it. The pool is not running yet, so every miss goes over the link.
-  void warm_graphs() {
-    const std::array<Token, kMaxWindow> text{};
-    std::vector<Row> window;
-    while (std::ssize(window) < std::min(kMaxWindow, plan_.context)) {
-      window.push_back({.text = std::span(text).first(window.size() + 1)});
-      decoder_.step(window, 1);
+  // Runs every graph once. The cache is still empty, so this also probes the link and the pool.
+  void rehearse() {
+    for (int rows = std::min(kMaxWindow, plan_.context); rows > 0; --rows) {
+      split_ = {};
+      with_pool([&] { return decoder_.rehearse(rows, pcie_frac()); });
     }
   }
 
   Gpu gpu_;
-  Placement placement_;
+  CpuPlan cpus_;
+  VramNeeds needs_;
   VramPlan plan_;
   RowChecker checker_;
   DeviceModel model_;
+  Copier copier_;
   SlabMemory slabs_;
   Residency residency_;
   Head head_;
   Decoder decoder_;
-  Prefiller prefiller_;
-  std::optional<FlagServer> server_;
+  FlagServer server_;
+  std::unique_ptr<Prefiller> prefiller_;
+  Placement placement_;
+  Decision fused_;
   MissSplit split_;
-  ExpertCounts counts_;
+  StepTimes times_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> open_cuda_backend(const Model& model, const BackendOptions& options,
-                                           const CpuPlan& cpus, const LoadProgress& progress) {
+                                           const CpuPlan& cpus, const LoadProgress& progress,
+                                           uint64_t available_ram) {
   require_gpu_support(model);
   Gpu gpu(options.device.ordinal);
   if (options.callback_warmup) gpu.warm_callback_worker();
-  return std::make_unique<CudaBackend>(std::move(gpu), model, options, cpus, progress);
+  return std::make_unique<CudaBackend>(std::move(gpu), model, options, cpus, progress, available_ram);
 }
 
 }  // namespace strata

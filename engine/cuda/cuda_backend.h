@@ -16,6 +16,7 @@ std::string cuda_obstacle(int ordinal);
 
 // See open_backend. The back end keeps a copy of `model`, whose files must outlive it.
 std::unique_ptr<Backend> open_cuda_backend(const Model& model, const BackendOptions& options,
-                                           const CpuPlan& cpus, const LoadProgress& progress = {});
+                                           const CpuPlan& cpus, const LoadProgress& progress = {},
+                                           uint64_t available_ram = available_ram_bytes());
 
 }  // namespace strata

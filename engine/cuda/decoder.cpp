@@ -1,5 +1,6 @@
 #include "engine/cuda/decoder.h"
 
+#include <chrono>
 #include <cmath>
 
 #include "engine/base/error.h"
@@ -12,8 +13,8 @@ namespace strata::cuda {
 class Decoder::WindowPass final : public Pass {
  public:
   WindowPass(const Decoder& decoder, int rows)
-      : Pass(decoder.model_, decoder.device_.activations, {decoder.device_.inputs.header->rows, rows},
-             decoder.host_.ngram_rows),
+      : Pass(decoder.model_, decoder.model_.gpu().queue(), decoder.device_.activations,
+             {decoder.device_.inputs.header->rows, rows}, decoder.host_.tokens),
         decoder_(decoder) {}
 
   void read_out(const Matrix& output) override { decoder_.head_.enqueue(output, at_.input, rows_); }
@@ -76,15 +77,16 @@ Decoder::DeviceSide::DeviceSide(Arena& arena, const Shape& shape, const ExpertSi
       jobs(arena.take<JobList>(1)),
       activations(arena, shape, context, kMaxWindow) {}
 
-Decoder::HostSide::HostSide(Arena& arena, const Shape& shape, const ExpertSizes& sizes, size_t ngram_bytes)
+Decoder::HostSide::HostSide(Arena& arena, const DeviceModel& model, const ExpertSizes& sizes)
     : inputs(arena, sizes),
-      outputs(arena, shape),
+      outputs(arena, model.shape()),
       edits(arena.take<TableEdit>(sizes.experts())),
-      ngram_rows(arena.take<uint8_t>(kMaxWindow * ngram_bytes)),
-      post{.mailbox = arena.take<Mailbox>(1),
-           .inputs = arena.take<float>(size_t{kMaxWindow} * shape.width),
-           .outputs = arena.take<float>(size_t{kMaxWindow} * expert_places(shape) * shape.width),
-           .places = expert_places(shape)} {}
+      tokens(arena, model, kMaxWindow) {
+  const size_t window_floats = size_t{kMaxWindow} * model.shape().width;
+  const int places = expert_places(model.shape());
+  post = {arena.take<Mailbox>(1), arena.take<float>(window_floats), arena.take<float>(window_floats * places),
+          places};
+}
 
 Decoder::Decoder(const DeviceModel& model, Head& head, const SlabMemory& slabs, Residency& residency)
     : model_(model),
@@ -93,7 +95,7 @@ Decoder::Decoder(const DeviceModel& model, Head& head, const SlabMemory& slabs, 
       residency_(residency),
       sizes_(residency.cache().sizes()),
       device_(model.shape(), sizes_, model.context()),
-      host_(model.shape(), sizes_, model.ngrams().token_bytes()) {
+      host_(model, sizes_) {
   for (int rows = 1; rows <= kMaxWindow; ++rows)
     graphs_[rows - 1] = capture(model.gpu().stream(), [&] { enqueue(rows); });
 }
@@ -114,63 +116,63 @@ void Decoder::enqueue(int rows) {
 }
 
 StepReport Decoder::step(std::span<const Row> window, double pcie_frac) {
-  write_inputs(window, pcie_frac);
-  check(cudaGraphLaunch(graphs_[window.size() - 1].get(), model_.gpu().stream()), "launch a step");
-  finish(model_.gpu().stream());
-  if (*host_.outputs.stalled != 0) throw DeviceFault("the GPU has waited in vain for the CPU's experts");
+  const int rows = static_cast<int>(window.size());
+  write_rows(window, pcie_frac);  // This reads the file. If that fails, the cache must still have its edits.
+  write_placement();
+  const StepReport report = run(rows);
+  record_outcomes(rows);
   head_.deliver(window);
-  return read_outputs(static_cast<int>(window.size()));
+  return report;
 }
 
-void Decoder::write_inputs(std::span<const Row> window, double pcie_frac) {
-  // Reading the file comes first: if that fails, the cache must not have given up its edits.
-  const NgramTable& ngrams = model_.ngrams();
-  for (size_t i = 0; i < window.size(); ++i)
-    ngrams.read(window[i].text, host_.ngram_rows + i * ngrams.token_bytes());
-  head_.ask(window);
+StepReport Decoder::rehearse(int rows, double pcie_frac) {
+  const std::array<Token, kMaxWindow> text{};
+  std::vector<Row> window;
+  while (std::ssize(window) < rows) window.push_back({.text = std::span(text).first(window.size() + 1)});
+  write_rows(window, pcie_frac);
+  return run(rows);
+}
 
-  Inputs::Header& header = *host_.inputs.header;
-  describe_rows(window, header.rows);
-  header.pcie_share = static_cast<uint32_t>(std::lround(pcie_frac * kWholeShare));
+void Decoder::write_rows(std::span<const Row> window, double pcie_frac) {
+  for (size_t i = 0; i < window.size(); ++i) host_.tokens.read(i, window[i].text);
+  head_.ask(window);
+  describe_rows(window, host_.inputs.header->rows);
+  host_.inputs.header->pcie_share = static_cast<uint32_t>(std::lround(pcie_frac * kWholeShare));
+}
+
+void Decoder::write_placement() {
   for (int size_class = 0; size_class < std::ssize(sizes_.classes); ++size_class) {
     const std::span<const Slot> offered = residency_.spares(size_class);
     SpareSlots& spares = host_.inputs.spares[size_class];
     spares.count = std::min(kMostSpares, static_cast<int>(offered.size()));
     for (int i = 0; i < spares.count; ++i) spares.slots[i] = slabs_.address(offered[i]);
   }
-  header.edit_count = 0;
-  residency_.cache().take_edits([&](Placed edit) {
-    host_.edits[header.edit_count++] = {static_cast<uint64_t>(edit.expert), slabs_.address(edit.slot)};
+  int& count = host_.inputs.header->edit_count;
+  count = 0;
+  residency_.take_edits([&](Placed edit) {
+    host_.edits[count++] = {static_cast<uint64_t>(edit.expert), slabs_.address(edit.slot)};
   });
 }
 
-StepReport Decoder::read_outputs(int rows) {
-  ExpertCache& cache = residency_.cache();
-  const Shape& shape = model_.shape();
-  const size_t choices = static_cast<size_t>(rows) * shape.mixture.used;
+StepReport Decoder::run(int rows) {
+  const auto start = std::chrono::steady_clock::now();
+  check(cudaGraphLaunch(graphs_[rows - 1].get(), model_.gpu().stream()), "launch a step");
+  finish(model_.gpu().stream());
+  if (*host_.outputs.stalled != 0) throw DeviceFault("the GPU has waited in vain for the CPU's experts");
+
+  StepReport report{std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()};
   const auto seconds = [](uint64_t from, uint64_t to) {
     return to > from ? static_cast<double>(to - from) * 1e-9 : 0;
   };
-
-  StepReport report;
-  for (int layer = 0; layer < shape.layer_count(); ++layer) {
-    const std::span outcomes(host_.outputs.outcomes + layer * choices, choices);
-    const SpareSlots& spares = host_.inputs.spares[sizes_.class_of_layer[layer]];
-    for (const Outcome& outcome : outcomes) {
-      const ExpertId expert = layer * shape.mixture.experts + outcome.expert;
-      if (outcome.spare >= 0)
-        cache.admit_landed({expert, static_cast<Slot>(spares.slots[outcome.spare] - slabs_.address(0))});
-      cache.count_use(expert);
-      if (outcome.source == Outcome::Source::resident) {
-        ++report.counts.hits;
-        continue;
-      }
-      const bool fetched = outcome.source == Outcome::Source::fetched;
-      ++(fetched ? report.counts.pcie_misses : report.counts.cpu_misses);
+  for (int layer = 0; layer < model_.shape().layer_count(); ++layer) {
+    const std::span<const Outcome> all = outcomes(layer, rows);
+    for (const Outcome& outcome : all) {
       // Rows that choose the same expert share one reading of it.
-      if (&*std::ranges::find(outcomes, outcome.expert, &Outcome::expert) == &outcome) {
-        (fetched ? report.link.bytes : report.cpu_bytes) += model_.experts().layout(layer).bytes;
-      }
+      if (outcome.source == ExpertSource::resident ||
+          &*std::ranges::find(all, outcome.expert, &Outcome::expert) != &outcome)
+        continue;
+      (outcome.source == ExpertSource::fetched ? report.link.bytes : report.cpu_bytes) +=
+          model_.experts().layout(layer).bytes;
     }
     const LayerTimes& times = host_.outputs.times[layer];
     report.link.seconds += seconds(times.routed, times.fetches_done);
@@ -178,6 +180,22 @@ StepReport Decoder::read_outputs(int rows) {
     report.cpu_wait_seconds += seconds(std::max(times.resident_done, times.fetches_done), times.cpu_done);
   }
   return report;
+}
+
+std::span<const Outcome> Decoder::outcomes(int layer, int rows) const {
+  const size_t choices = static_cast<size_t>(rows) * model_.shape().mixture.used;
+  return {host_.outputs.outcomes + layer * choices, choices};
+}
+
+void Decoder::record_outcomes(int rows) {
+  for (int layer = 0; layer < model_.shape().layer_count(); ++layer) {
+    const SpareSlots& spares = host_.inputs.spares[sizes_.class_of_layer[layer]];
+    for (const auto [expert, source, spare] : outcomes(layer, rows)) {
+      const Slot landed_in =
+          spare >= 0 ? static_cast<Slot>(spares.slots[spare] - slabs_.address(0)) : kNoSlot;
+      residency_.record(layer * sizes_.experts_per_layer + expert, source, landed_in);
+    }
+  }
 }
 
 }  // namespace strata::cuda

@@ -17,7 +17,7 @@
 namespace strata::cuda {
 
 struct StepReport {
-  ExpertCounts counts;
+  double seconds = 0;  // from the launch to the end
   Effort link;
   double cpu_bytes = 0;
   // How long the GPU had nothing else to do.
@@ -37,6 +37,9 @@ class Decoder {
 
   // Throws DeviceFault if the GPU fails, or the CPU does not answer it.
   StepReport step(std::span<const Row> window, double pcie_frac);
+
+  // A step on made-up tokens in sequence 0, which the cache never hears of.
+  StepReport rehearse(int rows, double pcie_frac);
 
  private:
   class WindowPass;
@@ -73,18 +76,21 @@ class Decoder {
   };
 
   struct HostSide {
-    HostSide(Arena& arena, const Shape& shape, const ExpertSizes& sizes, size_t ngram_bytes);
+    HostSide(Arena& arena, const DeviceModel& model, const ExpertSizes& sizes);
 
     Inputs inputs;
     Outputs outputs;
     TableEdit* edits;
-    uint8_t* ngram_rows;
+    TokenRows tokens;
     Post post;
   };
 
   void enqueue(int rows);
-  void write_inputs(std::span<const Row> window, double pcie_frac);
-  StepReport read_outputs(int rows);
+  void write_rows(std::span<const Row> window, double pcie_frac);
+  void write_placement();
+  StepReport run(int rows);
+  [[nodiscard]] std::span<const Outcome> outcomes(int layer, int rows) const;
+  void record_outcomes(int rows);
 
   const DeviceModel& model_;
   Head& head_;

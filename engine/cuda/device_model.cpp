@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "engine/base/error.h"
+#include "engine/base/log.h"
 #include "engine/base/units.h"
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/deltanet.h"
@@ -29,6 +30,12 @@ DeviceMemory upload_rope_turns(const Gpu& gpu, const Rope& rope) {
   return upload(gpu, turns.data(), turns.size() * sizeof(double));
 }
 
+// The dense weights pass through RAM before the experts take it.
+std::string plan_ram(const Model& model, uint64_t available_ram) {
+  require_ram(std::max(model.dense_bytes(), model.embedding_bytes()));
+  return reason_to_map_experts(model, model.embedding_bytes(), available_ram).value_or("");
+}
+
 }  // namespace
 
 void require_gpu_support(const Model& model) {
@@ -44,6 +51,12 @@ void require_gpu_support(const Model& model) {
           fmt::format("DeltaNet heads of {} values", shape.deltanet.head_size));
   require(Router{shape.mixture.experts, shape.mixture.used}.fits(),
           fmt::format("{} of {} experts", shape.mixture.used, shape.mixture.experts));
+  require(shape.indexer.heads <= kMostIndexerHeads && shape.indexer.head_size <= kMostIndexerSize,
+          fmt::format("an indexer with {} heads of {} values", shape.indexer.heads, shape.indexer.head_size));
+  for (const LayerShape& layer : shape.layers) {
+    require(layer.block_tokens == 0 || shape.indexer.budget_tokens / layer.block_tokens <= kMostChosenBlocks,
+            fmt::format("an indexer that keeps {} tokens", shape.indexer.budget_tokens));
+  }
   for (const gguf::Tensor& tensor : model.files().tensors()) {
     if (tensor.shape.size() == 1) continue;
     const Matrix row{nullptr, tensor.format, static_cast<int>(tensor.shape[0]), 1};
@@ -67,8 +80,13 @@ Convolution block_key_mean(const Shape& shape, const LayerShape& layer) {
   return {Convolution::Kind::mean, shape.indexer.head_size, layer.block_tokens};
 }
 
-SequenceState::SequenceState(Arena& arena, const Shape& shape, int context, int sequences) {
-  const size_t count = sequences;
+SequenceState::SequenceState(Arena& arena, const Shape& shape, StateSize size) {
+  const size_t count = size.sequences;
+  const auto cache = [&]() -> HeadStore {
+    const size_t values = count * size.context * shape.attention.kv_width();
+    if (size.kv == KvFormat::f16) return {arena.take<Half>(values)};
+    return {arena.take<int8_t>(values), arena.take<Half>(values / kGroupValues)};
+  };
   const auto history = [&](const Convolution& convolution) {
     return arena.take<float>(count * convolution.history_floats());
   };
@@ -79,44 +97,73 @@ SequenceState::SequenceState(Arena& arena, const Shape& shape, int context, int 
       state.qkv_history = history(deltanet_convolution(shape));
       state.recurrent = arena.take<float>(count * shape.deltanet.value_width() * shape.deltanet.head_size);
     } else {
-      state.keys = arena.take<Half>(count * context * shape.attention.kv_width());
-      state.values = arena.take<Half>(count * context * shape.attention.kv_width());
+      state.keys = cache();
+      state.values = cache();
     }
     if (layer.block_tokens > 0) {
       state.indexer_history = history(block_key_mean(shape, layer));
       state.block_keys =
-          arena.take<Half>(count * ceil_div(context, layer.block_tokens) * shape.indexer.head_size);
+          arena.take<Half>(count * ceil_div(size.context, layer.block_tokens) * shape.indexer.head_size);
     }
   }
 }
 
-// The dense weights pass through RAM before the experts take it.
-DeviceModel::DeviceModel(const Gpu& gpu, const Model& model, int context, int sequences,
-                         const WeightReader& reader)
+DeviceModel::DeviceModel(const Gpu& gpu, const Model& model, StateSize size, const WeightReader& reader,
+                         uint64_t available_ram)
     : gpu_(gpu),
       model_(model),
-      context_(context),
+      context_(size.context),
+      why_not_pinned_(plan_ram(model, available_ram)),
       dense_(upload(gpu, model.read_dense(reader).data(), model.dense_bytes())),
       weights_(model.dense_at(dense_.get())),
       rope_turns_(upload_rope_turns(gpu, shape().attention.rope)),
-      state_(shape(), context, sequences),
+      state_(shape(), size),
       ngrams_(model_),
       embedding_memory_(model.read_embedding(reader)),
-      experts_(model, reader) {
-  embedding_ = model.embedding_at(pin(embedding_memory_.data(), model.embedding_bytes() + kMatrixAlignment));
+      embedding_(model.embedding_at(embedding_memory_.data())),
+      experts_(model, reader, pinned() ? ExpertStore::Home::ram : ExpertStore::Home::file) {
+  if (pinned()) pin_experts();
+  if (!pinned()) log::warning("{}", why_not_pinned_);
+}
+
+void DeviceModel::pin_experts() {
   for (int layer = 0; layer < shape().layer_count(); ++layer) {
-    pinned_experts_.push_back(pin(experts_.start(layer, 0), model.experts()[layer].stored_bytes));
+    auto* memory = const_cast<uint8_t*>(experts_.start(layer, 0));  // Pinning changes no byte.
+    const cudaError_t status =
+        cudaHostRegister(memory, model_.experts()[layer].stored_bytes, cudaHostRegisterMapped);
+    if (status != cudaSuccess) {
+      cudaGetLastError();
+      pinnings_.clear();
+      why_not_pinned_ = fmt::format(
+          "the CPU computes every miss, and experts reach the GPU through a small buffer, since the driver "
+          "cannot pin "
+          "{} of RAM ({})",
+          format_bytes(model_.expert_bytes()), cudaGetErrorString(status));
+      return;
+    }
+    pinnings_.emplace_back(memory);
+    void* on_gpu = nullptr;
+    check(cudaHostGetDevicePointer(&on_gpu, memory, 0), "map pinned RAM");
+    pinned_experts_.push_back(static_cast<const uint8_t*>(on_gpu));
   }
 }
 
-const uint8_t* DeviceModel::pin(const uint8_t* start, size_t bytes) {
-  auto* memory = const_cast<uint8_t*>(start);  // Pinning changes no byte.
-  check(cudaHostRegister(memory, bytes, cudaHostRegisterMapped),
-        fmt::format("pin {} of RAM", format_bytes(bytes)));
-  pinnings_.emplace_back(memory);
-  void* on_gpu = nullptr;
-  check(cudaHostGetDevicePointer(&on_gpu, memory, 0), "map pinned RAM");
-  return static_cast<const uint8_t*>(on_gpu);
+TokenRows::TokenRows(Arena& arena, const DeviceModel& model, size_t rows)
+    : model_(model),
+      embeddings_(arena.take<uint8_t>(rows * model.embedding().row_bytes())),
+      ngrams_(arena.take<uint8_t>(rows * model.ngrams().token_bytes())) {}
+
+void TokenRows::read(size_t row, std::span<const Token> text) const {
+  const Matrix& table = model_.embedding();
+  std::copy_n(table.row(text.back()), table.row_bytes(), embeddings_ + row * table.row_bytes());
+  model_.ngrams().read(text, ngrams_ + row * model_.ngrams().token_bytes());
+}
+
+Matrix TokenRows::embeddings(int rows) const {
+  return {embeddings_, model_.embedding().format, model_.shape().width, rows};
+}
+Matrix TokenRows::ngrams(int rows) const {
+  return {ngrams_, model_.ngrams().format(), model_.shape().ngrams.width(), rows};
 }
 
 }  // namespace strata::cuda

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
+#include "engine/base/error.h"
 #include "engine/pool/expert_runner.h"
 #include "kernels/cuda/experts.h"
 
@@ -58,6 +60,25 @@ bool gives_same_bits(const Gpu& gpu, const ExpertLayout& layout, const uint8_t* 
   return std::ranges::equal(on_cpu, std::span(bench.outputs, on_cpu.size()), [](float a, float b) {
     return same_bits<uint32_t>(a) == same_bits<uint32_t>(b) || (std::isnan(a) && std::isnan(b));
   });
+}
+
+void compare_experts(const DeviceModel& model) {
+  std::vector<float> input(model.shape().width);
+  for (size_t i = 0; i < input.size(); ++i) input[i] = std::sin(static_cast<float>(i));
+  std::set<std::array<Format, 3>> compared;
+  for (int layer = 0; layer < model.shape().layer_count(); ++layer) {
+    const ExpertLayout& layout = model.experts().layout(layer);
+    const auto& [gate, up, down] = layout.shapes;
+    if (!compared.insert({gate.format, up.format, down.format}).second) continue;
+    std::vector<uint8_t> expert(layout.bytes);
+    model.experts().gather(layer, 0, expert.data());
+    if (!gives_same_bits(model.gpu(), layout, expert.data(), input)) {
+      throw DeviceFault(
+          "the CPU and the GPU disagree on an expert of layer {} ({}, {}, {}); check the hardware, or set "
+          "device to cpu",
+          layer, format_name(gate.format), format_name(up.format), format_name(down.format));
+    }
+  }
 }
 
 }  // namespace strata::cuda

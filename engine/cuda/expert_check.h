@@ -3,8 +3,7 @@
 
 #include <vector>
 
-#include "engine/cuda/gpu.h"
-#include "kernels/shapes.h"
+#include "engine/cuda/device_model.h"
 
 namespace strata::cuda {
 
@@ -12,5 +11,8 @@ namespace strata::cuda {
 // `expert` is ExpertLayout::bytes of ordinary memory.
 bool gives_same_bits(const Gpu& gpu, const ExpertLayout& layout, const uint8_t* expert,
                      const std::vector<float>& inputs);
+
+// Throws DeviceFault unless they do for one of the model's experts in each combination of formats.
+void compare_experts(const DeviceModel& model);
 
 }  // namespace strata::cuda

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cstdlib>
+#include <utility>
 
 #include "engine/base/units.h"
 #include "engine/cuda/cuda_backend.h"
@@ -40,19 +41,25 @@ std::string cuda_obstacle(int ordinal) {
   if (status == cudaSuccess && ordinal >= count)
     return fmt::format("there is no GPU {}: CUDA sees {}", ordinal, count);
   if (status == cudaSuccess) status = cudaSetDevice(ordinal);
-  bool dependent_launch = false;
-  if (status == cudaSuccess) status = cuda::probe_kernels(&dependent_launch);
+  int architecture = 0;
+  if (status == cudaSuccess) status = cuda::probe_kernels(&architecture);
   cudaGetLastError();
   return status == cudaSuccess ? "" : fmt::format("CUDA cannot start: {}", cudaGetErrorString(status));
 }
 
 namespace cuda {
 
+void name_callback_thread() {
+  thread_local bool named = false;
+  if (!std::exchange(named, true)) name_this_thread(Role::cuda_callback);
+}
+
 Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
   check(cudaSetDevice(ordinal), "start CUDA");
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, ordinal), "query the GPU");
   name_ = properties.name;
+  compute_capability_ = 10 * properties.major + properties.minor;
   patience_ns_ = attribute(cudaDevAttrKernelExecTimeout, ordinal) != 0 ? 1'500'000'000 : 20'000'000'000;
 
   stream_ = make_stream();
@@ -63,7 +70,8 @@ Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
   queue_ = {.stream = stream_.get(),
             .codebooks = reinterpret_cast<const Codebooks*>(codebooks_.get()),
             .multiprocessor_shared_bytes = static_cast<int>(properties.sharedMemPerMultiprocessor)};
-  check(probe_kernels(&queue_.dependent_launch), "load the kernels");
+  check(probe_kernels(&queue_.architecture), "load the kernels");
+  queue_.dependent_launch = queue_.architecture >= 90;
   finish(stream());
 
   // CUDA reports only what all processes use together. The largest cards' contexts stay below this.
@@ -77,7 +85,7 @@ Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
 
 void Gpu::warm_callback_worker() const {
   check(cudaLaunchHostFunc(
-            stream(), [](void*) { name_this_thread(Role::cuda_callback); }, nullptr),
+            stream(), [](void*) { name_callback_thread(); }, nullptr),
         "queue a host callback");
   finish(stream());
 }

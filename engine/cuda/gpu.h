@@ -8,6 +8,9 @@
 
 namespace strata::cuda {
 
+// For host callbacks: lets `stratactl threads` recognise the thread that runs them.
+void name_callback_thread();
+
 class Gpu {
  public:
   // Makes it the calling thread's GPU. `cuda_obstacle` must have found none.
@@ -20,6 +23,7 @@ class Gpu {
 
   [[nodiscard]] int ordinal() const { return ordinal_; }
   [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] int compute_capability() const { return compute_capability_; }  // as in 86
   [[nodiscard]] const Queue& queue() const { return queue_; }
   [[nodiscard]] cudaStream_t stream() const { return queue_.stream; }
 
@@ -33,6 +37,7 @@ class Gpu {
  private:
   int ordinal_;
   std::string name_;
+  int compute_capability_ = 0;
   Stream stream_;
   DeviceMemory codebooks_;
   Queue queue_;

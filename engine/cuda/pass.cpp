@@ -12,20 +12,17 @@ void describe_rows(std::span<const Row> rows, RowInfo* info) {
   for (size_t i = 0; i < rows.size(); ++i) {
     const Row& row = rows[i];
     earlier = i > 0 && row.sequence == rows[i - 1].sequence && row.position() > 0 ? earlier + 1 : 0;
-    info[i] = {row.token(), row.position(), row.sequence, earlier};
+    info[i] = {row.position(), row.sequence, earlier};
   }
 }
 
-void Pass::embed() {
-  look_up_rows(queue_, model_.embedding(), rows_.info, rows_.count, shape_.streams, at_.residual);
-}
+void Pass::embed() { dequantize_rows(queue_, tokens_.embeddings(rows_.count), shape_.streams, at_.residual); }
 
 void Pass::add_ngrams(const Layer& layer) {
   const NgramMixer& weights = layer.ngrams;
   const auto& [embedding, keys, queries, values] = at_.ngrams;
   normalize_residual(weights.query_norm, queries);
-  const Matrix rows{ngram_rows_, model_.ngrams().format(), shape_.ngrams.width(), rows_.count};
-  look_up_rows(queue_, rows, nullptr, rows_.count, 1, embedding);
+  dequantize_rows(queue_, tokens_.ngrams(rows_.count), 1, embedding);
   project({{weights.key, keys}, {weights.value, values}}, embedding);
   add_and_normalize(queue_, streams(), keys, {}, weights.key_norm, shape_.epsilon, keys);
   gate_ngrams(queue_, streams(), keys, queries, values, at_.residual);
@@ -76,21 +73,27 @@ void Pass::attention(const Layer& layer) {
   const int size = shape.head_size;
   const int context = model_.context();
   HeadSet sets[kMostHeadSets] = {
-      {at.query, shape.heads, size, shape.query_width() / shape.heads, weights.query_norm, true, at.queries},
+      {at.query,
+       shape.heads,
+       size,
+       shape.query_width() / shape.heads,
+       weights.query_norm,
+       true,
+       {at.queries}},
       {at.key, shape.kv_heads, size, size, weights.key_norm, true, state.keys, context},
       {at.value, shape.kv_heads, size, size, nullptr, false, state.values, context}};
   if (const int block = layer.shape.block_tokens; block > 0) {
     const auto [heads, length, budget] = shape_.indexer;
     convolve(queue_, block_key_mean(shape_, layer.shape), rows_, at.indexer_key, state.indexer_history,
              at.block_key);
-    sets[3] = {at.indexer_query, heads, length, length, layer.indexer.query_norm, true, at.indexer_queries};
+    sets[3] = {at.indexer_query, heads, length, length, layer.indexer.query_norm, true, {at.indexer_queries}};
     sets[4] = {at.block_key,
                1,
                length,
                length,
                layer.indexer.key_norm,
                true,
-               state.block_keys,
+               {state.block_keys},
                ceil_div(context, block),
                block};
   }
@@ -107,16 +110,16 @@ void Pass::attention(const Layer& layer) {
 ChosenBlocks Pass::choose_keys(const Layer& layer) {
   const int block = layer.shape.block_tokens;
   if (block == 0) return {};
-  const IndexerShape& shape = shape_.indexer;
   const auto& at = at_.attention;
-  const int most = shape.budget_tokens / block;
-  for (size_t first = 0; first < static_cast<size_t>(rows_.count); first += kIndexerRows) {
-    const Rows rows{rows_.info + first, std::min(kIndexerRows, rows_.count - static_cast<int>(first))};
-    const IndexerInputs inputs{at.indexer_queries + first * shape.heads * shape.head_size,
-                               model_.state(layer.index).block_keys, ceil_div(model_.context(), block)};
-    choose_blocks(queue_, shape, rows, inputs, at.block_scores, {at.blocks + first * most, most, block});
+  const IndexerInputs inputs{at.indexer_queries, model_.state(layer.index).block_keys,
+                             ceil_div(model_.context(), block)};
+  const ChosenBlocks chosen{at.blocks, shape_.indexer.budget_tokens / block, block};
+  if (rows_.count <= kMaxWindow) {
+    choose_window_blocks(queue_, shape_.indexer, rows_, inputs, at.block_scores, chosen);
+  } else {
+    choose_chunk_blocks(queue_, shape_.indexer, rows_, inputs, chosen);
   }
-  return {at.blocks, most, block};
+  return chosen;
 }
 
 void Pass::experts(const Layer& layer) {

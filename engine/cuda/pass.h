@@ -19,14 +19,9 @@ void describe_rows(std::span<const Row> rows, RowInfo* info);
 
 class Pass : public Operations {
  public:
-  // `ngram_rows` holds NgramTable::token_bytes() for each row, and may be mapped.
-  Pass(const DeviceModel& model, const Activations& activations, Rows rows, const uint8_t* ngram_rows)
-      : model_(model),
-        shape_(model.shape()),
-        queue_(model.gpu().queue()),
-        at_(activations),
-        rows_(rows),
-        ngram_rows_(ngram_rows) {}
+  Pass(const DeviceModel& model, const Queue& queue, const Activations& activations, Rows rows,
+       const TokenRows& tokens)
+      : model_(model), shape_(model.shape()), queue_(queue), at_(activations), rows_(rows), tokens_(tokens) {}
 
   // Enqueues the whole model.
   void run() { model_.model().run(model_.weights(), *this); }
@@ -60,7 +55,7 @@ class Pass : public Operations {
   void normalize_residual(const float* norm, float* output);
   ChosenBlocks choose_keys(const Layer& layer);
 
-  const uint8_t* ngram_rows_;
+  const TokenRows& tokens_;
   // A result waits here for the kernel that next reads the residual, which adds it on the way.
   Addend pending_;
 };

@@ -10,6 +10,24 @@
 
 namespace strata::cuda {
 
+namespace {
+
+void spin_on(const auto& query) {
+  using Clock = std::chrono::steady_clock;
+  constexpr auto kPatience = std::chrono::seconds(120);
+  check(cudaGetLastError(), "launch a kernel");
+  const Clock::time_point deadline = Clock::now() + kPatience;
+  cudaError_t status = query();
+  for (; status == cudaErrorNotReady; status = query()) {
+    if (Clock::now() > deadline)
+      throw DeviceFault("the GPU has not finished its work after {} s", kPatience.count());
+    std::this_thread::yield();  // On one CPU the flag server needs it.
+  }
+  check(status, "finish the GPU's work");
+}
+
+}  // namespace
+
 void check(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // Or the next check would report it again.
@@ -66,21 +84,15 @@ Graph capture(cudaStream_t stream, const std::function<void()>& enqueue) {
 }
 
 void finish(cudaStream_t stream) {
-  using Clock = std::chrono::steady_clock;
-  constexpr auto kPatience = std::chrono::seconds(120);
-  check(cudaGetLastError(), "launch a kernel");
-  const Clock::time_point deadline = Clock::now() + kPatience;
-  cudaError_t status = cudaStreamQuery(stream);
-  for (; status == cudaErrorNotReady; status = cudaStreamQuery(stream)) {
-    if (Clock::now() > deadline)
-      throw DeviceFault("the GPU has not finished its work after {} s", kPatience.count());
-    std::this_thread::yield();  // On one CPU the flag server needs it.
-  }
-  check(status, "finish the GPU's work");
+  spin_on([&] { return cudaStreamQuery(stream); });
 }
-
-void order_after(cudaStream_t stream, cudaStream_t other, cudaEvent_t event) {
-  check(cudaEventRecord(event, other), "record an event");
+void finish(cudaEvent_t event) {
+  spin_on([&] { return cudaEventQuery(event); });
+}
+void record(cudaEvent_t event, cudaStream_t stream) {
+  check(cudaEventRecord(event, stream), "record an event");
+}
+void await(cudaStream_t stream, cudaEvent_t event) {
   check(cudaStreamWaitEvent(stream, event), "wait for an event");
 }
 

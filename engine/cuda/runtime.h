@@ -7,11 +7,9 @@
 #include <memory>
 #include <string_view>
 
-#include "engine/cpu/arena.h"
+#include "engine/base/arena.h"
 
 namespace strata::cuda {
-
-using cpu::Arena;
 
 // Throws an Error if memory has run out, and DeviceFault for any other failure. `action` follows "cannot".
 void check(cudaError_t status, std::string_view action);
@@ -38,11 +36,13 @@ Event make_event();
 // Records what `enqueue` puts on the stream.
 Graph capture(cudaStream_t stream, const std::function<void()>& enqueue);
 
-// Spins until the stream's work is done. Throws DeviceFault if a launch failed or the GPU stalls.
+// These spin until the work is done. They throw DeviceFault if a launch failed or the GPU stalls.
 void finish(cudaStream_t stream);
+void finish(cudaEvent_t event);
 
-// Makes `stream`'s later work wait for what is on `other` now.
-void order_after(cudaStream_t stream, cudaStream_t other, cudaEvent_t event);
+// `await` makes a stream's later work wait for what came before the event's last `record`.
+void record(cudaEvent_t event, cudaStream_t stream);
+void await(cudaStream_t stream, cudaEvent_t event);
 
 // The bytes that `Layout(arena, arguments...)` takes from its arena.
 template <class Layout, class... Arguments>

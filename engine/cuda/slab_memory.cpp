@@ -35,7 +35,10 @@ const Driver& driver() {
 }  // namespace
 
 SlabMemory::SlabMemory(const DeviceModel& model, ExpertSizes sizes, int most_slabs)
-    : model_(model), sizes_(std::move(sizes)), range_bytes_(most_slabs * sizes_.slab_bytes) {
+    : ordinal_(model.gpu().ordinal()),
+      sizes_(std::move(sizes)),
+      range_bytes_(most_slabs * sizes_.slab_bytes),
+      link_(model) {
   // The driver numbers its errors as the runtime does.
   cuda::check(static_cast<cudaError_t>(driver().reserve(&range_, range_bytes_, 0, 0, 0)),
               "reserve the expert cache's addresses");
@@ -59,7 +62,7 @@ int SlabMemory::resize(int slabs) {
 }
 
 bool SlabMemory::map_next_slab() {
-  const CUmemLocation gpu{CU_MEM_LOCATION_TYPE_DEVICE, model_.gpu().ordinal()};
+  const CUmemLocation gpu{CU_MEM_LOCATION_TYPE_DEVICE, ordinal_};
   const CUmemAllocationProp kind{.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = gpu};
   const CUmemAccessDesc access{gpu, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
   const size_t bytes = sizes_.slab_bytes;
@@ -80,32 +83,29 @@ void SlabMemory::unmap_down_to(int slabs) noexcept {
 
 void SlabMemory::queue_copies(std::span<const Placed> experts) {
   for (const auto [expert, slot] : experts) {
-    const int layer = sizes_.layer_of(expert);
-    cuda::check(
-        cudaMemcpyAsync(address(slot), model_.experts().start(layer, expert % sizes_.experts_per_layer),
-                        model_.experts().layout(layer).bytes, cudaMemcpyHostToDevice, stream()),
-        "copy an expert to the GPU");
+    link_.send(sizes_.layer_of(expert), expert % sizes_.experts_per_layer, 1, address(slot));
   }
 }
 
 void SlabMemory::copy(std::span<const Placed> experts) {
   queue_copies(experts);
-  finish(stream());
+  finish(link_.stream());
 }
 
 void SlabMemory::start_copy(std::span<const Placed> experts, uint64_t batch, std::atomic<uint64_t>& landed) {
-  cuda::check(cudaSetDevice(model_.gpu().ordinal()), "choose the GPU");
+  cuda::check(cudaSetDevice(ordinal_), "choose the GPU");
   queue_copies(experts);
   announcement_ = {&landed, batch};
   const auto announce = [](void* data) {
+    name_callback_thread();
     const Announcement announcement = *static_cast<const Announcement*>(data);
     announcement.landed->store(announcement.batch, std::memory_order_release);
   };
-  cuda::check(cudaLaunchHostFunc(stream(), announce, &announcement_), "queue a host callback");
+  cuda::check(cudaLaunchHostFunc(link_.stream(), announce, &announcement_), "queue a host callback");
 }
 
 void SlabMemory::check() {
-  if (const cudaError_t status = cudaStreamQuery(stream()); status != cudaErrorNotReady) {
+  if (const cudaError_t status = cudaStreamQuery(link_.stream()); status != cudaErrorNotReady) {
     cuda::check(status, "copy experts to the GPU");
   }
 }

@@ -4,7 +4,7 @@
 
 #include <cuda.h>
 
-#include "engine/cuda/device_model.h"
+#include "engine/cuda/link.h"
 #include "engine/experts/cache_memory.h"
 
 namespace strata::cuda {
@@ -18,8 +18,7 @@ class SlabMemory final : public CacheMemory {
 
   // Null for kNoSlot.
   [[nodiscard]] uint8_t* address(Slot slot) const;
-  // Copies run on this stream, beside the model's.
-  [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
+  [[nodiscard]] Link& link() { return link_; }
 
   int resize(int slabs) override;
   void copy(std::span<const Placed> experts) override;
@@ -36,12 +35,12 @@ class SlabMemory final : public CacheMemory {
   void unmap_down_to(int slabs) noexcept;
   void queue_copies(std::span<const Placed> experts);
 
-  const DeviceModel& model_;
+  int ordinal_;
   ExpertSizes sizes_;
   size_t range_bytes_;
   CUdeviceptr range_ = 0;
   int mapped_ = 0;
-  Stream stream_ = make_stream();
+  Link link_;
   Announcement announcement_{};
 };
 

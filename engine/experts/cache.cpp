@@ -24,8 +24,6 @@ int ExpertCache::resident_count() const {
   return static_cast<int>(count);
 }
 
-bool ExpertCache::holds_everything() const { return resident_count() == sizes_.experts(); }
-
 void ExpertCache::reshape(const std::vector<Slab>& slabs) {
   const auto stays = [&](size_t slab) {
     return slab < slabs.size() && slab < slabs_.size() && slabs[slab] == slabs_[slab];
@@ -77,7 +75,7 @@ int ExpertCache::spares_wanted(int size_class) const {
 std::span<const Slot> ExpertCache::offer_spares(int size_class) {
   std::vector<Slot>& empty = classes_[size_class].empty;
   while (std::ssize(empty) < spares_wanted(size_class)) {
-    const std::optional<ExpertId> victim = victim_for(size_class);
+    const std::optional<ExpertId> victim = victim_among(sizes_.classes[size_class].layers);
     if (!victim) break;
     empty.push_back(evict(*victim));
   }
@@ -116,7 +114,9 @@ std::vector<Placed> ExpertCache::plan_swaps(int most) {
   for (const ExpertId expert : missed_) {
     marks_[expert].missed = false;
     if (std::ssize(copies) == most || slots_[expert] != kNoSlot || marks_[expert].incoming) continue;
-    const std::optional<ExpertId> victim = victim_for(sizes_.class_of(expert));
+    const int layer = sizes_.layer_of(expert);
+    const std::optional<ExpertId> victim = victim_among(
+        equal_quotas_ ? std::span<const int>(&layer, 1) : sizes_.classes[sizes_.class_of(expert)].layers);
     if (!victim || counts_[*victim] >= counts_[expert]) continue;
     copies.push_back({expert, evict(*victim)});
     marks_[expert].incoming = true;
@@ -153,13 +153,13 @@ const ExpertCache::Resident& ExpertCache::coldest_in(int layer) {
   return heap.front();
 }
 
-std::optional<ExpertId> ExpertCache::victim_for(int size_class) {
+std::optional<ExpertId> ExpertCache::victim_among(std::span<const int> layers) {
   const auto order = [&](int layer) {
     const auto residents = std::ssize(heaps_[layer]);
     return std::tuple(equal_quotas_ ? -residents : 0, coldest_in(layer).count, -residents);
   };
   std::optional<int> loser;
-  for (const int layer : sizes_.classes[size_class].layers) {
+  for (const int layer : layers) {
     if (!heaps_[layer].empty() && (!loser || order(layer) < order(*loser))) loser = layer;
   }
   return loser ? std::optional(coldest_in(*loser).expert) : std::nullopt;

@@ -33,12 +33,12 @@ class ExpertCache {
   [[nodiscard]] const ExpertSizes& sizes() const { return sizes_; }
   [[nodiscard]] Slot slot_of(ExpertId expert) const { return slots_[expert]; }
   [[nodiscard]] int resident_count() const;
-  [[nodiscard]] bool holds_everything() const;
 
   // Slabs that change or go lose their experts. No copy may be under way.
   void reshape(const std::vector<Slab>& slabs);
 
-  // With equal quotas, room is made in the fullest layer rather than wherever the coldest expert is.
+  // With equal quotas a swap stays within its layer, and spares come from the fullest layer. Otherwise room
+  // is made wherever the coldest expert of the right size is.
   void set_equal_quotas(bool equal) { equal_quotas_ = equal; }
 
   void count_use(ExpertId expert, float uses = 1);
@@ -91,7 +91,7 @@ class ExpertCache {
   [[nodiscard]] int spares_wanted(int size_class) const;
   void sort_hottest_first(std::vector<ExpertId>& experts) const;
   const Resident& coldest_in(int layer);
-  std::optional<ExpertId> victim_for(int size_class);
+  std::optional<ExpertId> victim_among(std::span<const int> layers);
   Slot evict(ExpertId victim);
   void admit(Placed placed);
   void set_slot(ExpertId expert, Slot slot);

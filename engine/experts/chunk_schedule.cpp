@@ -1,32 +1,28 @@
 #include "engine/experts/chunk_schedule.h"
 
+#include "kernels/portable.h"
+
 namespace strata {
 
-ChunkSchedule schedule_chunk(std::span<const int> chosen, int experts,
-                             const std::function<bool(int expert)>& is_resident, int experts_per_round) {
-  std::vector<int> counts(experts);
-  for (const int expert : chosen) ++counts[expert];
+std::vector<Round> divide_into_rounds(std::span<const int> experts, int most) {
+  std::vector<Round> rounds(ceil_div<size_t>(experts.size(), most));
+  for (size_t i = 0; i < experts.size(); ++i)
+    rounds[i * rounds.size() / experts.size()].push_back(experts[i]);
+  return rounds;
+}
 
-  ChunkSchedule schedule{std::vector<int>(chosen.size()), {{}}};
-  for (int expert = 0; expert < experts; ++expert) {
-    if (counts[expert] == 0) continue;
-    const bool resident = is_resident(expert);
-    auto& rounds = schedule.rounds;
-    if (!resident && (rounds.size() == 1 || std::ssize(rounds.back()) == experts_per_round))
-      rounds.emplace_back();
-    (resident ? rounds.front() : rounds.back()).push_back({expert, 0, counts[expert]});
-  }
-
+ChunkSchedule::ChunkSchedule(std::span<const int> chosen, int experts, std::span<const Round> rounds)
+    : order(chosen.size()), runs(experts) {
+  for (const int expert : chosen) ++runs[expert].count;
   std::vector<int> next(experts);
   int placed = 0;
-  for (auto& round : schedule.rounds) {
-    for (ChunkSchedule::Run& run : round) {
-      next[run.expert] = run.first = placed;
-      placed += run.count;
+  for (const Round& round : rounds) {
+    for (const int expert : round) {
+      next[expert] = runs[expert].first = placed;
+      placed += runs[expert].count;
     }
   }
-  for (int choice = 0; choice < std::ssize(chosen); ++choice) schedule.order[next[chosen[choice]]++] = choice;
-  return schedule;
+  for (int choice = 0; choice < std::ssize(chosen); ++choice) order[next[chosen[choice]]++] = choice;
 }
 
 }  // namespace strata

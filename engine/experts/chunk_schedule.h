@@ -1,29 +1,35 @@
-// Orders a prefill chunk's work in one layer: which experts run in which round, and where each is read from.
+// Sorts a prefill chunk's choices by expert, so that one product serves all the rows that want an expert.
 #pragma once
 
-#include <functional>
 #include <span>
 #include <vector>
 
 namespace strata {
 
+// Experts of one layer that are on the GPU at the same time, by rising index.
+using Round = std::vector<int>;
+
+// Cuts `experts` into rounds of about equal size, and of at most `most`.
+std::vector<Round> divide_into_rounds(std::span<const int> experts, int most);
+
 struct ChunkSchedule {
-  // An expert with its choices, which are `count` entries of `order` from `first` on.
+  // `count` entries of `order`, from `first` on.
   struct Run {
-    int expert;
-    int first;
-    int count;
+    int first = 0;
+    int count = 0;
   };
 
-  std::vector<int> order;  // indices of the choices
+  std::vector<int> order;  // indices of the choices, round after round
+  std::vector<Run> runs;   // by expert
 
-  // The resident experts make the first round, which may be empty. Each later one is a half ring of absent
-  // experts, by rising index so that neighbours can share a copy.
-  std::vector<std::vector<Run>> rounds;
+  // `chosen` holds indices below `experts`. Each of them is in exactly one round.
+  ChunkSchedule(std::span<const int> chosen, int experts, std::span<const Round> rounds);
+
+  // All the choices of a round that is not empty.
+  [[nodiscard]] Run run_of(const Round& round) const {
+    const int first = runs[round.front()].first;
+    return {first, runs[round.back()].first + runs[round.back()].count - first};
+  }
 };
-
-// `chosen` holds indices below `experts`. An expert that nobody chose is in no round.
-ChunkSchedule schedule_chunk(std::span<const int> chosen, int experts,
-                             const std::function<bool(int expert)>& is_resident, int experts_per_round);
 
 }  // namespace strata

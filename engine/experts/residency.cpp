@@ -1,6 +1,8 @@
 #include "engine/experts/residency.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "engine/base/error.h"
 #include "engine/base/log.h"
@@ -8,33 +10,95 @@
 #include "kernels/portable.h"
 
 namespace strata {
+namespace {
 
-Residency::Residency(ExpertSizes sizes, SlabLimits limits, CacheMemory& memory, const CpuSet& housekeeping)
-    : cache_(std::move(sizes)), limits_(limits), memory_(memory), swapper_(memory, housekeeping) {}
+// In uses for the mean expert. With fewer, the differences between layers are mostly chance. At the
+// most the profile is halved, so that it follows a change of habits within some 100,000 tokens.
+constexpr double kLeastProfileUses = 16;
+constexpr double kMostProfileUses = 2048;
+
+}  // namespace
+
+Residency::Residency(ExpertSizes sizes, SlabLimits limits, CacheMemory& memory, const CpuSet& housekeeping,
+                     std::span<const float> profile)
+    : cache_(std::move(sizes)),
+      limits_(limits),
+      memory_(memory),
+      swapper_(memory, housekeeping),
+      totals_(cache_.sizes().class_of_layer.size()),
+      profile_(cache_.sizes().experts()) {
+  const auto is_count = [](float uses) { return std::isfinite(uses) && uses >= 0; };
+  if (profile.size() != profile_.size() || !std::ranges::all_of(profile, is_count)) return;
+  profile_.assign(profile.begin(), profile.end());
+  profile_uses_ = std::accumulate(profile.begin(), profile.end(), 0.0);
+  // Half a use for the mean expert: enough to order them, and soon outweighed by the conversation.
+  const double scale = 0.5 * static_cast<double>(profile.size()) / std::max(profile_uses_, 1.0);
+  for (ExpertId expert = 0; expert < std::ssize(profile); ++expert) {
+    cache_.count_use(expert, static_cast<float>(profile[expert] * scale));
+  }
+}
 
 void Residency::place(const Placement& placement) {
+  const bool resizes = !placement_ || placement_->expert_cache != placement.expert_cache ||
+                       placement_->expert_cache_per_layer != placement.expert_cache_per_layer;
   placement_ = placement;
   cache_.set_equal_quotas(placement.expert_cache_per_layer);
+  if (resizes) resize();
+  const int slots =
+      std::transform_reduce(slabs_.begin(), slabs_.end(), 0, std::plus{}, std::mem_fn(&Slab::slots));
+  overlap_.reconsider({placement.adapt_overlap, slots, cache_.sizes().experts(), placement.adapt_every,
+                       placement.adapt_swaps});
+}
 
-  const ExpertSizes& sizes = cache_.sizes();
-  const uint64_t asked_slabs = placement.expert_cache.bytes.value_or(UINT64_MAX) / sizes.slab_bytes;
-  const auto most = static_cast<int>(std::min<uint64_t>(limits_.most, asked_slabs));
-  std::vector<Slab> slabs = plan_slabs(sizes, most, placement.expert_cache.slots);
-  const int wanted = std::max(limits_.scratch, static_cast<int>(slabs.size()));
-  if (slabs == slabs_ && wanted == mapped_) return;
+void Residency::set_scratch_slabs(int slabs) {
+  if (slabs == limits_.scratch) return;
+  if (slabs > mapped_ && memory_.resize(slabs) < slabs) {
+    throw Error("the GPU has no room for {} of prefill scratch",
+                format_bytes(slabs * cache_.sizes().slab_bytes));
+  }
+  limits_.scratch = slabs;
+  resize();
+}
 
+void Residency::resize() {
   cache_.commit(swapper_.finish());
+  const ExpertSizes& sizes = cache_.sizes();
+  const CacheLimit& limit = placement_->expert_cache;
+  const bool by_use =
+      !placement_->expert_cache_per_layer && profile_uses_ >= kLeastProfileUses * sizes.experts();
+  const auto plan = [&](uint64_t most) {
+    return plan_slabs(sizes, static_cast<int>(most), limit.slots,
+                      by_use ? profile_ : std::span<const float>{});
+  };
+
+  const uint64_t asked_slabs = limit.bytes.value_or(UINT64_MAX) / sizes.slab_bytes;
+  std::vector<Slab> slabs = plan(std::min<uint64_t>(asked_slabs, INT32_MAX));
+  std::string shortfall;
+  if (std::ssize(slabs) > limits_.most) {
+    slabs = plan(limits_.most);
+    if (limit != CacheLimit{})
+      shortfall = "the expert cache is smaller than was asked, since the VRAM budget leaves no more";
+  }
+  // Where the budget holds every expert and more, a prompt need not evict any.
+  const int count = static_cast<int>(slabs.size());
+  int empty = limit == CacheLimit{} ? std::min(limits_.scratch, limits_.most - count) : 0;
+
+  const int wanted = std::max(limits_.scratch, empty + count);
   mapped_ = memory_.resize(wanted);
   if (mapped_ < wanted) {
-    const std::string shortfall =
-        fmt::format("the GPU has no room to grow the expert cache from {} to {}",
-                    format_bytes(mapped_bytes()), format_bytes(wanted * sizes.slab_bytes));
+    shortfall = fmt::format("the GPU has no room to grow the expert cache from {} to {}",
+                            format_bytes(mapped_bytes()), format_bytes(wanted * sizes.slab_bytes));
     if (mapped_ < limits_.scratch)
       throw Error("{}; close other programs that use it, or lower vram-budget", shortfall);
-    log::warning("{}", shortfall);
-    slabs = plan_slabs(sizes, mapped_, placement.expert_cache.slots);
+    slabs = plan(mapped_);
+    empty = 0;
   }
-  slabs_ = std::move(slabs);
+  if (!shortfall.empty() && shortfall != shortfall_) log::warning("{}", shortfall);
+  shortfall_ = shortfall;
+
+  slabs_ = keep_in_place(std::move(slabs), std::span(slabs_).subspan(std::min<size_t>(empty, slabs_.size())));
+  slabs_.insert(slabs_.begin(), empty, Slab{});
+  uses_when_shared_ = profile_uses_;
   reshape();
 }
 
@@ -49,17 +113,26 @@ void Residency::lend(uint64_t bytes) {
   cache_.reshape(kept);
 }
 
-void Residency::begin_step(bool overlap) {
-  if (lent_ > 0) reshape();
+// Copies are due anyway, so this is the time to share the slabs anew, if much more is known by now.
+void Residency::take_back() {
+  if (lent_ == 0) return;
+  const double enough = std::max(2 * uses_when_shared_, kLeastProfileUses * cache_.sizes().experts());
+  if (placement_->adapt_every > 0 && profile_uses_ >= enough) {
+    resize();
+  } else {
+    reshape();
+  }
+}
+
+void Residency::begin_step() {
   cache_.commit(swapper_.poll());
-  if (placement_.adapt_every == 0 || ++steps_since_swaps_ < placement_.adapt_every || swapper_.busy()) return;
+  if (placement_->adapt_every == 0 || ++steps_since_swaps_ < placement_->adapt_every || swapper_.busy())
+    return;
   steps_since_swaps_ = 0;
 
-  std::vector<Placed> experts = cache_.plan_swaps(placement_.adapt_swaps);
-  swaps_.experts += experts.size();
-  for (const Placed& placed : experts)
-    swaps_.bytes += cache_.sizes().classes[cache_.sizes().class_of(placed.expert)].bytes;
-  if (overlap) {
+  std::vector<Placed> experts = cache_.plan_swaps(placement_->adapt_swaps);
+  for (const Placed& placed : experts) ++totals_[cache_.sizes().layer_of(placed.expert)].swaps;
+  if (overlap_.overlaps()) {
     swapper_.start(std::move(experts));
   } else {
     copy_now(experts);
@@ -67,13 +140,55 @@ void Residency::begin_step(bool overlap) {
 }
 
 std::span<const Slot> Residency::spares(int size_class) {
-  return placement_.adapt_every > 0 ? cache_.offer_spares(size_class) : std::span<const Slot>{};
+  return placement_->adapt_every > 0 ? cache_.offer_spares(size_class) : std::span<const Slot>{};
 }
 
-void Residency::age() {
-  if (placement_.adapt_every == 0 || ++steps_since_decay_ < placement_.adapt_every) return;
-  steps_since_decay_ = 0;
-  cache_.decay(placement_.adapt_decay);
+void Residency::record(ExpertId expert, ExpertSource source, Slot landed_in) {
+  if (landed_in != kNoSlot) cache_.admit_landed({expert, landed_in});
+  count_use(expert);
+  ExpertCounts& counts = totals_[cache_.sizes().layer_of(expert)].counts;
+  ++(source == ExpertSource::resident  ? counts.hits
+     : source == ExpertSource::fetched ? counts.pcie_misses
+                                       : counts.cpu_misses);
+}
+
+void Residency::end_step(double seconds) {
+  overlap_.observe(seconds);
+  age();
+}
+
+void Residency::record_prompt_token(std::span<const ExpertId> experts) {
+  for (const ExpertId expert : experts) count_use(expert);
+  age();
+}
+
+std::vector<LayerResidency> Residency::layers() const {
+  const ExpertSizes& sizes = cache_.sizes();
+  std::vector<LayerResidency> layers;
+  for (ExpertId expert = 0; expert < sizes.experts(); ++expert) {
+    if (expert % sizes.experts_per_layer == 0) {
+      const LayerTotals& totals = totals_[layers.size()];
+      layers.push_back(
+          {.expert_bytes = sizes.bytes_of(expert), .counts = totals.counts, .swaps = totals.swaps});
+    }
+    layers.back().resident.push_back(cache_.slot_of(expert) != kNoSlot);
+    layers.back().recent_uses.push_back(cache_.use_count(expert));
+  }
+  return layers;
+}
+
+void Residency::describe(BackendStatus& status) const {
+  const ExpertSizes& sizes = cache_.sizes();
+  status.experts = sizes.experts();
+  status.resident_experts = cache_.resident_count();
+  status.vram.push_back({"expert cache", mapped_bytes()});
+  status.overlap = overlap_.decision();
+  if (!shortfall_.empty()) status.notes.push_back(shortfall_);
+  for (int layer = 0; layer < std::ssize(totals_); ++layer) {
+    status.expert_counts += totals_[layer].counts;
+    status.swaps.experts += totals_[layer].swaps;
+    status.swaps.bytes += totals_[layer].swaps * sizes.bytes_of(layer * sizes.experts_per_layer);
+  }
 }
 
 void Residency::reshape() {
@@ -86,6 +201,21 @@ void Residency::copy_now(const std::vector<Placed>& experts) {
   if (experts.empty()) return;
   memory_.copy(experts);
   cache_.commit(experts);
+}
+
+void Residency::count_use(ExpertId expert) {
+  cache_.count_use(expert);
+  ++profile_[expert];
+  if (++profile_uses_ < kMostProfileUses * cache_.sizes().experts()) return;
+  for (float& uses : profile_) uses /= 2;
+  profile_uses_ /= 2;
+  uses_when_shared_ /= 2;
+}
+
+void Residency::age() {
+  if (placement_->adapt_every == 0 || ++steps_since_decay_ < placement_->adapt_every) return;
+  steps_since_decay_ = 0;
+  cache_.decay(placement_->adapt_decay);
 }
 
 }  // namespace strata

@@ -6,7 +6,9 @@
 
 #include "engine/backend/options.h"
 #include "engine/backend/status.h"
+#include "engine/experts/overlap.h"
 #include "engine/experts/swapper.h"
+#include "kernels/mailbox.h"
 
 namespace strata {
 
@@ -18,43 +20,68 @@ struct SlabLimits {
 
 class Residency {
  public:
-  // `memory` must outlive this. Nothing is resident until `place` is called.
-  Residency(ExpertSizes sizes, SlabLimits limits, CacheMemory& memory, const CpuSet& housekeeping);
+  // `memory` must outlive this. Nothing is resident until `place` is called, which starts with the experts
+  // that `profile` (see BackendOptions) says are used most.
+  Residency(ExpertSizes sizes, SlabLimits limits, CacheMemory& memory, const CpuSet& housekeeping,
+            std::span<const float> profile = {});
 
-  // Resizes the cache and fills it, if its limit has changed, and takes up the other settings.
+  // Takes up the settings. If the cache's limit has changed, resizes and fills it.
   void place(const Placement& placement);
+  void set_scratch_slabs(int slabs);
 
-  // Empties the start of the address range. The next step takes it back.
+  // Empties the start of the address range, and fills it again.
   void lend(uint64_t bytes);
+  void take_back();
 
-  // Commits the swaps that have landed and starts the next ones. With `overlap` it never waits for one.
-  // Afterwards the step takes its spare slots, and then the cache's edits.
-  void begin_step(bool overlap);
+  // A step calls these in order. `begin_step` commits the swaps that have landed and starts the next ones;
+  // with overlap it never waits for one. The edits come after the spares, since making those evicts experts.
+  void begin_step();
   std::span<const Slot> spares(int size_class);
+  void take_edits(const auto& apply) { cache_.take_edits(apply); }
+  void record(ExpertId expert, ExpertSource source, Slot landed_in = kNoSlot);
+  void end_step(double seconds);
 
-  // Lets a step's worth of time pass for the use counts.
-  void age();
+  // The experts of one of a prompt's tokens.
+  void record_prompt_token(std::span<const ExpertId> experts);
 
-  [[nodiscard]] ExpertCache& cache() { return cache_; }
   [[nodiscard]] const ExpertCache& cache() const { return cache_; }
+  [[nodiscard]] const std::vector<float>& profile() const { return profile_; }
+  [[nodiscard]] std::vector<LayerResidency> layers() const;
   [[nodiscard]] uint64_t mapped_bytes() const { return mapped_ * cache_.sizes().slab_bytes; }
-  [[nodiscard]] SwapCounts swaps() const { return swaps_; }
+
+  // Fills in the fields that speak of the cache, and adds its notes.
+  void describe(BackendStatus& status) const;
 
  private:
+  struct LayerTotals {
+    ExpertCounts counts;
+    uint64_t swaps = 0;
+  };
+
+  void resize();
   void reshape();
   void copy_now(const std::vector<Placed>& experts);
+  void count_use(ExpertId expert);
+  void age();
 
   ExpertCache cache_;
   SlabLimits limits_;
   CacheMemory& memory_;
   Swapper swapper_;
-  Placement placement_;
+  OverlapChoice overlap_;
+  std::optional<Placement> placement_;
   std::vector<Slab> slabs_;
   int mapped_ = 0;
   int lent_ = 0;
+  std::string shortfall_;  // why the cache is smaller than was asked
   int steps_since_swaps_ = 0;
   int steps_since_decay_ = 0;
-  SwapCounts swaps_;
+  std::vector<LayerTotals> totals_;
+
+  // Uses by expert over a long time, which decide how the slabs are shared between the sizes.
+  std::vector<float> profile_;
+  double profile_uses_ = 0;
+  double uses_when_shared_ = 0;
 };
 
 }  // namespace strata

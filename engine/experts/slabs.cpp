@@ -1,6 +1,8 @@
 #include "engine/experts/slabs.h"
 
 #include <algorithm>
+#include <numeric>
+#include <tuple>
 
 #include "engine/base/units.h"
 #include "kernels/portable.h"
@@ -25,31 +27,44 @@ int ExpertSizes::experts_in(int size_class) const {
   return experts_per_layer * static_cast<int>(classes[size_class].layers.size());
 }
 
-std::vector<Slab> plan_slabs(const ExpertSizes& sizes, int most_slabs, std::optional<int> most_slots) {
-  const int layers = static_cast<int>(sizes.class_of_layer.size());
-  const int slots = std::min(most_slots.value_or(sizes.experts()), sizes.experts());
-  std::vector<int> wanted(sizes.classes.size());
-  for (int layer = 0; layer < layers; ++layer) {
-    wanted[sizes.class_of_layer[layer]] += slots / layers + (layer < slots % layers ? 1 : 0);
-  }
+std::vector<Slab> plan_slabs(const ExpertSizes& sizes, int most_slabs, std::optional<int> most_slots,
+                             std::span<const float> uses) {
+  // Experts get slots in this order. Among equals the layers take turns.
+  std::vector<ExpertId> order(sizes.experts());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](ExpertId expert) {
+    return std::tuple(uses.empty() ? 0.0F : -uses[expert], expert % sizes.experts_per_layer, expert);
+  });
+  order.resize(std::min(most_slots.value_or(sizes.experts()), sizes.experts()));
 
-  std::vector<int> given(sizes.classes.size());
-  const auto share = [&](int size_class) {
-    return static_cast<double>(given[size_class]) / sizes.experts_in(size_class);
-  };
   std::vector<Slab> slabs;
-  while (std::ssize(slabs) < most_slabs) {
-    std::optional<int> neediest;
-    for (int size_class = 0; size_class < std::ssize(given); ++size_class) {
-      if (given[size_class] < wanted[size_class] && (!neediest || share(size_class) < share(*neediest)))
-        neediest = size_class;
+  std::vector<std::optional<size_t>> filling(sizes.classes.size());
+  for (const ExpertId expert : order) {
+    const int size_class = sizes.class_of(expert);
+    std::optional<size_t>& slab = filling[size_class];
+    if (!slab || slabs[*slab].slots == sizes.slots_per_slab(size_class)) {
+      if (std::ssize(slabs) == most_slabs) continue;
+      slab = slabs.size();
+      slabs.push_back({size_class, 0});
     }
-    if (!neediest) break;
-    slabs.push_back(
-        {*neediest, std::min(sizes.slots_per_slab(*neediest), wanted[*neediest] - given[*neediest])});
-    given[*neediest] += slabs.back().slots;
+    ++slabs[*slab].slots;
   }
   return slabs;
+}
+
+std::vector<Slab> keep_in_place(std::vector<Slab> slabs, std::span<const Slab> before) {
+  std::vector<Slab> placed(slabs.size());
+  for (size_t i = 0; i < std::min(placed.size(), before.size()); ++i) {
+    if (const auto same = std::ranges::find(slabs, before[i]); same != slabs.end()) {
+      placed[i] = *same;
+      slabs.erase(same);
+    }
+  }
+  auto rest = slabs.begin();
+  for (Slab& slab : placed) {
+    if (slab.slots == 0) slab = *rest++;
+  }
+  return placed;
 }
 
 }  // namespace strata

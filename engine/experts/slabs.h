@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 namespace strata {
@@ -34,6 +35,7 @@ struct ExpertSizes {
   }
   [[nodiscard]] int layer_of(ExpertId expert) const { return expert / experts_per_layer; }
   [[nodiscard]] int class_of(ExpertId expert) const { return class_of_layer[layer_of(expert)]; }
+  [[nodiscard]] uint64_t bytes_of(ExpertId expert) const { return classes[class_of(expert)].bytes; }
 };
 
 struct Slab {
@@ -43,10 +45,12 @@ struct Slab {
   bool operator==(const Slab&) const = default;
 };
 
-// Up to `most_slabs` slabs, with up to `most_slots` slots in all, that give every layer about the same number
-// of slots and none more than it has experts. Without `most_slots`, a shorter plan is the start of a longer
-// one.
+// Up to `most_slabs` slabs, with up to `most_slots` slots in all, and no more for a size than it has experts.
+// With `uses` (by expert) the sizes get room for the most used experts. Without, every layer gets the same.
 std::vector<Slab> plan_slabs(const ExpertSizes& sizes, int most_slabs,
-                             std::optional<int> most_slots = std::nullopt);
+                             std::optional<int> most_slots = std::nullopt, std::span<const float> uses = {});
+
+// The same slabs, ordered so that as many as possible stay where they are in `before`.
+std::vector<Slab> keep_in_place(std::vector<Slab> slabs, std::span<const Slab> before);
 
 }  // namespace strata

@@ -1,46 +1,90 @@
 #include "engine/experts/store.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "engine/base/units.h"
 
 namespace strata {
 
-ExpertStore::ExpertStore(const Model& model, const WeightReader& reader)
-    : memory_(model.expert_bytes() + kMatrixAlignment) {
+ExpertStore::ExpertStore(const Model& model, const WeightReader& reader, Home home) {
+  if (home == Home::ram) {
+    read(model, reader);
+  } else {
+    map(model);
+  }
+}
+
+void ExpertStore::read(const Model& model, const WeightReader& reader) {
   // A job reads a run of one layer's experts, long enough that threads seldom fault on the same huge page.
   constexpr uint64_t kRunBytes = 32 * kMiB;
   struct Run {
-    int layer, first, end;
+    const ExpertTensors* tensors;
+    uint8_t* layer_start;
+    size_t first, end;
   };
 
-  const int experts = model.shape().mixture.experts;
+  memory_ = HostMemory(model.expert_bytes());
+  const size_t experts = model.shape().mixture.experts;
   std::vector<Run> runs;
   uint8_t* next = memory_.data();
   for (const ExpertTensors& tensors : model.experts()) {
-    const auto step = static_cast<int>(ceil_div<uint64_t>(kRunBytes, tensors.layout.bytes));
-    for (int first = 0; first < experts; first += step) {
-      runs.push_back({static_cast<int>(layers_.size()), first, std::min(first + step, experts)});
+    const auto step = ceil_div<size_t>(kRunBytes, tensors.layout.bytes);
+    for (size_t first = 0; first < experts; first += step) {
+      runs.push_back({&tensors, next, first, std::min(first + step, experts)});
     }
-    layers_.push_back({tensors.layout, next});
+    layers_.push_back({tensors.layout, tensors.layout.at(next)});
     next += tensors.stored_bytes;
   }
 
   reader.run(runs.size(), [&](size_t job) {
-    const Run run = runs[job];
-    const ExpertTensors& tensors = model.experts()[run.layer];
-    const ExpertLayout& layout = tensors.layout;
-    const auto read = [&](const gguf::Tensor& tensor, size_t offset, size_t bytes) {
-      for (size_t expert = run.first; expert < static_cast<size_t>(run.end); ++expert) {
-        model.files().read(tensor, expert * bytes,
-                           {layers_[run.layer].start + expert * layout.bytes + offset, bytes});
+    const Run& run = runs[job];
+    const ExpertLayout& layout = run.tensors->layout;
+    const auto read_matrices = [&](const gguf::Tensor& tensor, size_t offset, size_t bytes) {
+      for (size_t expert = run.first; expert < run.end; ++expert) {
+        model.files().read(tensor, expert * bytes, {run.layer_start + expert * layout.bytes + offset, bytes});
       }
     };
-    read(*tensors.gate, 0, layout.shapes.gate.bytes());
-    read(*tensors.up, layout.up_offset, layout.shapes.up.bytes());
-    read(*tensors.down, layout.down_offset, layout.shapes.down.bytes());
-    return uint64_t{layout.bytes} * (run.end - run.first);
+    read_matrices(*run.tensors->gate, 0, layout.shapes.gate.bytes());
+    read_matrices(*run.tensors->up, layout.up_offset, layout.shapes.up.bytes());
+    read_matrices(*run.tensors->down, layout.down_offset, layout.shapes.down.bytes());
+    return layout.bytes * (run.end - run.first);
   });
+}
+
+void ExpertStore::map(const Model& model) {
+  for (const ExpertTensors& tensors : model.experts()) {
+    Expert first = tensors.layout.shapes;
+    first.gate.data = mappings_.emplace_back(model.files().map(*tensors.gate)).data;
+    first.up.data = mappings_.emplace_back(model.files().map(*tensors.up)).data;
+    first.down.data = mappings_.emplace_back(model.files().map(*tensors.down)).data;
+    layers_.push_back({tensors.layout, first});
+  }
+}
+
+Expert ExpertStore::expert(int layer, int expert) const {
+  Expert found = layers_[layer].first;
+  for (Matrix* matrix : {&found.gate, &found.up, &found.down}) {
+    matrix->data += expert * (home() == Home::ram ? size_t{layout(layer).bytes} : matrix->bytes());
+  }
+  return found;
+}
+
+void ExpertStore::gather(int layer, int expert, uint8_t* piece) const {
+  const auto [gate, up, down] = this->expert(layer, expert);
+  std::copy_n(gate.data, gate.bytes(), piece);
+  std::copy_n(up.data, up.bytes(), piece + layout(layer).up_offset);
+  std::copy_n(down.data, down.bytes(), piece + layout(layer).down_offset);
+}
+
+std::optional<std::string> reason_to_map_experts(const Model& model, uint64_t other_bytes,
+                                                 uint64_t available_bytes) {
+  if (model.expert_bytes() + other_bytes <= available_bytes) return std::nullopt;
+  return fmt::format(
+      "the experts are read from the mapped file, which is slower: holding them needs {} of RAM, and {} is "
+      "available; a smaller quantization would fit better",
+      format_bytes(model.expert_bytes() + other_bytes), format_bytes(available_bytes));
 }
 
 }  // namespace strata

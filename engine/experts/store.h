@@ -1,7 +1,11 @@
-// Every routed expert, in RAM. Each is one contiguous piece in GGUF's own layout, so that a worker
-// streams through it and the GPU fetches it with one copy. Never changes once it is read.
+// Every routed expert, where the CPU can read it, in GGUF's own layout. Never changes once it is made.
+//
+// In RAM each expert is one contiguous piece, so that a worker streams through it and the GPU fetches it with
+// one copy. Where RAM is short the experts stay in the mapped file instead, and the kernel caches what it
+// can.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "engine/model/model.h"
@@ -10,26 +14,39 @@ namespace strata {
 
 class ExpertStore {
  public:
-  // Takes Model::expert_bytes() of RAM.
-  ExpertStore(const Model& model, const WeightReader& reader);
+  enum class Home { ram, file };
 
+  // In RAM it takes Model::expert_bytes().
+  ExpertStore(const Model& model, const WeightReader& reader, Home home = Home::ram);
+
+  [[nodiscard]] Home home() const { return mappings_.empty() ? Home::ram : Home::file; }
   [[nodiscard]] const ExpertLayout& layout(int layer) const { return layers_[layer].layout; }
+  [[nodiscard]] Expert expert(int layer, int expert) const;
 
-  // A layer's experts follow each other, ExpertLayout::bytes apart.
+  // In RAM only. A layer's experts follow each other, ExpertLayout::bytes apart.
   [[nodiscard]] const uint8_t* start(int layer, int expert) const {
-    return layers_[layer].start + static_cast<size_t>(expert) * layout(layer).bytes;
+    return this->expert(layer, expert).gate.data;
   }
 
-  [[nodiscard]] Expert expert(int layer, int expert) const { return layout(layer).at(start(layer, expert)); }
+  // Writes the expert as one piece of ExpertLayout::bytes.
+  void gather(int layer, int expert, uint8_t* piece) const;
 
  private:
   struct StoredLayer {
     ExpertLayout layout;
-    uint8_t* start;
+    Expert first;
   };
 
+  void read(const Model& model, const WeightReader& reader);
+  void map(const Model& model);
+
   HostMemory memory_;
+  std::vector<gguf::Mapping> mappings_;
   std::vector<StoredLayer> layers_;
 };
+
+// Why the experts must stay in the file when the rest of the model takes `other_bytes` of RAM, or nothing.
+std::optional<std::string> reason_to_map_experts(const Model& model, uint64_t other_bytes,
+                                                 uint64_t available_bytes);
 
 }  // namespace strata

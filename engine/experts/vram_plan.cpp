@@ -1,10 +1,12 @@
 #include "engine/experts/vram_plan.h"
 
 #include <algorithm>
+#include <bit>
 #include <ranges>
 
 #include "engine/base/error.h"
 #include "engine/base/units.h"
+#include "kernels/portable.h"
 
 namespace strata {
 namespace {
@@ -17,7 +19,8 @@ constexpr uint64_t kHeadroomBytes = 512 * kMiB;
 constexpr int kContextStep = 256;
 constexpr int kLeastAutomaticContext = 2048;
 constexpr int kLeastAutomaticChunk = 256;
-constexpr int kMostAutomaticChunk = 4096;
+constexpr int kMostAutomaticChunk = 8192;
+constexpr int kMostChunk = 32768;  // Rows are a grid's second dimension.
 
 class Planner {
  public:
@@ -95,7 +98,7 @@ VramPlan plan_vram(const VramNeeds& needs, const BackendOptions& options) {
                     *options.context));
   }
   plan.context = wanted;
-  int chunk = options.prefill_chunk.value_or(kLeastAutomaticChunk);
+  const int chunk = std::min(options.prefill_chunk.value_or(kLeastAutomaticChunk), kLeastAutomaticChunk);
   if (!planner.fits(wanted, chunk)) {
     if (options.context) planner.refuse(wanted, chunk);
     plan.context = planner.longest_context(wanted, chunk);
@@ -104,15 +107,25 @@ VramPlan plan_vram(const VramNeeds& needs, const BackendOptions& options) {
     plan.notes.push_back(fmt::format("the context is {} tokens, not {}, since no more fit in {} of VRAM",
                                      plan.context, wanted, format_bytes(plan.budget_bytes)));
   }
-  while (!options.prefill_chunk && chunk < kMostAutomaticChunk && planner.fits(plan.context, 2 * chunk))
-    chunk *= 2;
-
-  plan.chunk_tokens = std::min(chunk, plan.context);
   plan.fixed = planner.fixed(plan.context);
-  plan.slabs = {
-      .scratch = static_cast<int>(planner.scratch_bytes(plan.context, chunk) / needs.slab_bytes),
-      .most = static_cast<int>((plan.budget_bytes - planner.fixed_bytes(plan.context)) / needs.slab_bytes)};
+  plan.most_slabs =
+      static_cast<int>((plan.budget_bytes - planner.fixed_bytes(plan.context)) / needs.slab_bytes);
+  plan.chunk = plan_chunk(needs, plan, options.prefill_chunk);
   return plan;
+}
+
+ChunkPlan plan_chunk(const VramNeeds& needs, const VramPlan& plan, std::optional<int> asked) {
+  const auto slabs = [&](int tokens) {
+    return static_cast<int>(ceil_div(needs.scratch_bytes(plan.context, tokens), needs.slab_bytes));
+  };
+  const int wanted = std::min(asked.value_or(kMostAutomaticChunk), plan.context);
+  int tokens = std::min(wanted, kMostChunk);
+  while (tokens > 1 && slabs(tokens) > plan.most_slabs / (asked || tokens <= kLeastAutomaticChunk ? 1 : 3)) {
+    tokens = static_cast<int>(std::bit_floor(tokens - 1U));
+  }
+  const bool cut = asked && tokens < wanted;
+  return {tokens, slabs(tokens),
+          cut ? fmt::format("prefill-chunk is {}, not {}, since no more fit in VRAM", tokens, *asked) : ""};
 }
 
 }  // namespace strata

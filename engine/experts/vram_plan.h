@@ -3,9 +3,8 @@
 
 #include <functional>
 
-#include "engine/backend/backend.h"
 #include "engine/backend/options.h"
-#include "engine/experts/residency.h"
+#include "engine/backend/status.h"
 
 namespace strata {
 
@@ -20,15 +19,25 @@ struct VramNeeds {
   std::function<uint64_t(int context, int chunk)> scratch_bytes;
 };
 
+struct ChunkPlan {
+  int tokens = 0;
+  int scratch_slabs = 0;
+  std::string note;  // why it is shorter than was asked
+};
+
 struct VramPlan {
   uint64_t budget_bytes = 0;
   int context = 0;
-  int chunk_tokens = 0;
-  SlabLimits slabs;
+  int most_slabs = 0;  // of the expert cache
+  ChunkPlan chunk;
   std::vector<MemoryUse> fixed;    // everything but the expert cache
   std::vector<std::string> notes;  // where it gives less than was asked
 };
 
 VramPlan plan_vram(const VramNeeds& needs, const BackendOptions& options);
+
+// The chunk for a plan whose context and slabs stand. "Auto" is the longest that borrows at most a third of
+// the cache: a chunk streams all the absent experts whatever its length, and what it borrows is absent.
+ChunkPlan plan_chunk(const VramNeeds& needs, const VramPlan& plan, std::optional<int> asked);
 
 }  // namespace strata

@@ -1,16 +1,21 @@
-// A block takes one row and the (up to) 16 query heads that share a key head: they are the 16 rows of its
-// tensor-core products. So every row can have its own keys, as the indexer demands. The softmax is
-// kept running from one tile of keys to the next.
+// Attention on tensor cores, with the softmax kept running from one tile of keys to the next. A query is one
+// head of one row, and a block's queries share a key head. There are two ways to fill a block:
+//
+//   narrow  16 heads of one row, so that every row can have its own keys, as the indexer demands. The warps
+//           share the scoring by key and the summing by value.
+//   wide    64 queries from neighbouring rows of a dense prompt, which share each reading of a key. Every
+//   warp
+//           does all the work for 16 of them.
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/mma.cuh"
-#include "kernels/exact.h"
+#include "kernels/cuda/quantize.cuh"
 
 namespace strata::cuda {
 namespace {
 
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarp;
-constexpr int kHeads = 16;
+constexpr int kWarpQueries = 16;
 constexpr int kTileKeys = 8 * kWarps;
 
 // The positions that a row attends to, as a list.
@@ -22,7 +27,7 @@ struct Keys {
   int count;
 
   __device__ Keys(const ChosenBlocks& chosen, int row, int position) : block_tokens(chosen.block_tokens) {
-    const int complete = (position + 1) / block_tokens;
+    const int complete = chosen.complete_blocks(position);
     const bool sparse = chosen.blocks != nullptr && complete > chosen.most;
     blocks = sparse ? chosen.blocks + static_cast<size_t>(row) * chosen.most : nullptr;
     listed = sparse ? chosen.most * block_tokens : 0;
@@ -46,106 +51,144 @@ __device__ float gated(float value, const float* gates, size_t row_head, int hea
   return gates != nullptr ? value * exact::sigmoid(gates[(2 * row_head + 1) * head_size + i]) : value;
 }
 
+// Four threads bring one entry of a cache into shared memory, as F16.
 template <int kSize>
+__device__ __forceinline__ void load_entry(Half* to, const HeadStore& cache, size_t entry) {
+  const int part = threadIdx.x % 4;
+  if (cache.scales == nullptr) {
+#pragma unroll
+    for (int i = 8 * part; i < kSize + 8 * part; i += 32)
+      copy_16(to + i, static_cast<const Half*>(cache.data) + entry * kSize + i);
+    return;
+  }
+#pragma unroll
+  for (int i = 16 * part; i < kSize + 16 * part; i += 64) {
+    const uint4 codes =
+        *reinterpret_cast<const uint4*>(static_cast<const int8_t*>(cache.data) + entry * kSize + i);
+    const float scale = half_to_float(cache.scales[(entry * kSize + i) / kGroupValues]);
+    const auto pair = [&](uint32_t four, int at) {
+      return same_bits<uint32_t>(
+          __floats2half2_rn(code_to_float(four, at) * scale, code_to_float(four, at + 1) * scale));
+    };
+    *reinterpret_cast<uint4*>(to + i) = {pair(codes.x, 0), pair(codes.x, 2), pair(codes.y, 0),
+                                         pair(codes.y, 2)};
+    *reinterpret_cast<uint4*>(to + i + 8) = {pair(codes.z, 0), pair(codes.z, 2), pair(codes.w, 0),
+                                             pair(codes.w, 2)};
+  }
+}
+
+template <int kSize, bool kWide>
 __global__ void __launch_bounds__(kThreads)
     attend_split(AttentionShape shape, Rows rows, AttentionInputs inputs, float* scratch, float* output) {
   __shared__ __align__(16) Half keys[kTileKeys][kSize + kRowPadding];
   __shared__ __align__(16) Half values[kTileKeys][kSize + kRowPadding];
-  __shared__ __align__(8) float scores[kHeads][kTileKeys + 8];
-  static_assert(sizeof keys + sizeof values + sizeof scores <= kBlockSharedBytes);
+  __shared__ __align__(16) float4 exchanged[kWarps][kWarp];
+  static_assert(sizeof keys + sizeof values + sizeof exchanged <= kBlockSharedBytes);
   await_inputs();
+  const int warp = threadIdx.x / kWarp;
+  const int lane = threadIdx.x % kWarp;
+  const int my_column = lane % 4 * 2;
 
-  const int row = blockIdx.x;
-  const RowInfo info = rows.info[row];
-  const Keys list(inputs.chosen, row, info.position);
+  // A key head's queries are numbered row by row. The last blocks have the most keys, so they start first.
+  const int sharing = shape.heads / shape.kv_heads;
+  const int kv_head = blockIdx.y % shape.kv_heads;
+  const int block = gridDim.x - 1 - blockIdx.x;
+  const int first_query =
+      kWide ? block * kWarps * kWarpQueries : block * sharing + blockIdx.y / shape.kv_heads * kWarpQueries;
+  const int last_query = min(kWide ? rows.count * sharing : (block + 1) * sharing,
+                             first_query + (kWide ? kWarps : 1) * kWarpQueries) -
+                         1;
+  const RowInfo last_row = rows.info[last_query / sharing];
+  const Keys list(inputs.chosen, last_query / sharing, last_row.position);
   const int begin = blockIdx.z * list.per_split(gridDim.z);
   const int end = min(list.count, begin + list.per_split(gridDim.z));
   if (begin >= end) return;
 
-  const int sharing = shape.heads / shape.kv_heads;
-  const int kv_head = blockIdx.y % shape.kv_heads;
-  const int skipped = blockIdx.y / shape.kv_heads * kHeads;
-  const int heads = min(kHeads, sharing - skipped);
-  const size_t first_head = static_cast<size_t>(row) * shape.heads + kv_head * sharing + skipped;
-  const size_t cache_start =
-      (static_cast<size_t>(info.sequence) * shape.kv_heads + kv_head) * inputs.capacity;
-  const int warp = threadIdx.x / kWarp;
-  const int lane = threadIdx.x % kWarp;
-  const int my_head = lane / 4;  // and the one 8 further
-  const int my_column = lane % 4 * 2;
-
+  // A thread holds parts of two queries. Those past the last repeat it, and are not stored.
+  const int my_query = first_query + (kWide ? warp * kWarpQueries : 0) + lane / 4;
+  int heads[2];  // among all the rows'
+  int ends[2];
   uint32_t queries[kSize / 16][4];
 #pragma unroll
-  for (int i = 0; i < kSize / 4; ++i) {
-    const size_t head = first_head + min(my_head + i % 2 * 8, heads - 1);
-    queries[i / 4][i % 4] =
-        *reinterpret_cast<const uint32_t*>(inputs.queries + head * kSize + i / 2 * 8 + my_column);
+  for (int h = 0; h < 2; ++h) {
+    const int query = min(my_query + 8 * h, last_query);
+    heads[h] = query / sharing * shape.heads + kv_head * sharing + query % sharing;
+    ends[h] = end - (last_query / sharing - query / sharing);
+    const Half* from = inputs.queries + static_cast<size_t>(heads[h]) * kSize + my_column;
+#pragma unroll
+    for (int i = 0; i < kSize / 8; ++i)
+      queries[i / 2][i % 2 * 2 + h] = *reinterpret_cast<const uint32_t*>(from + 8 * i);
   }
 
-  constexpr int kWarpSize = kSize / kWarps;  // each warp sums this many of a head's values
-  float sums[kWarpSize / 8][4] = {};
+  constexpr int kWarpValues = kWide ? kSize : kSize / kWarps;
+  const int first_value = kWide ? 0 : warp * kWarpValues;
+  float sums[kWarpValues / 8][4] = {};
   float largest[2] = {-INFINITY, -INFINITY};
   float total[2] = {};
+  const size_t cache_start =
+      (static_cast<size_t>(last_row.sequence) * shape.kv_heads + kv_head) * inputs.capacity;
 
   for (int first = begin; first < end; first += kTileKeys) {
     // Keys past the end repeat the last one, and get no weight.
     const int key = threadIdx.x / 4;
-    const size_t cached = (cache_start + list.position(min(first + key, end - 1))) * kSize;
-#pragma unroll
-    for (int i = 0; i < kSize; i += 32) {
-      const int column = i + threadIdx.x % 4 * 8;
-      copy_16(&keys[key][column], inputs.keys + cached + column);
-      copy_16(&values[key][column], inputs.values + cached + column);
-    }
+    const size_t entry = cache_start + list.position(min(first + key, end - 1));
+    load_entry<kSize>(keys[key], inputs.keys, entry);
+    load_entry<kSize>(values[key], inputs.values, entry);
     await_copies();
     __syncthreads();
 
-    // Each warp scores eight keys.
-    float products[4] = {};
+    float scores[kWarps][4] = {};  // for each eight keys
 #pragma unroll
     for (int i = 0; i < kSize / 32; ++i) {
-      uint32_t b[4];
-      load_fragments(b, &keys[8 * warp + lane % 8][32 * i + lane / 8 * 8]);
-      multiply_add(products, queries[2 * i], b[0], b[1]);
-      multiply_add(products, queries[2 * i + 1], b[2], b[3]);
-    }
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int column = 8 * warp + my_column + i % 2;
-      scores[my_head + i / 2 * 8][column] = first + column < end ? products[i] * rsqrtf(kSize) : -INFINITY;
+      for (int eight = 0; eight < (kWide ? kWarps : 1); ++eight) {
+        uint32_t b[4];
+        load_fragments(b, &keys[8 * (kWide ? eight : warp) + lane % 8][32 * i + lane / 8 * 8]);
+        multiply_add(scores[eight], queries[2 * i], b[0], b[1]);
+        multiply_add(scores[eight], queries[2 * i + 1], b[2], b[3]);
+      }
     }
-    __syncthreads();
+    if constexpr (!kWide) {
+      exchanged[warp][lane] = {scores[0][0], scores[0][1], scores[0][2], scores[0][3]};
+      __syncthreads();
+#pragma unroll
+      for (int eight = 0; eight < kWarps; ++eight)
+        memcpy(scores[eight], &exchanged[eight][lane], sizeof(float4));
+    }
 
-    // Every warp turns all the scores into weights, in the layout of a product's left side.
+    // The scores become weights, in the layout of a product's left side.
     uint32_t weights[2][4];
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      float2 mine[4];
       float most = largest[h];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        mine[i] = *reinterpret_cast<const float2*>(&scores[my_head + 8 * h][8 * i + my_column]);
-        most = fmaxf(most, fmaxf(mine[i].x, mine[i].y));
+      for (int i = 0; i < 2 * kWarps; ++i) {
+        float& score = scores[i / 2][2 * h + i % 2];
+        score = first + i / 2 * 8 + my_column + i % 2 < ends[h] ? score * rsqrtf(kSize) : -INFINITY;
+        most = fmaxf(most, score);
       }
       most = reduce_lanes<Max>(most, 4);
       const float shrink = __expf(largest[h] - most);
       largest[h] = most;
       total[h] *= shrink;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const __half2 pair = __floats2half2_rn(__expf(mine[i].x - most), __expf(mine[i].y - most));
+      for (int i = 0; i < kWarps; ++i) {
+        const __half2 pair =
+            __floats2half2_rn(__expf(scores[i][2 * h] - most), __expf(scores[i][2 * h + 1] - most));
         total[h] += __low2float(pair) + __high2float(pair);
         weights[i / 2][i % 2 * 2 + h] = same_bits<uint32_t>(pair);
       }
+      if (__all_sync(kWholeWarp, shrink == 1)) continue;
+#pragma unroll
       for (auto& sum : sums) {
         sum[2 * h] *= shrink;
         sum[2 * h + 1] *= shrink;
       }
     }
 #pragma unroll
-    for (int i = 0; i < kWarpSize / 8; ++i) {
+    for (int i = 0; i < kWarpValues / 8; ++i) {
       uint32_t b[4];
-      load_fragments<true>(b, &values[lane][warp * kWarpSize + 8 * i]);
+      load_fragments<true>(b, &values[lane][first_value + 8 * i]);
       multiply_add(sums[i], weights[0], b[0], b[1]);
       multiply_add(sums[i], weights[1], b[2], b[3]);
     }
@@ -155,12 +198,12 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
     const float weight = reduce_lanes<Sum>(total[h], 4);
-    if (my_head + 8 * h >= heads) continue;
-    const size_t head = first_head + my_head + 8 * h;
+    if (my_query + 8 * h > last_query) continue;
+    const size_t head = heads[h];
     float* to = scratch != nullptr ? split_result(scratch, head, blockIdx.z, kSize) : output + head * kSize;
 #pragma unroll
-    for (int i = 0; i < kWarpSize / 4; ++i) {
-      const int column = warp * kWarpSize + i / 2 * 8 + my_column + i % 2;
+    for (int i = 0; i < kWarpValues / 4; ++i) {
+      const int column = first_value + i / 2 * 8 + my_column + i % 2;
       const float sum = sums[i / 2][2 * h + i % 2];
       to[column] = scratch != nullptr ? sum : gated(sum / weight, inputs.gates, head, kSize, column);
     }
@@ -169,6 +212,13 @@ __global__ void __launch_bounds__(kThreads)
       to[kSize + 1] = weight;
     }
   }
+}
+
+template <bool kWide>
+auto kernel_for(int head_size) {
+  return head_size == 64    ? attend_split<64, kWide>
+         : head_size == 128 ? attend_split<128, kWide>
+                            : attend_split<256, kWide>;
 }
 
 // A block joins the splits of 32 values of one head: eight threads across, sixteen splits at a time.
@@ -212,12 +262,15 @@ __global__ void __launch_bounds__(kThreads)
 
 void attend(const Queue& queue, const AttentionShape& shape, Rows rows, const AttentionInputs& inputs,
             float* scratch, float* output) {
-  const auto kernel = shape.head_size == 64    ? attend_split<64>
-                      : shape.head_size == 128 ? attend_split<128>
-                                               : attend_split<256>;
-  const dim3 blocks(rows.count, shape.kv_heads * ceil_div(shape.heads / shape.kv_heads, kHeads),
+  const int sharing = shape.heads / shape.kv_heads;
+  if (scratch == nullptr && inputs.chosen.blocks == nullptr) {
+    const dim3 blocks(ceil_div(rows.count * sharing, kWarps * kWarpQueries), shape.kv_heads);
+    return launch(queue, kernel_for<true>(shape.head_size), {blocks, kThreads}, shape, rows, inputs, nullptr,
+                  output);
+  }
+  const dim3 blocks(rows.count, shape.kv_heads * ceil_div(sharing, kWarpQueries),
                     scratch != nullptr ? kAttentionSplits : 1);
-  launch(queue, kernel, {blocks, kThreads}, shape, rows, inputs, scratch, output);
+  launch(queue, kernel_for<false>(shape.head_size), {blocks, kThreads}, shape, rows, inputs, scratch, output);
   if (scratch == nullptr) return;
   launch(queue, join_splits, {dim3(rows.count * shape.heads, shape.head_size / 32), kThreads}, shape, rows,
          inputs, scratch, output);

@@ -1,7 +1,7 @@
 // The values of a matrix in any format, for the kernels that need them as floats.
 #pragma once
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/quantize.cuh"
 #include "kernels/formats/blocks.h"
 
 namespace strata::cuda {
@@ -27,10 +27,8 @@ __device__ __forceinline__ void dequantize_group(Format format, const uint8_t* r
   if (floats) return;
 #pragma unroll
   for (int i = 0; i < kGroupValues; ++i) {
-    // The code plus 128 becomes the low byte of the float 2^23, which is cheaper than a conversion.
-    const uint32_t biased = __byte_perm(unpacked.codes[i / 4] ^ 0x80808080, 0x4B000000, 0x7440 + i % 4);
     values[i] = fmaf(unpacked.scale * static_cast<float>(unpacked.multiplier[i / 16]),
-                     __uint_as_float(biased) - (0x1p23F + 128),
+                     code_to_float(unpacked.codes[i / 4], i % 4),
                      -unpacked.min_scale * static_cast<float>(unpacked.min[i / 16]));
   }
 }

@@ -14,17 +14,18 @@ struct Launch {
   dim3 blocks;
   int threads;
   size_t shared_bytes = 0;
+  int shared_limit_bytes = kBlockSharedBytes;  // for any launch of this kernel, its static arrays included
 };
 
 // Every kernel must call await_inputs before it ends.
 template <class... Parameters, class... Arguments>
 void launch(const Queue& queue, void (*kernel)(Parameters...), Launch shape, Arguments&&... arguments) {
-  constexpr size_t kSharedWithoutAsking = 44 * 1024;  // 48 KiB, less the kernels' static arrays
+  constexpr size_t kSharedWithoutAsking = 40 * 1024;  // 48 KiB, less the kernels' static arrays
   if (shape.shared_bytes > kSharedWithoutAsking) {
     cudaFuncAttributes fixed{};
     cudaFuncGetAttributes(&fixed, kernel);
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                         kBlockSharedBytes - static_cast<int>(fixed.sharedSizeBytes));
+                         shape.shared_limit_bytes - static_cast<int>(fixed.sharedSizeBytes));
   }
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;

@@ -1,6 +1,5 @@
-#include "kernels/cuda/device.cuh"
 #include "kernels/cuda/elementwise.h"
-#include "kernels/exact.h"
+#include "kernels/cuda/quantize.cuh"
 
 namespace strata::cuda {
 namespace {
@@ -25,7 +24,37 @@ __global__ void to_half(const float* values, const float* up, size_t count, Half
   *reinterpret_cast<uint2*>(output + i) = {to_halves(x.x, x.y), to_halves(x.z, x.w)};
 }
 
+__global__ void to_int8(const float* values, size_t count, QuantizedValues output) {
+  await_inputs();
+  const size_t i = 8 * thread_index();
+  const QuantizedEight eight = quantize_eight(values + min(i, count - 8));
+  if (i >= count) return;
+  *reinterpret_cast<uint2*>(output.codes + i) = eight.codes;
+  if (i % kGroupValues == 0) output.groups[i / kGroupValues] = eight.summary;
+}
+
+__global__ void look_for_exponent(const uint8_t* rows, size_t pitch, size_t halves, int stride, Half exponent,
+                                  int* found) {
+  await_inputs();
+  const auto* row = reinterpret_cast<const Half*>(rows + blockIdx.y * pitch);
+  const size_t last_half = (thread_index() + 1) * stride - 1;
+  if (last_half < halves && (row[last_half] & exponent) == exponent) *found = 1;
+}
+
 }  // namespace
+
+void round_to_int8(const Queue& queue, const float* values, size_t count, QuantizedValues output) {
+  launch(queue, to_int8, thread_each(count / 8), values, count, output);
+}
+
+void find_non_finite(const Queue& queue, Format format, const uint8_t* rows, size_t pitch, size_t row_bytes,
+                     int row_count, int* found) {
+  const int stride = format == Format::F32 ? 2 : 1;
+  Launch shape = thread_each(row_bytes / 2 / stride);
+  shape.blocks.y = row_count;
+  launch(queue, look_for_exponent, shape, rows, pitch, row_bytes / 2, stride,
+         format == Format::F32 ? 0x7F80 : 0x7C00, found);
+}
 
 void copy_bytes(const Queue& queue, void* to, const void* from, size_t bytes) {
   const size_t pieces = ceil_div(bytes, sizeof(uint4));
@@ -40,10 +69,10 @@ void swiglu_to_half(const Queue& queue, const float* gate, const float* up, size
   launch(queue, to_half, thread_each(count / 4), gate, up, count, output);
 }
 
-cudaError_t probe_kernels(bool* dependent_launch) {
+cudaError_t probe_kernels(int* architecture) {
   cudaFuncAttributes attributes{};
   const cudaError_t status = cudaFuncGetAttributes(&attributes, copy);
-  *dependent_launch = attributes.ptxVersion >= 90;
+  *architecture = attributes.ptxVersion;
   return status;
 }
 

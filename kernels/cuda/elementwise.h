@@ -1,7 +1,7 @@
 // Copies and conversions between the other kernels.
 #pragma once
 
-#include "kernels/cuda/queue.h"
+#include "kernels/cuda/quantized.h"
 
 namespace strata::cuda {
 
@@ -13,5 +13,12 @@ void round_to_half(const Queue& queue, const float* values, size_t count, Half* 
 
 // The same for silu(gate) * up.
 void swiglu_to_half(const Queue& queue, const float* gate, const float* up, size_t count, Half* output);
+
+// `count` is a multiple of 32.
+void round_to_int8(const Queue& queue, const float* values, size_t count, QuantizedValues output);
+
+// Sets `*found`, which may be mapped, to 1 if an F32 or F16 value in the rows is infinite or NaN.
+void find_non_finite(const Queue& queue, Format format, const uint8_t* rows, size_t pitch, size_t row_bytes,
+                     int row_count, int* found);
 
 }  // namespace strata::cuda

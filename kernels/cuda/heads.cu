@@ -1,5 +1,5 @@
-#include "kernels/cuda/device.cuh"
 #include "kernels/cuda/heads.h"
+#include "kernels/cuda/quantize.cuh"
 
 namespace strata::cuda {
 namespace {
@@ -15,7 +15,7 @@ struct HeadSets {
 // A warp for each head of each row.
 __global__ void prepare(const __grid_constant__ HeadSets all, Rows rows, Rope rope, const double* turns,
                         float epsilon) {
-  __shared__ float by_warp[kWarps][kMostSize];
+  __shared__ __align__(16) float by_warp[kWarps][kMostSize];
   await_inputs();
   const int lane = threadIdx.x % kWarp;
   int head = blockIdx.y * kWarps + threadIdx.x / kWarp;
@@ -56,9 +56,20 @@ __global__ void prepare(const __grid_constant__ HeadSets all, Rows rows, Rope ro
                            ? row_head
                            : (static_cast<size_t>(info.sequence) * set.heads + head) * set.capacity +
                                  info.position / set.block_tokens;
-  auto* output = reinterpret_cast<uint32_t*>(set.output + entry * set.size);
-  for (int i = lane; i < set.size / 2; i += kWarp)
-    output[i] = to_halves(values[2 * i] * scale, values[2 * i + 1] * scale);
+  if (set.output.scales == nullptr) {
+    auto* output = static_cast<uint32_t*>(set.output.data) + entry * set.size / 2;
+    for (int i = lane; i < set.size / 2; i += kWarp)
+      output[i] = to_halves(values[2 * i] * scale, values[2 * i + 1] * scale);
+    return;
+  }
+  for (int first = 0; first < set.size; first += 8 * kWarp) {
+    const int i = first + 8 * lane;
+    const QuantizedEight eight = quantize_eight(values + min(i, set.size - 8));
+    if (i >= set.size) continue;
+    const size_t at = entry * set.size + i;
+    static_cast<uint2*>(set.output.data)[at / 8] = eight.codes;
+    if (lane % 4 == 0) set.output.scales[at / kGroupValues] = to_halves(eight.summary.scale * scale, 0);
+  }
 }
 
 }  // namespace

@@ -1,10 +1,10 @@
 // Turns projected queries, keys and values into what attention and the indexer read: normed, turned by
-// position and rounded to F16.
+// position and rounded to F16 or int8.
 #pragma once
 
 #include <span>
 
-#include "kernels/cuda/queue.h"
+#include "kernels/cuda/quantized.h"
 #include "kernels/shapes.h"
 
 namespace strata::cuda {
@@ -12,7 +12,7 @@ namespace strata::cuda {
 struct HeadSet {
   const float* input = nullptr;  // [rows][heads][stride], of which a head's first `size` values count
   int heads = 0;
-  int size = 0;  // even, and at most 512
+  int size = 0;  // a multiple of 32, and at most 512
   int stride = 0;
   const float* norm = nullptr;  // null leaves the values as they are
   bool turned = false;
@@ -20,7 +20,7 @@ struct HeadSet {
   // With a capacity of 0, `output` is [rows][heads][size]. Otherwise it is a cache,
   // [sequences][heads][capacity][size], with an entry for each block of positions. A row that ends a block
   // writes that entry, turned by the block's first position.
-  Half* output = nullptr;
+  HeadStore output;
   int capacity = 0;
   int block_tokens = 1;
 };

@@ -23,7 +23,7 @@ inline constexpr int kMostProducts = 5;
 void multiply_window(const Queue& queue, std::span<const Product> products, const float* input, int rows);
 
 // The same for any number of rows, on tensor cores. The weights are rounded to F16 and the sums are F32.
-void multiply_chunk(const Queue& queue, const Product& product, const Half* input, int rows);
+void multiply_chunk(const Queue& queue, std::span<const Product> products, const Half* input, int rows);
 
 // Up to kBatchRows of the choices that one expert serves: the entries `first` onwards of a list of them.
 struct ExpertBatch {
@@ -34,7 +34,7 @@ struct ExpertBatch {
 
 inline constexpr int kBatchRows = 128;
 
-// multiply_chunk for one matrix of many experts. `product.matrix` has no data: each batch's lies `offset`
+// multiply_chunk for the matrices of many experts. `product.matrix` has no data: each batch's lies `offset`
 // bytes into its expert. Entry i of the list reads input row `gather[i]` and writes output row `scatter[i]`;
 // either may be null, and then means i.
 struct GroupedProduct {
@@ -44,7 +44,7 @@ struct GroupedProduct {
   const int* scatter = nullptr;
 };
 
-void multiply_grouped(const Queue& queue, const GroupedProduct& grouped, const Half* input,
+void multiply_grouped(const Queue& queue, std::span<const GroupedProduct> products, const Half* input,
                       const ExpertBatch* batches, int batch_count);
 
 }  // namespace strata::cuda

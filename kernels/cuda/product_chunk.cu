@@ -18,27 +18,38 @@ static_assert(kTileRows * kDepth == kThreads * kGroupValues && kBatchRows == kTi
 // alike.
 constexpr int kSlices = kBatchRows / 16 / 2;
 
+struct Parts {
+  GroupedProduct parts[kMostProducts];
+  int count;
+};
+
+// The tiles of all the matrices vary fastest, so that the blocks that run together share their input rows.
 __global__ void __launch_bounds__(kThreads, 2)
-    multiply_batches(const __grid_constant__ GroupedProduct grouped, const Half* input,
-                     const ExpertBatch* batches, int rows, const Codebooks* books) {
+    multiply_batches(const __grid_constant__ Parts all, const Half* input, const ExpertBatch* batches,
+                     int rows, const Codebooks* books) {
   __shared__ __align__(16) Half inputs[kBatchRows][kPitch];
   __shared__ __align__(16) Half weights[kTileRows][kPitch];
   static_assert(sizeof inputs + sizeof weights <= kBlockSharedBytes);
   await_inputs();
 
+  int index = 0;
+  int first_matrix_row = blockIdx.x * kTileRows;
+  while (first_matrix_row >= all.parts[index].product.matrix.rows) {
+    first_matrix_row -= round_up(all.parts[index++].product.matrix.rows, kTileRows);
+  }
+  const GroupedProduct& grouped = all.parts[index];
   const Product& product = grouped.product;
   Matrix matrix = product.matrix;
-  const int first_row = blockIdx.x * kBatchRows;
+  const int first_row = blockIdx.y * kBatchRows;
   const ExpertBatch batch = batches != nullptr
-                                ? batches[blockIdx.x]
+                                ? batches[blockIdx.y]
                                 : ExpertBatch{matrix.data, first_row, min(kBatchRows, rows - first_row)};
   matrix.data = batch.expert + grouped.offset;
 
   // Two threads fill each row of both arrays. Rows past the end repeat the last, and are not stored.
   const int my_row = threadIdx.x / 2;
   const int my_column = threadIdx.x % 2 * kGroupValues;
-  const uint8_t* weight_row =
-      matrix.row(min(static_cast<int>(blockIdx.y) * kTileRows + my_row, matrix.rows - 1));
+  const uint8_t* weight_row = matrix.row(min(first_matrix_row + my_row, matrix.rows - 1));
   const int entry = batch.first + min(my_row, batch.count - 1);
   const Half* input_row =
       input + static_cast<size_t>(grouped.gather != nullptr ? grouped.gather[entry] : entry) * matrix.columns;
@@ -99,27 +110,38 @@ __global__ void __launch_bounds__(kThreads, 2)
         product.output + static_cast<size_t>(to) * (product.stride != 0 ? product.stride : matrix.rows);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const int index = blockIdx.y * kTileRows + warp_row + i / 2 * 8 + lane % 4 * 2 + i % 2;
+      const int at = first_matrix_row + warp_row + i / 2 * 8 + lane % 4 * 2 + i % 2;
       const float sum = sums[eight / 2][i / 2][eight % 2 * 2 + i % 2];
-      if (index < matrix.rows)
-        output[index] = product.silu_scale != 0 ? exact::silu(sum * product.silu_scale) : sum;
+      if (at < matrix.rows)
+        output[at] = product.silu_scale != 0 ? exact::silu(sum * product.silu_scale) : sum;
     }
+  }
+}
+
+template <class Part>
+void launch_parts(const Queue& queue, std::span<const Part> parts, const Half* input,
+                  const ExpertBatch* batches, int batch_count, int rows) {
+  Parts all{};
+  int tiles = 0;
+  for (const Part& part : parts) {
+    all.parts[all.count] = {part};
+    tiles += ceil_div(all.parts[all.count++].product.matrix.rows, kTileRows);
+  }
+  if (tiles > 0 && batch_count > 0) {
+    launch(queue, multiply_batches, {dim3(tiles, batch_count), kThreads}, all, input, batches, rows,
+           queue.codebooks);
   }
 }
 
 }  // namespace
 
-void multiply_chunk(const Queue& queue, const Product& product, const Half* input, int rows) {
-  launch(queue, multiply_batches,
-         {dim3(ceil_div(rows, kBatchRows), ceil_div(product.matrix.rows, kTileRows)), kThreads},
-         GroupedProduct{product}, input, nullptr, rows, queue.codebooks);
+void multiply_chunk(const Queue& queue, std::span<const Product> products, const Half* input, int rows) {
+  launch_parts(queue, products, input, nullptr, ceil_div(rows, kBatchRows), rows);
 }
 
-void multiply_grouped(const Queue& queue, const GroupedProduct& grouped, const Half* input,
+void multiply_grouped(const Queue& queue, std::span<const GroupedProduct> products, const Half* input,
                       const ExpertBatch* batches, int batch_count) {
-  launch(queue, multiply_batches,
-         {dim3(batch_count, ceil_div(grouped.product.matrix.rows, kTileRows)), kThreads}, grouped, input,
-         batches, 0, queue.codebooks);
+  launch_parts(queue, products, input, batches, batch_count, 0);
 }
 
 }  // namespace strata::cuda

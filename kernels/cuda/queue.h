@@ -20,11 +20,12 @@ struct Queue {
   cudaStream_t stream = nullptr;
   const Codebooks* codebooks = nullptr;
   int multiprocessor_shared_bytes = 0;
+  int architecture =
+      0;  // that the running code was written for, as in 86; old PTX on a new card counts as old
   bool dependent_launch = false;  // a kernel may start loading its weights before the previous one has ended
 };
 
 struct RowInfo {
-  Token token;
   int position;
   int sequence;
   int earlier;  // how many of the rows just before this one belong to its sequence
@@ -38,8 +39,7 @@ struct Rows {
 // Shared memory that a block may take on every card from sm_75 on.
 inline constexpr int kBlockSharedBytes = 64 * 1024;
 
-// Whether this build has code for the current GPU, and whether that code supports dependent launch.
-// Old PTX on a new card does not.
-cudaError_t probe_kernels(bool* dependent_launch);
+// Fails if this build has no code for the current GPU.
+cudaError_t probe_kernels(int* architecture);
 
 }  // namespace strata::cuda

@@ -7,20 +7,20 @@ namespace {
 
 constexpr int kThreads = 128;
 
-// One block for each stream of each row, and where it can, one thread for each four values.
+// One block for each stream of each row, and where it can, one thread for each four values. A row's streams
+// run together, so that they share one reading of the addend.
 Launch block_per_stream(Streams shape) {
-  return {dim3(shape.rows, shape.streams), std::min(1024, round_up(shape.width / 4, kWarp))};
+  return {dim3(shape.streams, shape.rows), std::min(1024, round_up(shape.width / 4, kWarp))};
 }
 
 __device__ size_t stream_start(int width) {
-  return (static_cast<size_t>(blockIdx.x) * gridDim.y + blockIdx.y) * width;
+  return (static_cast<size_t>(blockIdx.y) * gridDim.x + blockIdx.x) * width;
 }
 
-__global__ void look_up(Matrix table, const RowInfo* tokens, int streams, const Codebooks* books,
-                        float* output) {
+__global__ void dequantize(Matrix table, int streams, const Codebooks* books, float* output) {
   await_inputs();
   const size_t row = blockIdx.x;
-  const uint8_t* stored = table.row(tokens != nullptr ? tokens[row].token : row);
+  const uint8_t* stored = table.row(row);
   for (int group = threadIdx.x; group < table.columns / kGroupValues; group += kThreads) {
     float values[kGroupValues];
     dequantize_group(table.format, stored, group, *books, values);
@@ -37,10 +37,10 @@ __global__ void __launch_bounds__(1024) add_normalize(int width, float* residual
                                                       const float* norm, float epsilon, float* output) {
   const int first = 4 * threadIdx.x;
   const int step = 4 * blockDim.x;
-  norm += blockIdx.y * width;
+  norm += blockIdx.x * width;
   const float4 first_norm = first < width ? load_4(norm + first) : float4{};
   await_inputs();
-  const size_t row = blockIdx.x;
+  const size_t row = blockIdx.y;
   residual += stream_start(width);
   output += stream_start(width);
 
@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(1024) add_normalize(int width, float* residual
   for (int i = first; i < width; i += step) {
     float4 value = load_4(residual + i);
     if (addend.values != nullptr) {
-      const float share = addend.shares != nullptr ? addend.shares[row * gridDim.y + blockIdx.y] : 0;
+      const float share = addend.shares != nullptr ? addend.shares[row * gridDim.x + blockIdx.x] : 0;
       float4 sum{};
 #pragma unroll 6
       for (int k = 0; k < addend.count; ++k) {
@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(1024) add_normalize(int width, float* residual
         sum = fma_4(load_4(addend.values + choice * width + i),
                     addend.weights != nullptr ? addend.weights[choice] : 1, sum);
       }
-      value = fma_4(sum, 2 * exact::sigmoid(share / gridDim.y), value);
+      value = fma_4(sum, 2 * exact::sigmoid(share / gridDim.x), value);
       store_4(residual + i, value);
     }
     if (i == first) first_value = value;
@@ -91,7 +91,7 @@ __global__ void gate(int width, float* keys, const float* queries, const float* 
   const float match = reduce_block<Sum>(sum) * rsqrtf(width);
   const float root = match == 0 ? 0 : copysignf(sqrtf(fmaxf(fabsf(match), 1e-6F)), match);
   for (int i = threadIdx.x; i < width; i += blockDim.x) {
-    const float value = exact::sigmoid(root) * values[static_cast<size_t>(blockIdx.x) * width + i];
+    const float value = exact::sigmoid(root) * values[static_cast<size_t>(blockIdx.y) * width + i];
     keys[start + i] = value;
     residual[start + i] += value;
   }
@@ -99,9 +99,8 @@ __global__ void gate(int width, float* keys, const float* queries, const float* 
 
 }  // namespace
 
-void look_up_rows(const Queue& queue, const Matrix& table, const RowInfo* tokens, int rows, int streams,
-                  float* output) {
-  launch(queue, look_up, {dim3(rows), kThreads}, table, tokens, streams, queue.codebooks, output);
+void dequantize_rows(const Queue& queue, const Matrix& rows, int streams, float* output) {
+  launch(queue, dequantize, {dim3(rows.rows), kThreads}, rows, streams, queue.codebooks, output);
 }
 
 void add_and_normalize(const Queue& queue, Streams shape, float* residual, const Addend& addend,

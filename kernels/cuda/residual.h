@@ -13,10 +13,8 @@ struct Streams {
   int width = 0;
 };
 
-// Every stream of output row r becomes row `tokens[r].token` of `table`, or row r if `tokens` is null.
-// The table may be mapped.
-void look_up_rows(const Queue& queue, const Matrix& table, const RowInfo* tokens, int rows, int streams,
-                  float* output);
+// Every stream of output row r becomes row r of `rows`, which may be mapped.
+void dequantize_rows(const Queue& queue, const Matrix& rows, int streams, float* output);
 
 // What a layer adds to stream i of a row:
 //

@@ -157,7 +157,7 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
     const int miss = misses.before(first);
     const bool fetched = slot == nullptr && miss < fetches;
     const bool lands = speaks && fetched && miss < spares_left;
-    using Source = Outcome::Source;
+    using Source = ExpertSource;
     dispatch.outcomes[choice] = {static_cast<uint16_t>(expert),
                                  slot != nullptr ? Source::resident
                                  : fetched       ? Source::fetched

@@ -52,10 +52,8 @@ struct SpareSlots {
 
 // What became of one choice, for the host to read after the step.
 struct Outcome {
-  enum class Source : uint8_t { resident, fetched, cpu };
-
   uint16_t expert;
-  Source source;
+  ExpertSource source;
   int8_t spare;  // which of the SpareSlots now holds the expert, or -1
 };
 

@@ -179,6 +179,8 @@ __global__ void __launch_bounds__(kThreads)
       token = choose(logits, found, sampler, rows.info[blockIdx.x].position, scratch.candidates + start);
     }
   }
+  __syncthreads();
+  if (token == kNoToken && threadIdx.x < kMaxTopLogprobs) choice.top[threadIdx.x] = {};
   if (threadIdx.x == 0) {
     choice.chosen = {token,
                      token != kNoToken && sampler.top_logprobs >= 0 ? raw.values[token] - normaliser : 0};

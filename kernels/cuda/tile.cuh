@@ -7,7 +7,7 @@
 // With eight lanes to a row, the arithmetic is exactly that of kernels/exact.h.
 #pragma once
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/quantize.cuh"
 #include "kernels/cuda/tile_plan.h"
 #include "kernels/exact.h"
 
@@ -46,20 +46,15 @@ struct Vectors {
   int columns;
   uint4* shared;
 
-  struct Summary {
-    float scale;
-    short sums[2];
-  };
-
   // Neighbouring lanes take neighbouring groups, so each half of the codes has an array of its own.
   __device__ int groups() const { return columns / kGroupValues; }
   __device__ uint4* codes(int vector, int half) const { return shared + (2 * vector + half) * groups(); }
 
-  __device__ uint2* summaries(int vector) const {
-    return reinterpret_cast<uint2*>(codes(count, 0)) + vector * groups();
+  __device__ GroupSummary* summaries(int vector) const {
+    return reinterpret_cast<GroupSummary*>(codes(count, 0)) + vector * groups();
   }
 
-  // Four threads take a group. The result is there after a barrier.
+  // The result is there after a barrier.
   __device__ void quantize() const {
     const int eighths = columns / 8;
 #pragma unroll
@@ -67,28 +62,10 @@ struct Vectors {
       if (v >= count) break;
       for (int first = threadIdx.x / kWarp * kWarp; first < eighths; first += kTileThreads) {
         const int mine = first + threadIdx.x % kWarp;
-        const float* from = values[v] + 8 * min(mine, eighths - 1);
-        const float4 low = load_4(from);
-        const float4 high = load_4(from + 4);
-        const float x[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-        // As integers, magnitudes keep their order and a NaN beats them all, so it reaches the scale.
-        uint32_t largest = 0;
-        for (const float value : x) largest = max(largest, __float_as_uint(fabsf(value)));
-        const exact::Quantizer quantizer(__uint_as_float(reduce_lanes<Max>(largest, 4)));
-        uint32_t words[2] = {};
-#pragma unroll
-        for (int i = 0; i < 8; ++i) words[i / 4] |= (quantizer.code(x[i]) & 255) << i % 4 * 8;
-        constexpr int kOnes = blocks::kEachByte;
-        const int own =
-            __dp4a(static_cast<int>(words[0]), kOnes, __dp4a(static_cast<int>(words[1]), kOnes, 0));
-        const int sum = reduce_lanes<Sum>(own, 2);
-        const int second_sum = __shfl_xor_sync(kWholeWarp, sum, 2);
+        const QuantizedEight eight = quantize_eight(values[v] + 8 * min(mine, eighths - 1));
         if (mine >= eighths) continue;
-        reinterpret_cast<uint2*>(codes(v, mine / 2 % 2) + mine / 4)[mine % 2] = {words[0], words[1]};
-        if (mine % 4 == 0) {
-          summaries(v)[mine / 4] = same_bits<uint2>(
-              Summary{quantizer.scale, {static_cast<short>(sum), static_cast<short>(second_sum)}});
-        }
+        reinterpret_cast<uint2*>(codes(v, mine / 2 % 2) + mine / 4)[mine % 2] = eight.codes;
+        if (mine % 4 == 0) summaries(v)[mine / 4] = eight.summary;
       }
     }
   }
@@ -114,7 +91,7 @@ __device__ __forceinline__ void dot_blocks(const uint8_t* row, const Vectors<N>&
               __dp4a(static_cast<int>(weights.codes[4 * h + w]), static_cast<int>(words[w]), products[h]);
         }
       }
-      const auto summary = same_bits<typename Vectors<N>::Summary>(x.summaries(v)[g]);
+      const GroupSummary summary = x.summaries(v)[g];
       sums[v] =
           exact::add_group<F>(sums[v], weights, summary.scale, products, {summary.sums[0], summary.sums[1]});
     }

@@ -17,6 +17,14 @@ def test_the_warmed_callback_worker_stays_off_the_decode_core(start_daemon, seed
     assert masks_of("decode", report) == [[report["plan"]["decode"]]]
 
 
+def test_without_the_warm_up_the_callback_worker_lands_on_the_decode_core(start_daemon, seeded_model):
+    daemon = start_daemon(seeded_model, "--adapt-callback-warmup", "off", "--expert-cache", 8, "--adapt-overlap", "on")
+    assert masks_of("cuda-callback", daemon.get("/control/threads")) == []
+    daemon.complete("Swaps need a callback.", max_tokens=100, ignore_eos=True)
+    report = daemon.get("/control/threads")
+    assert masks_of("cuda-callback", report) == [[report["plan"]["decode"]]]
+
+
 def test_a_sampled_reply_does_not_depend_on_placement(start_daemon, seeded_model):
     request = {"max_tokens": 60, "temperature": 1, "seed": 3, "logprobs": 2, "ignore_eos": True}
     replies = [

@@ -3,44 +3,13 @@
 
 #include "engine/base/error.h"
 #include "engine/base/units.h"
-#include "engine/cpu/cpu_backend.h"
-#include "tests/gpu/gpu_test.h"
+#include "tests/gpu/written_model.h"
+#include "tests/support/expect.h"
 #include "tests/support/logits.h"
 #include "tests/support/random.h"
-#include "tests/support/tiny_model.h"
 
 namespace strata::test {
 namespace {
-
-constexpr int kVocabulary = 320;
-
-class WrittenModel {
- public:
-  explicit WrittenModel(const ModelSpec& spec)
-      : files_(make_model(spec).write(folder_ / "tiny.gguf")), model_(files_) {}
-
-  [[nodiscard]] std::unique_ptr<Backend> on_gpu(const BackendOptions& options = {}) const {
-    return open_cuda_backend(model_, options, plan_cpus(probe_machine()));
-  }
-
-  [[nodiscard]] std::unique_ptr<Backend> on_cpu() const {
-    return open_cpu_backend(model_, {}, plan_cpus(probe_machine()));
-  }
-
- private:
-  TemporaryFolder folder_;
-  gguf::Files files_;
-  Model model_;
-};
-
-void expect_within(const Difference& limit, std::span<const float> actual, std::span<const float> expected) {
-  const Difference found = difference(actual, expected);
-  EXPECT_LE(found.largest, limit.largest);
-  EXPECT_LE(found.rms, limit.rms);
-  std::printf("largest difference %.5f, rms %.6f\n", found.largest, found.rms);
-}
-
-const auto kNamed = [](const auto& info) { return std::string(info.param); };
 
 using GpuReference = GpuTestWith<const char*>;
 INSTANTIATE_TEST_SUITE_P(, GpuReference, testing::ValuesIn(kReferenceArchitectures), kNamed);
@@ -59,19 +28,21 @@ TEST_P(GpuReference, MatchesTransformersAsOnePromptInChunksAndTokenByToken) {
                 reference->logits);
 }
 
+TEST_P(GpuReference, MatchesTransformersWithAnInt8Cache) {
+  const std::optional<ReferenceCase> reference = load_reference(GetParam());
+  if (!reference) GTEST_SKIP() << "../shared/reference is not there";
+  const gguf::Files files(reference->model);
+  const auto backend =
+      open_cuda_backend(Model(files), {.context = 256, .kv = KvFormat::int8}, plan_cpus(probe_machine()));
+  const int vocabulary = reference->vocabulary();
+  expect_within(kInt8ActivationLimit, prefill_logits(*backend, reference->tokens, vocabulary),
+                reference->logits);
+  expect_within(kInt8ActivationLimit, decode_logits(*backend, reference->tokens, vocabulary),
+                reference->logits);
+}
+
 class GpuModel : public GpuTestWith<const char*> {
  protected:
-  // Experts of two sizes, beside other block formats and a float one.
-  static ModelSpec quantised() {
-    const auto format_of = [](std::string_view tensor) {
-      if (tensor.ends_with("down_exps.weight"))
-        return tensor.starts_with("blk.0.") ? Format::Q2_0 : Format::IQ4_NL;
-      if (tensor.ends_with("exps.weight")) return Format::IQ3_S;
-      return tensor.find("hc_") != std::string_view::npos ? Format::BF16 : Format::Q4_K;
-    };
-    return {.architecture = GetParam(), .format_of = format_of, .layers = 4, .context = 256, .experts = 16};
-  }
-
   // With nothing to choose, no rounding can tip a router or the indexer.
   static ModelSpec without_choices(ModelSpec spec) {
     spec.experts = spec.experts_used;
@@ -105,12 +76,15 @@ TEST_P(GpuModel, AgreesWithTheCpuInF16) {
 }
 
 TEST_P(GpuModel, AgreesWithTheCpuWhenQuantised) {
-  const WrittenModel model(without_choices(quantised()));
-  expect_within(kInt8ActivationLimit, mixed_logits(*model.on_gpu()), mixed_logits(*model.on_cpu()));
+  const WrittenModel model(without_choices(quantised(GetParam())));
+  const Logits expected = mixed_logits(*model.on_cpu());
+  for (const bool fused : {false, true})
+    expect_within(kInt8ActivationLimit, mixed_logits(*model.on_gpu({.pf_fused = fused})), expected);
 }
 
 TEST_P(GpuModel, GivesTheSameBitsWhereverTheExpertsRun) {
-  for (const ModelSpec& spec : {quantised(), ModelSpec{.architecture = GetParam(), .context = 256}}) {
+  for (const ModelSpec& spec :
+       {quantised(GetParam()), ModelSpec{.architecture = GetParam(), .context = 256}}) {
     const WrittenModel model(spec);
     Logits expected;
     const auto run = [&](const Placement& placement) {
@@ -137,7 +111,7 @@ TEST_P(GpuModel, GivesTheSameBitsWhereverTheExpertsRun) {
 }
 
 TEST_P(GpuModel, GivesTheSameBitsInAnyWindow) {
-  const WrittenModel model(quantised());
+  const WrittenModel model(quantised(GetParam()));
   const auto backend = model.on_gpu({.sequences = 2, .placement = {.expert_cache = {.slots = 20}}});
   const Logits expected = decode_logits(*backend, tokens_, kVocabulary);
   for (const int window : {3, kMaxWindow}) {
@@ -156,16 +130,59 @@ TEST_P(GpuModel, GivesTheSameBitsInAnyWindow) {
   EXPECT_TRUE(identical(beside, expected));
 }
 
+TEST_P(GpuModel, ResumesFromACopyWithTheSameBits) {
+  constexpr int kCut = 18;
+  constexpr int kSaved = 41;
+  const WrittenModel model(quantised(GetParam()));
+  for (const KvFormat kv : {KvFormat::f16, KvFormat::int8}) {
+    const auto backend = model.on_gpu({.sequences = 2, .kv = kv});
+    const Logits expected = decode_logits(*backend, tokens_, kVocabulary);
+    decode_logits(*backend, std::span(tokens_).first(kSaved), kVocabulary);
+    SequenceCopier& copier = *backend->copier();
+    std::vector<uint8_t> state(copier.state_bytes());
+    std::vector<uint8_t> start(copier.history_bytes(0, kCut));
+    std::vector<uint8_t> rest(copier.history_bytes(kCut, kSaved));
+    ASSERT_TRUE(copier.save_state(0, state) && copier.save_history(0, 0, kCut, start) &&
+                copier.save_history(0, kCut, kSaved, rest));
+
+    copier.load_history(1, 0, kCut, start);
+    copier.load_history(1, kCut, kSaved, rest);
+    copier.resume(1, kSaved, state);
+    Logits resumed = expected;
+    for (size_t position = kSaved; position < tokens_.size(); ++position) {
+      Readout readout{.logits = std::span(resumed).subspan(position * kVocabulary, kVocabulary)};
+      const Row row{1, std::span(tokens_).first(position + 1), &readout};
+      backend->decode({&row, 1});
+    }
+    EXPECT_TRUE(identical(resumed, expected));
+
+    std::ranges::fill(start, 0xFF);  // NaN in every format
+    std::ranges::fill(state, 0xFF);
+    copier.load_history(1, 0, kCut, start);
+    copier.resume(1, kCut, state);
+    EXPECT_FALSE(copier.save_history(1, 0, kCut, start));
+    EXPECT_EQ(copier.save_state(1, state), state.empty());
+  }
+}
+
 using GpuBackend = GpuTest;
 
-TEST_F(GpuBackend, StreamsManyExpertsThroughTheRingWithoutChangingABit) {
-  // A half of the ring holds some forty of these, and popular ones need several batches.
-  const WrittenModel model({.architecture = "qwen3moe", .context = 1024, .experts = 200, .experts_used = 24});
-  const std::vector<Token> tokens = Random(7).tokens(900, kVocabulary);
-  const Logits expected =
-      prefill_logits(*model.on_gpu({.placement = {.expert_cache = {.slots = 0}}}), tokens, kVocabulary);
-  ASSERT_EQ(difference(expected, expected).largest, 0) << "a logit is not finite";
-  EXPECT_TRUE(identical(prefill_logits(*model.on_gpu(), tokens, kVocabulary, 300), expected));
+// The real indexer's budget. A block that one path keeps and another drops is one of 512, and the weakest.
+TEST_F(GpuBackend, FusedUnfusedAndCpuAgreePastTheIndexersBudget) {
+  ModelSpec spec = quantised("qwen4exp", 2560);
+  spec.experts = spec.experts_used;
+  spec.indexer_budget = 2048;
+  const WrittenModel model(spec);
+  const std::vector<Token> tokens = Random(7).tokens(2500, kVocabulary);
+  const Logits on_cpu = prefill_logits(*model.on_cpu(), tokens, kVocabulary);
+  const Logits unfused = prefill_logits(*model.on_gpu({.pf_fused = false}), tokens, kVocabulary);
+  const Logits fused = prefill_logits(*model.on_gpu(), tokens, kVocabulary, 1100);
+  for (const size_t from : {0, 2051 * kVocabulary}) {
+    const auto tail = [&](const Logits& logits) { return std::span(logits).subspan(from); };
+    expect_within(kInt8ActivationLimit, tail(unfused), tail(on_cpu));
+    expect_within(kInt8ActivationLimit, tail(fused), tail(on_cpu));
+    expect_within(kInt8ActivationLimit, tail(fused), tail(unfused));
+  }
 }
 
 TEST_F(GpuBackend, RefusesABudgetThatTheModelDoesNotFit) {

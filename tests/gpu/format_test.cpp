@@ -93,17 +93,17 @@ TEST_P(GpuFormat, ChunkProductsAreExactButForRoundingWeightsToHalves) {
   std::vector<cuda::Half> halves(inputs.size());
   std::ranges::transform(inputs, halves.begin(), cpu::float_to_half);
   const cuda::Product product{matrix, zeros<float>(rows * matrix.rows)};
-  cuda::multiply_chunk(queue(), product, share(halves), rows);
+  cuda::multiply_chunk(queue(), {&product, 1}, share(halves), rows);
   finish();
   expect_product(matrix, inputs, product.output, [](double term) { return std::abs(term) * 0x1p-11; });
 }
 
-TEST_P(GpuFormat, LookedUpRowsAreTheStoredValues) {
+TEST_P(GpuFormat, DequantizedRowsAreTheStoredValues) {
   const Matrix table = random_matrix(whole(160), 9);
   std::vector<float> expected(static_cast<size_t>(table.rows) * table.columns);
   dequantize(table.format, table.data, expected);
   auto* found = zeros<float>(expected.size());
-  cuda::look_up_rows(queue(), table, nullptr, table.rows, 1, found);
+  cuda::dequantize_rows(queue(), table, 1, found);
   finish();
   for (size_t i = 0; i < expected.size(); ++i) ASSERT_EQ(found[i], expected[i]) << i;
 }

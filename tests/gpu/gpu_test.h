@@ -41,7 +41,7 @@ class GpuTest : public testing::Test {
   // Consecutive positions of sequence 0.
   cuda::Rows rows_from(int position, int count) {
     auto* info = zeros<cuda::RowInfo>(count);
-    for (int row = 0; row < count; ++row) info[row] = {0, position + row, 0, row};
+    for (int row = 0; row < count; ++row) info[row] = {position + row, 0, row};
     return {info, count};
   }
 

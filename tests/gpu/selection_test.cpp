@@ -74,11 +74,14 @@ TEST_F(GpuSelection, AttentionInALongContextSeesTheIndexersBlocksAndItsTail) {
   const cuda::Rows rows = rows_from(kContext - kRows, kRows);
   const int most = indexer.budget_tokens / kBlock;
   const cuda::ChosenBlocks chosen{zeros<int>(size_t{kRows} * most), most, kBlock};
-  cuda::choose_blocks(queue(), indexer, rows,
-                      {share(to_halves(probes)), share(to_halves(block_keys)), kContext / kBlock},
-                      zeros<float>(kRows * kContext / kBlock), chosen);
-  const cuda::AttentionInputs inputs{share(to_halves(queries)), nullptr,  share(to_halves(keys)),
-                                     share(to_halves(values)),  kContext, chosen};
+  const cuda::IndexerInputs blocks_input{share(to_halves(probes)), share(to_halves(block_keys)),
+                                         kContext / kBlock};
+  cuda::choose_window_blocks(queue(), indexer, rows, blocks_input, zeros<float>(kRows * kContext / kBlock),
+                             chosen);
+  int* streamed = zeros<int>(static_cast<size_t>(kRows) * most);
+  cuda::choose_chunk_blocks(queue(), indexer, rows, blocks_input, {streamed, most, kBlock});
+  const cuda::AttentionInputs inputs{share(to_halves(queries)),  nullptr,  {share(to_halves(keys))},
+                                     {share(to_halves(values))}, kContext, chosen};
   auto* whole = zeros<float>(queries.size());
   auto* split = zeros<float>(queries.size());
   cuda::attend(queue(), shape, rows, inputs, nullptr, whole);
@@ -100,6 +103,7 @@ TEST_F(GpuSelection, AttentionInALongContextSeesTheIndexersBlocksAndItsTail) {
     std::vector<int> blocks = best_first(scores, most);
     std::ranges::sort(blocks);
     ASSERT_EQ(std::vector(chosen.blocks + row * most, chosen.blocks + (row + 1) * most), blocks);
+    ASSERT_EQ(std::vector(streamed + row * most, streamed + (row + 1) * most), blocks);
 
     for (size_t head = row * shape.heads; head < (row + 1) * shape.heads; ++head) {
       std::vector<double> sums(kSize);

@@ -5,6 +5,7 @@
 #include "engine/base/units.h"
 #include "engine/experts/chunk_schedule.h"
 #include "engine/experts/miss_split.h"
+#include "engine/experts/slabs.h"
 #include "engine/experts/vram_plan.h"
 
 namespace strata {
@@ -28,7 +29,7 @@ VramNeeds needs() {
 }
 
 uint64_t total_bytes(const VramPlan& plan) {
-  uint64_t bytes = plan.slabs.most * needs().slab_bytes;
+  uint64_t bytes = plan.most_slabs * needs().slab_bytes;
   for (const MemoryUse& use : plan.fixed) bytes += use.bytes;
   return bytes;
 }
@@ -38,15 +39,16 @@ TEST(VramPlan, GivesTheCacheWhatTheBudgetLeaves) {
   EXPECT_EQ(plan.context, kDefaultContext);
   EXPECT_LE(total_bytes(plan), 16 * kGiB);
   EXPECT_GT(total_bytes(plan), 16 * kGiB - needs().slab_bytes);
-  EXPECT_GE(plan.slabs.scratch * needs().slab_bytes, needs().scratch_bytes(plan.context, plan.chunk_tokens));
+  EXPECT_GE(plan.chunk.scratch_slabs * needs().slab_bytes,
+            needs().scratch_bytes(plan.context, plan.chunk.tokens));
   EXPECT_TRUE(plan.notes.empty());
 }
 
 TEST(VramPlan, ShortensTheDefaultContextAndChunkToFitAndSaysSo) {
   const VramPlan plan = plan_vram(needs(), {.vram_budget_bytes = 5 * kGiB});
   EXPECT_EQ(plan.context, 8960);
-  EXPECT_EQ(plan.chunk_tokens, 256);
-  EXPECT_LE(plan.slabs.scratch, plan.slabs.most);
+  EXPECT_EQ(plan.chunk.tokens, 256);
+  EXPECT_LE(plan.chunk.scratch_slabs, plan.most_slabs);
   EXPECT_THAT(plan.notes, ElementsAre(HasSubstr("the context is 8960 tokens, not 65536")));
 }
 
@@ -56,6 +58,17 @@ TEST(VramPlan, RefusesAContextThatWasAskedForWithTheLongestThatFits) {
                                          HasSubstr("the longest context that fits is 8960"))));
   EXPECT_THAT([] { plan_vram(needs(), {.vram_budget_bytes = 4 * kGiB}); },
               ThrowsMessage<Error>(HasSubstr("try a smaller quantization")));
+}
+
+TEST(VramPlan, LetsTheChunkFollowTheBudget) {
+  const auto chunk = [](uint64_t gib, std::optional<int> asked = std::nullopt) {
+    return plan_vram(needs(), {.context = 32768, .vram_budget_bytes = gib * kGiB, .prefill_chunk = asked})
+        .chunk;
+  };
+  EXPECT_EQ(chunk(16).tokens, 8192);
+  EXPECT_EQ(chunk(8).tokens, 2048);
+  EXPECT_EQ(chunk(8, 5000).tokens, 5000);
+  EXPECT_THAT(chunk(8, 20000).note, HasSubstr("prefill-chunk is 8192, not 20000"));
 }
 
 TEST(VramPlan, NeverPlansMoreThanTheCardHas) {
@@ -81,20 +94,26 @@ TEST(Slabs, GiveEveryLayerTheSameShareWhateverItsExpertsSize) {
   EXPECT_TRUE(plan_slabs(sizes, 1000, 0).empty());
 }
 
-TEST(ChunkSchedule, RunsResidentExpertsFirstAndTheOthersARingfulAtATime) {
-  const std::vector chosen = {4, 0, 2, 4, 1, 5, 2};
-  const ChunkSchedule schedule = schedule_chunk(
-      chosen, 6, [](int expert) { return expert == 2 || expert == 3; }, 3);
-  std::vector<std::vector<int>> experts;
-  for (const auto& round : schedule.rounds) {
-    experts.emplace_back();
-    for (const auto [expert, first, count] : round) {
-      experts.back().push_back(expert);
-      for (int i = first; i < first + count; ++i) EXPECT_EQ(chosen[schedule.order[i]], expert);
-    }
-  }
-  EXPECT_THAT(experts, ElementsAre(ElementsAre(2), ElementsAre(0, 1, 4), ElementsAre(5)));
+TEST(Slabs, GoToTheSizeWhoseExpertsAreUsedMost) {
+  const ExpertSizes sizes({kMiB, 2 * kMiB}, 512);
+  std::vector<float> uses(1024, 1);
+  std::fill_n(uses.begin() + 512, 160, 9);
+  const std::vector<Slab> equal = plan_slabs(sizes, 6);
+  const std::vector<Slab> by_use = keep_in_place(plan_slabs(sizes, 6, std::nullopt, uses), equal);
+  EXPECT_THAT(slots_by_class(sizes, by_use), ElementsAre(64, 160));
+  int moved = 0;
+  for (size_t i = 0; i < equal.size(); ++i) moved += equal[i] != by_use[i] ? 1 : 0;
+  EXPECT_EQ(moved, 1);
+}
+
+TEST(ChunkSchedule, SortsTheChoicesRoundByRound) {
+  std::vector<Round> rounds = divide_into_rounds(std::vector{0, 1, 3, 4, 5}, 4);
+  EXPECT_THAT(rounds, ElementsAre(ElementsAre(0, 1, 3), ElementsAre(4, 5)));
+  rounds.insert(rounds.begin(), Round{2});
+  const ChunkSchedule schedule(std::vector{4, 0, 2, 4, 1, 5, 2}, 6, rounds);
   EXPECT_THAT(schedule.order, ElementsAre(2, 6, 1, 4, 0, 3, 5));
+  EXPECT_THAT(schedule.run_of(rounds[1]), testing::FieldsAre(2, 2));
+  EXPECT_THAT(schedule.run_of(rounds[2]), testing::FieldsAre(4, 3));
 }
 
 TEST(MissSplit, FollowsTheSpeedsOfLinkAndCpu) {

@@ -1,4 +1,4 @@
-#include "kernels/cuda/attention.h"
+#include "kernels/cuda/indexer.h"
 #include "kernels/cuda/select.cuh"
 
 namespace strata::cuda {
@@ -7,10 +7,6 @@ namespace {
 constexpr int kScoreThreads = 256;
 constexpr int kKeyLanes = 4;  // threads that share a key
 constexpr int kListThreads = 1024;
-
-__device__ int complete_blocks(const RowInfo& info, const ChosenBlocks& chosen) {
-  return (info.position + 1) / chosen.block_tokens;
-}
 
 __device__ float dot_halves(uint4 a, uint4 b, float sum) {
   const uint32_t pairs[4][2] = {{a.x, b.x}, {a.y, b.y}, {a.z, b.z}, {a.w, b.w}};
@@ -22,13 +18,12 @@ __device__ float dot_halves(uint4 a, uint4 b, float sum) {
   return sum;
 }
 
-// The factor 1 / sqrt(head_size) is left out: it changes no ranking.
 __global__ void score_blocks(IndexerShape shape, Rows rows, IndexerInputs inputs, ChosenBlocks chosen,
                              float* scores) {
   await_inputs();
   const size_t row = blockIdx.x;
   const RowInfo info = rows.info[row];
-  const int blocks = complete_blocks(info, chosen);
+  const int blocks = chosen.complete_blocks(info.position);
   if (blocks <= chosen.most) return;
   const int pieces = shape.head_size / 8;
   const auto* queries = reinterpret_cast<const uint4*>(inputs.queries) + row * shape.heads * pieces;
@@ -56,7 +51,7 @@ __global__ void __launch_bounds__(kListThreads)
   __shared__ int kept_by_warp[kListThreads / kWarp];
   await_inputs();
   const size_t row = blockIdx.x;
-  const int blocks = complete_blocks(rows.info[row], chosen);
+  const int blocks = chosen.complete_blocks(rows.info[row].position);
   if (blocks <= chosen.most) return;
   const auto rank_at = [&](int block) { return sampling::rank(scores[row * capacity + block], block); };
   const uint64_t bound = cut_ranking(blocks, rank_at, chosen.most);
@@ -82,8 +77,8 @@ __global__ void __launch_bounds__(kListThreads)
 
 }  // namespace
 
-void choose_blocks(const Queue& queue, const IndexerShape& shape, Rows rows, const IndexerInputs& inputs,
-                   float* scores, const ChosenBlocks& chosen) {
+void choose_window_blocks(const Queue& queue, const IndexerShape& shape, Rows rows,
+                          const IndexerInputs& inputs, float* scores, const ChosenBlocks& chosen) {
   // A graph's grid is fixed, whatever the position: enough blocks to fill the card, which stride over the
   // keys.
   launch(queue, score_blocks, {dim3(rows.count, ceil_div(256, rows.count)), kScoreThreads}, shape, rows,

@@ -1,0 +1,105 @@
+#include "engine/cuda/copier.h"
+
+#include <cassert>
+
+#include "kernels/cuda/elementwise.h"
+
+namespace strata::cuda {
+
+uint64_t Copier::state_bytes() const { return bytes_of(state(0)); }
+uint64_t Copier::history_bytes(int from, int to) const { return bytes_of(history(0, from, to)); }
+bool Copier::save_state(int sequence, std::span<uint8_t> bytes) { return save(state(sequence), bytes); }
+
+bool Copier::save_history(int sequence, int from, int to, std::span<uint8_t> bytes) {
+  return save(history(sequence, from, to), bytes);
+}
+
+void Copier::load_history(int sequence, int from, int to, std::span<const uint8_t> bytes) {
+  load(history(sequence, from, to), bytes);
+}
+
+void Copier::resume(int sequence, int length, std::span<const uint8_t> bytes) {
+  load(state(sequence), bytes);
+  lengths_.set_length(sequence, length);
+}
+
+Copier::Regions Copier::state(int sequence) const {
+  const Shape& shape = model_.shape();
+  Regions regions;
+  const auto add = [&](float* all, size_t floats) {
+    if (all == nullptr) return;
+    regions.push_back({reinterpret_cast<uint8_t*>(all + sequence * floats), floats * sizeof(float),
+                       floats * sizeof(float), 1, Format::F32});
+  };
+  for (int layer = 0; layer < shape.layer_count(); ++layer) {
+    const LayerState& state = model_.state(layer);
+    add(state.ngram_history, ngram_convolution(shape).history_floats());
+    add(state.qkv_history, deltanet_convolution(shape).history_floats());
+    add(state.recurrent, static_cast<size_t>(shape.deltanet.value_width()) * shape.deltanet.head_size);
+    add(state.indexer_history, block_key_mean(shape, shape.layers[layer]).history_floats());
+  }
+  return regions;
+}
+
+Copier::Regions Copier::history(int sequence, int from, int to) const {
+  const Shape& shape = model_.shape();
+  Regions regions;
+  // A cache is [sequences][heads][an entry for each `step` positions].
+  const auto add = [&](void* cache, int heads, size_t entry_bytes, int step, std::optional<Format> floats) {
+    if (cache == nullptr || from / step == to / step) return;
+    const size_t pitch = ceil_div(model_.context(), step) * entry_bytes;
+    regions.push_back({static_cast<uint8_t*>(cache) + pitch * sequence * heads + from / step * entry_bytes,
+                       (to / step - from / step) * entry_bytes, pitch, heads, floats});
+  };
+  const int heads = shape.attention.kv_heads;
+  const size_t size = shape.attention.head_size;
+  for (int layer = 0; layer < shape.layer_count(); ++layer) {
+    const LayerState& state = model_.state(layer);
+    for (const HeadStore& cache : {state.keys, state.values}) {
+      const bool codes = cache.scales != nullptr;
+      add(cache.data, heads, codes ? size : size * sizeof(Half), 1,
+          codes ? std::nullopt : std::optional(Format::F16));
+      add(cache.scales, heads, size / kGroupValues * sizeof(Half), 1, Format::F16);
+    }
+    add(state.block_keys, 1, shape.indexer.head_size * sizeof(Half), shape.layers[layer].block_tokens,
+        Format::F16);
+  }
+  return regions;
+}
+
+uint64_t Copier::bytes_of(const Regions& regions) {
+  uint64_t bytes = 0;
+  for (const Region& region : regions) bytes += region.row_bytes * region.rows;
+  return bytes;
+}
+
+bool Copier::save(const Regions& regions, std::span<uint8_t> bytes) {
+  assert(bytes.size() == bytes_of(regions));
+  const Queue& queue = model_.gpu().queue();
+  int& found = *reinterpret_cast<int*>(found_.get());
+  found = 0;
+  uint8_t* next = bytes.data();
+  for (const auto& [start, row_bytes, pitch, rows, floats] : regions) {
+    if (floats) find_non_finite(queue, *floats, start, pitch, row_bytes, rows, &found);
+    check(cudaMemcpy2DAsync(next, row_bytes, start, pitch, row_bytes, rows, cudaMemcpyDeviceToHost,
+                            queue.stream),
+          "save a sequence");
+    next += row_bytes * rows;
+  }
+  finish(queue.stream);
+  return found == 0;
+}
+
+void Copier::load(const Regions& regions, std::span<const uint8_t> bytes) {
+  assert(bytes.size() == bytes_of(regions));
+  cudaStream_t stream = model_.gpu().stream();
+  const uint8_t* next = bytes.data();
+  for (const auto& [start, row_bytes, pitch, rows, floats] : regions) {
+    check(cudaMemcpy2DAsync(start, pitch, next, row_bytes, row_bytes, rows, cudaMemcpyHostToDevice, stream),
+          "restore a sequence");
+    next += row_bytes * rows;
+  }
+  finish(stream);
+}
+
+}  // namespace strata::cuda

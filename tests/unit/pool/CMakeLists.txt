@@ -1,1 +1,0 @@
-strata_test(test_pool strata_pool strata_test_support)

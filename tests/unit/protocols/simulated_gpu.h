@@ -1,0 +1,125 @@
+// A GPU's side of the expert cache, in which a slot holds just the number of its expert.
+//
+// Background copies land late and out of order, on a thread of their own. The slots are plain memory and that
+// thread is paced by relaxed atomics alone, so ThreadSanitizer sees any slot that a step and a copy share.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "engine/base/error.h"
+#include "engine/experts/residency.h"
+#include "tests/support/random.h"
+
+namespace strata::test {
+
+class SimulatedGpu final : public CacheMemory {
+ public:
+  static constexpr uint64_t kUnit = 1 << 18;  // Experts' sizes are multiples of this.
+  static constexpr int kNever = 1 << 30;
+
+  SimulatedGpu(const ExpertSizes& sizes, int most_slabs)
+      : sizes_(sizes), slots_(most_slabs * sizes.slab_bytes / kUnit, -1), table_(sizes.experts(), kNoSlot) {}
+
+  ~SimulatedGpu() { hurried_ = true; }
+
+  int room_slabs = kNever;
+  std::atomic<int> most_delay_steps = 3;
+  std::atomic<bool> broken = false;
+  int blocking_copies = 0;
+
+  int resize(int slabs) override {
+    if (slabs <= room_slabs) mapped_ = slabs;
+    scribble(mapped_ * sizes_.slab_bytes, slots_.size() * kUnit);
+    return mapped_;
+  }
+
+  void copy(std::span<const Placed> experts) override {
+    ++blocking_copies;
+    for (const Placed& placed : experts) write(placed);
+  }
+
+  void start_copy(std::span<const Placed> experts, uint64_t batch, std::atomic<uint64_t>& landed) override {
+    if (broken) throw DeviceFault("the link is down");
+    hurried_ = false;
+    link_ =
+        std::jthread([this, batch, &landed, left = std::vector(experts.begin(), experts.end())]() mutable {
+          Random random(batch);
+          const int due = steps_.load(std::memory_order_relaxed) + random.below(most_delay_steps + 1);
+          while (!left.empty()) {
+            std::swap(left[random.below(static_cast<int>(left.size()))], left.back());
+            while (left.size() == 1 && steps_.load(std::memory_order_relaxed) < due &&
+                   !hurried_.load(std::memory_order_relaxed)) {
+              std::this_thread::yield();
+            }
+            write(left.back());
+            left.pop_back();
+          }
+          landed.store(batch, std::memory_order_release);
+        });
+  }
+
+  void check() override { hurried_.store(true, std::memory_order_relaxed); }
+
+  // As prefill does to its scratch memory.
+  void scribble(uint64_t from, uint64_t to) {
+    for (uint64_t unit = from / kUnit; unit < to / kUnit; ++unit) slots_[unit] = -1;
+  }
+
+  // One decode step, in which every `fetch_every`-th miss comes over the link. Returns the hits.
+  int step(Residency& residency, std::span<const ExpertId> chosen, int fetch_every = 2) {
+    residency.begin_step();
+    std::vector<std::vector<Slot>> spares;
+    for (int size_class = 0; size_class < std::ssize(sizes_.classes); ++size_class) {
+      const auto offered = residency.spares(size_class);
+      spares.emplace_back(offered.begin(), offered.end());
+    }
+    residency.take_edits([&](Placed edit) { table_[edit.expert] = edit.slot; });
+
+    int hits = 0;
+    for (const ExpertId expert : chosen) {
+      if (table_[expert] != kNoSlot) {
+        expect_whole({expert, table_[expert]});
+        residency.record(expert, ExpertSource::resident);
+        ++hits;
+      } else if (++misses_ % fetch_every != 0) {
+        residency.record(expert, ExpertSource::cpu);
+      } else if (std::vector<Slot>& free = spares[sizes_.class_of(expert)]; free.empty()) {
+        residency.record(expert, ExpertSource::fetched);
+      } else {
+        write({expert, free.back()});
+        residency.record(expert, ExpertSource::fetched, free.back());
+        free.pop_back();
+      }
+    }
+    residency.end_step(1);
+    steps_.fetch_add(1, std::memory_order_relaxed);
+    std::this_thread::yield();
+    return hits;
+  }
+
+ private:
+  [[nodiscard]] std::span<ExpertId> units(Placed placed) {
+    return std::span(slots_).subspan(placed.slot / kUnit, sizes_.bytes_of(placed.expert) / kUnit);
+  }
+
+  void write(Placed placed) { std::ranges::fill(units(placed), placed.expert); }
+
+  void expect_whole(Placed placed) {
+    ASSERT_LE(placed.slot + sizes_.bytes_of(placed.expert), mapped_ * sizes_.slab_bytes);
+    for (const ExpertId held : units(placed)) ASSERT_EQ(held, placed.expert);
+  }
+
+  ExpertSizes sizes_;
+  std::vector<ExpertId> slots_;
+  std::vector<Slot> table_;
+  int mapped_ = 0;
+  int misses_ = 0;
+  std::atomic<int> steps_ = 0;
+  std::atomic<bool> hurried_ = false;
+  std::jthread link_;
+};
+
+}  // namespace strata::test
