@@ -59,7 +59,7 @@ class Compiler {
     const auto [known, is_new] = rules_.try_emplace(shape);
     if (is_new) {
       known->second = out_.declare();
-      pending_.push_back(known);
+      pending_.emplace_back(known);
     }
     return known->second;
   }

@@ -68,7 +68,7 @@ SchemaReader::SchemaReader(const json::Value& root, Strictness strictness, Budge
     : strictness_(strictness), budget_(budget), bytes_(root.dump().size()), references_(root) {
   if (bytes_ > kMaxSchemaBytes)
     throw Error("{} has {} bytes, and the limit is {}", root.path(), bytes_, kMaxSchemaBytes);
-  referred_["#"] = enqueue(root);
+  referred_[references_.find("#")] = enqueue(root);
   for (size_t done = 0; done < schemas_.size();) read(schemas_[done++]);
 }
 
@@ -120,10 +120,10 @@ bool SchemaReader::read_combination(Schema& schema, std::string_view keyword, co
   } else if (keyword == "allOf") {
     for (const Schema* part : enqueue_all(value)) schema.all_of.push_back(part);
   } else if (keyword == "$ref") {
-    const json::Value target = references_.find(value.text());
-    if (!target) value.reject("a pointer to a part of this schema, like \"#/$defs/Name\"");
-    const Schema*& referred = referred_[value.text()];
-    if (referred == nullptr) referred = enqueue(target);
+    const json::Value* target = references_.find(value.text());
+    if (target == nullptr) value.reject("a pointer to a part of this schema, like \"#/$defs/Name\"");
+    const Schema*& referred = referred_[target];
+    if (referred == nullptr) referred = enqueue(*target);
     schema.all_of.push_back(referred);
   } else {
     return false;

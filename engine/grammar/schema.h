@@ -91,7 +91,7 @@ class SchemaReader {
   size_t bytes_;
   tools::References references_;
   std::deque<Schema> schemas_;
-  std::map<std::string_view, const Schema*> referred_;
+  std::map<const json::Value*, const Schema*> referred_;
   std::map<std::string, Automaton> patterns_;
 };
 

@@ -36,7 +36,7 @@ struct Shape {
   // One of the parts' enums, or null. admits() says which of its values the whole shape allows.
   [[nodiscard]] const Values* values() const;
   // It does not look into arrays and objects.
-  [[nodiscard]] bool admits(const Values::value_type& value) const;
+  [[nodiscard]] bool admits(const Values::value_type& entry) const;
   [[nodiscard]] bool admits_text(std::string_view text) const;
 };
 

@@ -27,22 +27,22 @@ std::string unescape(std::string_view step) {
 
 }  // namespace
 
-json::Value References::find(std::string_view pointer) {
-  if (pointer != "#" && !pointer.starts_with("#/")) return {};
-  json::Value value = root_;
+const json::Value* References::find(std::string_view pointer) {
+  if (pointer != "#" && !pointer.starts_with("#/")) return nullptr;
+  const json::Value* value = &root_;
   std::string parent;
   for (size_t at = 1; at < pointer.size();) {
     const size_t end = std::min(pointer.find('/', at + 1), pointer.size());
     const auto [known, is_new] = children_.try_emplace(parent);
     Children& children = known->second;
-    if (is_new && value.is_object()) {
-      for (const auto& [key, member] : value.members()) children.emplace(key, member);
-    } else if (is_new && value.is_array()) {
-      for (const json::Value& item : value.items()) children.emplace(std::to_string(children.size()), item);
+    if (is_new && value->is_object()) {
+      for (const auto& [key, member] : value->members()) children.emplace(key, member);
+    } else if (is_new && value->is_array()) {
+      for (const json::Value& item : value->items()) children.emplace(std::to_string(children.size()), item);
     }
     const auto child = children.find(unescape(pointer.substr(at + 1, end - at - 1)));
-    if (child == children.end()) return {};
-    value = child->second;
+    if (child == children.end()) return nullptr;
+    value = &child->second;
     parent += std::to_string(child->first.size()) + '/' + child->first;
     at = end;
   }

@@ -15,8 +15,9 @@ class References {
  public:
   explicit References(json::Value root) : root_(std::move(root)) {}
 
-  // `pointer` is like "#/$defs/Tree". Absent if it leads nowhere, or to another document.
-  json::Value find(std::string_view pointer);
+  // `pointer` is like "#/$defs/Tree". Null if it leads nowhere, or to another document. Pointers that are
+  // spelt differently but lead to one place give one address.
+  const json::Value* find(std::string_view pointer);
 
  private:
   using Children = std::map<std::string, json::Value, std::less<>>;

@@ -37,9 +37,9 @@ class TypeReader {
     narrow(schema["anyOf"], nested);
     narrow(schema["oneOf"], nested);
     for (const json::Value& part : items_if_any(schema["allOf"])) allowed &= nested(part);
-    if (const json::Value pointer = schema["$ref"]; pointer.is_text()) {
-      const auto [known, is_new] = referred_.try_emplace(pointer.text(), 0);  // A loop adds no type.
-      if (is_new) known->second = nested(references_.find(pointer.text()));
+    if (const json::Value* target = target_of(schema)) {
+      const auto [known, is_new] = referred_.try_emplace(target, 0);  // A loop adds no type.
+      if (is_new) known->second = nested(*target);
       allowed &= known->second;
     }
     if (schema["nullable"].is_flag() && schema["nullable"].flag()) allowed |= kNull;
@@ -53,16 +53,20 @@ class TypeReader {
     for (const char* keyword : {"anyOf", "oneOf", "allOf"}) {
       for (const json::Value& part : items_if_any(schema[keyword])) collect_objects(part, found, depth + 1);
     }
-    if (const json::Value pointer = schema["$ref"];
-        pointer.is_text() && seen_.insert(pointer.text()).second) {
-      collect_objects(references_.find(pointer.text()), found, depth + 1);
+    if (const json::Value* target = target_of(schema); target != nullptr && seen_.insert(target).second) {
+      collect_objects(*target, found, depth + 1);
     }
   }
 
  private:
+  const json::Value* target_of(const json::Value& schema) {
+    const json::Value pointer = schema["$ref"];
+    return pointer.is_text() ? references_.find(pointer.text()) : nullptr;
+  }
+
   References references_;
-  std::map<std::string_view, Types> referred_;
-  std::set<std::string_view> seen_;
+  std::map<const json::Value*, Types> referred_;
+  std::set<const json::Value*> seen_;
 };
 
 }  // namespace

@@ -8,8 +8,10 @@
 
 #include "engine/base/strings.h"
 #include "engine/grammar/constraint.h"
+#include "engine/text/tokenizer.h"
 #include "engine/tools/call_parser.h"
 #include "tests/support/random.h"
+#include "tests/support/tiny_model.h"
 #include "tests/unit/checks.h"
 
 namespace strata::grammar {
@@ -241,6 +243,21 @@ TEST(Constraint, SaysSoWhenTheVocabularyCannotGoOn) {
   const Vocabulary small({"x", "stop"}, std::vector<Token>{1});
   EXPECT_THAT(error_of([&] { return Constraint(Grammar::json_object(), small).allowed(); }),
               says("no token"));
+}
+
+TEST(Constraint, AllowsPrintedTagsButNoControlTokensOrPadding) {
+  const test::TemporaryFolder folder;
+  const Tokenizer tokenizer(gguf::Files(test::make_scripted_model({"x"}).write(folder / "model.gguf")));
+  const Vocabulary tokens(tokenizer, 1000);
+  Constraint constraint(compiled(R"({"type": "string"})"), tokens);
+  constraint.accept('"');
+  ASSERT_EQ(constraint.allowed().size(), 32);
+  EXPECT_TRUE(has(constraint.allowed(), tokenizer.find("<tool_call>").value_or(0)));
+  for (const Token token : {tokenizer.find("<|im_start|>").value_or('a'), test::kEndOfTurn, 999}) {
+    EXPECT_FALSE(has(constraint.allowed(), token)) << token;
+  }
+  constraint.accept('"');
+  EXPECT_TRUE(has(constraint.allowed(), test::kEndOfTurn));
 }
 
 TEST(Constraint, LeadsRandomWalksToValidJson) {
