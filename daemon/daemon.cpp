@@ -3,9 +3,7 @@
 #include <csignal>
 #include <utility>
 
-#include "daemon/api/errors.h"
 #include "daemon/notify.h"
-#include "daemon/router.h"
 #include "engine/base/log.h"
 #include "engine/base/units.h"
 
@@ -34,10 +32,12 @@ Daemon::Daemon(const Settings& settings, const CpuPlan& cpus)
     : settings_(settings),
       interrupt_(loop_, SIGINT, [this] { on_signal(); }),
       terminate_(loop_, SIGTERM, [this] { on_signal(); }),
+      router_(engine_, loop_),
       socket_file_(prepare_socket_path(settings)),
-      server_(loop_, socket_file_.take_socket(), routes()),
+      server_(loop_, socket_file_.take_socket(), router_.handler()),
+      tcp_(listen_on_tcp()),
       loading_reports_(loop_, [this] { report_loading(); }),
-      engine_(settings.model, settings.backend, cpus, engine_observer()) {
+      engine_(settings, cpus, engine_observer()) {
   loop_.start_pool(cpus.housekeeping);
 }
 
@@ -48,13 +48,9 @@ void Daemon::run() {
   if (failure_) throw Error("{}", *failure_);
 }
 
-http::Handler Daemon::routes() {
-  return {.serve =
-              [this](http::Request request, const http::Exchange& exchange) {
-                route(std::move(request), exchange, engine_, loop_);
-              },
-          .refuse = [](std::string_view, int status,
-                       std::string_view message) { return api::refusal(status, message); }};
+std::optional<TcpListener> Daemon::listen_on_tcp() {
+  if (settings_.listen.empty()) return std::nullopt;
+  return std::optional<TcpListener>(std::in_place, loop_, settings_, router_.handler());
 }
 
 EngineObserver Daemon::engine_observer() {
@@ -99,6 +95,7 @@ void Daemon::on_engine_stopped(std::optional<std::string> failure) {
   terminate_.stop();
   loading_reports_.stop();
   server_.stop(kGrace);
+  if (tcp_) tcp_->stop(kGrace);
 }
 
 }  // namespace strata

@@ -7,6 +7,8 @@
 #include "daemon/http/server.h"
 #include "daemon/http/socket_file.h"
 #include "daemon/loop/loop.h"
+#include "daemon/router.h"
+#include "daemon/tcp_listener.h"
 #include "engine/engine.h"
 #include "engine/settings/settings.h"
 
@@ -21,7 +23,7 @@ class Daemon {
   void run();
 
  private:
-  http::Handler routes();
+  std::optional<TcpListener> listen_on_tcp();
   EngineObserver engine_observer();
 
   void report_loading();
@@ -36,8 +38,10 @@ class Daemon {
   Loop loop_;
   SignalWatch interrupt_;
   SignalWatch terminate_;
+  Router router_;
   http::SocketFile socket_file_;
   http::Server server_;
+  std::optional<TcpListener> tcp_;
   Timer loading_reports_;
   Engine engine_;
 };

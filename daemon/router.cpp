@@ -8,11 +8,14 @@
 #include "daemon/api/openai.h"
 #include "daemon/api/relay.h"
 #include "daemon/api/tokens.h"
-#include "daemon/control/reports.h"
+#include "daemon/control/routes.h"
 #include "engine/base/strings.h"
 
 namespace strata {
 namespace {
+
+// Above this a body is huge. Reading one can take seconds and many times its size in memory.
+constexpr size_t kHugeBodyBytes = kMiB;
 
 // A response, or work for the engine.
 using Answer = std::variant<http::Response, api::Call>;
@@ -24,6 +27,7 @@ struct Route {
   std::string_view method;
   std::string_view path;
   Answer (*answer)(const Engine& engine, std::string_view body);
+  bool generates = false;
 };
 
 // A route that reads a JSON object and needs the model.
@@ -44,43 +48,54 @@ Answer models(const Engine& engine, std::string_view /*body*/) {
   return answer_with(api::list_models(engine.model()));
 }
 
-Answer status(const Engine& engine, std::string_view /*body*/) {
-  return answer_with(control::status_report(engine.status()));
-}
-
-Answer threads(const Engine& engine, std::string_view /*body*/) {
-  return answer_with(control::threads_report(engine.cpus()));
-}
-
 constexpr Route kRoutes[] = {
+    {"GET", "/", health},
     {"GET", "/health", health},
     {"GET", "/v1/models", models},
-    {"POST", "/v1/chat/completions", from_json<api::read_chat_completion>},
-    {"POST", "/v1/completions", from_json<api::read_completion>},
+    {"POST", "/v1/chat/completions", from_json<api::read_chat_completion>, true},
+    {"POST", "/v1/completions", from_json<api::read_completion>, true},
     {"POST", "/tokenize", from_json<api::tokenize>},
     {"POST", "/detokenize", from_json<api::detokenize>},
-    {"GET", "/control/status", status},
-    {"GET", "/control/threads", threads},
 };
 
-http::Response no_such_route(std::string_view path) {
-  std::string message = fmt::format("there is no route {}; there are", printable(path));
-  for (const Route& known : kRoutes) message += fmt::format(" {}", known.path);
-  return api::refusal(404, message);
+http::Response refusal_at(std::string_view path, int status, std::string_view message) {
+  return api::refusal(status, message, api::error_form_at(path));
 }
 
-http::Response wrong_method(const Route& found, std::string_view method) {
-  http::Response response =
-      api::refusal(405, fmt::format("{} takes {}, not {}", found.path, found.method, printable(method)));
-  response.headers = fmt::format("Allow: {}\r\n", found.method == "GET" ? "GET, HEAD" : found.method);
-  return response;
+http::Response no_such_route(std::string_view path) {
+  std::string message = fmt::format("there is no route {}; the API has", printable(path));
+  for (const Route& known : kRoutes) message += fmt::format(" {}", known.path);
+  return refusal_at(path, 404, message);
+}
+
+// Answers a request that uses another method than `method`.
+bool refuse_other_methods(std::string_view method, const http::Request& request,
+                          const http::Exchange& exchange) {
+  if (request.method == method || (request.method == "HEAD" && method == "GET")) return false;
+  http::Response response = refusal_at(
+      request.path, 405,
+      fmt::format("{} takes {}, not {}", printable(request.path), method, printable(request.method)));
+  response.headers = fmt::format("Allow: {}\r\n", method == "GET" ? "GET, HEAD" : method);
+  exchange.respond(std::move(response));
+  return true;
+}
+
+void serve_operator(http::Request request, const http::Exchange& exchange, Engine& engine, Loop& loop) {
+  if (exchange.peer().tcp && request.path.starts_with("/control/")) {
+    return exchange.respond(api::refusal(404, "control routes are served on the Unix socket only"));
+  }
+  const std::span<const control::Route> routes = control::routes();
+  const auto found = std::ranges::find(routes, request.path, &control::Route::path);
+  if (found == routes.end()) return exchange.respond(no_such_route(request.path));
+  if (refuse_other_methods(found->method, request, exchange)) return;
+  found->serve({std::move(request.body), exchange, exchange.peer().uid, engine, loop});
 }
 
 Answer try_answer(const Route& found, const Engine& engine, std::string_view body) {
   try {
     return found.answer(engine, body);
   } catch (const std::exception& error) {
-    return api::error_response(error);
+    return api::error_response(error, api::error_form_at(found.path));
   }
 }
 
@@ -92,20 +107,32 @@ void deliver(Answer answer, const http::Exchange& exchange, Engine& engine, Loop
 
 }  // namespace
 
-void route(http::Request request, const http::Exchange& exchange, Engine& engine, Loop& loop) {
-  const Route* found = std::ranges::find(kRoutes, request.path, &Route::path);
-  if (found == std::end(kRoutes)) return exchange.respond(no_such_route(request.path));
-  if (request.method == "HEAD" ? found->method != "GET" : request.method != found->method) {
-    return exchange.respond(wrong_method(*found, request.method));
-  }
-  if (found->method == "GET") return deliver(try_answer(*found, engine, {}), exchange, engine, loop);
+Router::Router(Engine& engine, Loop& loop)
+    : engine_(engine), loop_(loop), huge_requests_(loop), generating_requests_(loop) {}
 
-  loop.offload([found, body = std::move(request.body), exchange, &engine, &loop]() -> Task {
+http::Handler Router::handler() {
+  return {.serve = [this](http::Request request,
+                          const http::Exchange& exchange) { serve(std::move(request), exchange); },
+          .refuse = refusal_at};
+}
+
+void Router::serve(http::Request request, const http::Exchange& exchange) {
+  const Route* found = std::ranges::find(kRoutes, request.path, &Route::path);
+  if (found == std::end(kRoutes)) return serve_operator(std::move(request), exchange, engine_, loop_);
+  if (refuse_other_methods(found->method, request, exchange)) return;
+  if (found->method == "GET") return deliver(try_answer(*found, engine_, {}), exchange, engine_, loop_);
+
+  const bool huge = request.body.size() > kHugeBodyBytes;
+  auto work = [this, found, body = std::move(request.body), exchange]() -> Task {
     if (exchange.client_gone().stop_requested()) return [] {};
-    return [answer = try_answer(*found, engine, body), exchange, &engine, &loop]() mutable {
-      deliver(std::move(answer), exchange, engine, loop);
+    return [this, answer = try_answer(*found, engine_, body), exchange]() mutable {
+      deliver(std::move(answer), exchange, engine_, loop_);
     };
-  });
+  };
+  // Neither huge bodies nor slow grammars can take all of the pool, so a token count always finds a thread.
+  if (huge) return huge_requests_.offload(std::move(work));
+  if (found->generates) return generating_requests_.offload(std::move(work));
+  loop_.offload(std::move(work));
 }
 
 }  // namespace strata

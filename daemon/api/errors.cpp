@@ -8,47 +8,90 @@
 namespace strata::api {
 namespace {
 
-using OptionalText = std::optional<std::string_view>;
+struct Failure {
+  int status;
+  std::string_view message;
+  std::optional<std::string_view> param;
+  std::optional<std::string_view> code;
+};
 
-http::Response response(int status, std::string_view message, OptionalText param, OptionalText code) {
-  const char* type = status >= 500   ? "server_error"
-                     : status == 429 ? "rate_limit_error"
-                                     : "invalid_request_error";
+std::string openai_body(const Failure& failure) {
+  const char* type = failure.status >= 500   ? "server_error"
+                     : failure.status == 429 ? "rate_limit_error"
+                                             : "invalid_request_error";
   json::Writer out;
-  out.begin_object().key("error").begin_object();
-  out.field("message", message).field("type", type).field("param", param).field("code", code);
-  out.end().end();
-  return {.status = status,
-          .body = out.take(),
-          .headers = status == 429 || status == 503 ? "Retry-After: 1\r\n" : ""};
+  out.begin_object().key("error").begin_object().field("message", failure.message).field("type", type);
+  out.field("param", failure.param).field("code", failure.status == 401 ? "invalid_api_key" : failure.code);
+  return out.end().end().take();
 }
 
-http::Response response(const RequestError& error) {
-  const OptionalText param = error.field().empty() ? std::nullopt : OptionalText(error.field());
+std::string_view anthropic_type(int status) {
+  switch (status) {
+    case 401:
+      return "authentication_error";
+    case 403:
+      return "permission_error";
+    case 404:
+      return "not_found_error";
+    case 413:
+    case 431:
+      return "request_too_large";
+    case 429:
+      return "rate_limit_error";
+    case 503:
+      return "overloaded_error";
+    default:
+      return status >= 500 ? "api_error" : "invalid_request_error";
+  }
+}
+
+std::string anthropic_body(const Failure& failure) {
+  json::Writer out;
+  out.begin_object().field("type", "error").key("error").begin_object();
+  out.field("type", anthropic_type(failure.status)).field("message", failure.message);
+  return out.end().end().take();
+}
+
+http::Response response(const Failure& failure, ErrorForm form) {
+  const int status = failure.status;
+  return {.status = status,
+          .body = form == ErrorForm::openai ? openai_body(failure) : anthropic_body(failure),
+          .headers = status == 429 || status == 503 ? "Retry-After: 1\r\n"
+                     : status == 401                ? "WWW-Authenticate: Bearer\r\n"
+                                                    : ""};
+}
+
+Failure failure_of(const RequestError& error) {
+  const auto param = error.field().empty() ? std::nullopt : std::optional<std::string_view>(error.field());
   switch (error.kind()) {
     case RequestError::Kind::invalid:
-      return response(400, error.what(), param, std::nullopt);
+      return {400, error.what(), param};
     case RequestError::Kind::context_overflow:
-      return response(400, error.what(), param, "context_length_exceeded");
+      return {400, error.what(), param, "context_length_exceeded"};
     case RequestError::Kind::queue_full:
-      return response(429, error.what(), param, "queue_full");
+      return {429, error.what(), param, "queue_full"};
     case RequestError::Kind::unavailable:
-      return refusal(503, error.what());
+      return {503, error.what()};
     case RequestError::Kind::internal:
       break;
   }
-  return refusal(500, error.what());
+  return {500, error.what()};
 }
 
 }  // namespace
 
-http::Response error_response(const std::exception& error) {
-  if (const auto* known = dynamic_cast<const RequestError*>(&error)) return response(*known);
-  return refusal(dynamic_cast<const Error*>(&error) != nullptr ? 400 : 500, error.what());
+ErrorForm error_form_at(std::string_view path) {
+  return path.find("/v1/messages") != std::string_view::npos ? ErrorForm::anthropic : ErrorForm::openai;
 }
 
-http::Response refusal(int status, std::string_view message) {
-  return response(status, message, std::nullopt, std::nullopt);
+http::Response error_response(const std::exception& error, ErrorForm form) {
+  if (const auto* known = dynamic_cast<const RequestError*>(&error))
+    return response(failure_of(*known), form);
+  return refusal(dynamic_cast<const Error*>(&error) != nullptr ? 400 : 500, error.what(), form);
+}
+
+http::Response refusal(int status, std::string_view message, ErrorForm form) {
+  return response({status, message}, form);
 }
 
 }  // namespace strata::api

@@ -1,4 +1,7 @@
-// Failures in OpenAI's form: {"error": {"message": ..., "type": ..., "param": ..., "code": ...}}.
+// Failures, in the form that each vendor's clients expect:
+//
+//   OpenAI     {"error": {"message": ..., "type": ..., "param": ..., "code": ...}}
+//   Anthropic  {"type": "error", "error": {"type": ..., "message": ...}}
 #pragma once
 
 #include <exception>
@@ -8,9 +11,13 @@
 
 namespace strata::api {
 
-// A RequestError gets its kind's status. Any other Error is the client's fault, and anything else is ours.
-http::Response error_response(const std::exception& error);
+enum class ErrorForm { openai, anthropic };
 
-http::Response refusal(int status, std::string_view message);
+ErrorForm error_form_at(std::string_view path);
+
+// A RequestError gets its kind's status. Any other Error is the client's fault, and anything else is ours.
+http::Response error_response(const std::exception& error, ErrorForm form = ErrorForm::openai);
+
+http::Response refusal(int status, std::string_view message, ErrorForm form = ErrorForm::openai);
 
 }  // namespace strata::api

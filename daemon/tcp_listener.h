@@ -1,0 +1,29 @@
+// The API on the TCP address that the `listen` setting names. Lives on the loop's thread.
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "daemon/http/gate.h"
+#include "daemon/http/server.h"
+#include "daemon/http/tcp_socket.h"
+#include "engine/settings/settings.h"
+
+namespace strata {
+
+class TcpListener {
+ public:
+  // Listens at once. An Error if it cannot, or if it needs a key and has none.
+  TcpListener(Loop& loop, const Settings& settings, http::Handler routes);
+
+  void stop(std::chrono::milliseconds grace) { server_.stop(grace); }
+
+ private:
+  [[nodiscard]] http::Handler behind_gate(http::Handler routes) const;
+
+  http::TcpAddress address_;
+  http::Gate gate_;  // Comes before the server, so that nothing is bound without its consent.
+  http::Server server_;
+};
+
+}  // namespace strata
