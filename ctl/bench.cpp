@@ -75,6 +75,7 @@ std::string request_body(const Workload& workload, int64_t first_id) {
   std::iota(prompt.begin(), prompt.end(), first_id);
   json::Writer out;
   out.begin_object().field("prompt", prompt).field("max_tokens", workload.generated_tokens);
+  out.field("cache_prompt", false);
   out.field("temperature", 0).field("repetition_penalty", 1).field("ignore_eos", true);
   return out.field("stream", true).field("return_token_ids", true).end().take();
 }

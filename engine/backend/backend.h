@@ -83,10 +83,10 @@ class Backend {
 
   // Takes effect at once, and may be called between any two steps. A value that this machine cannot give is
   // clamped, with a note in the status.
-  virtual void set_placement(const Placement& /*placement*/) {}
+  virtual void set_placement(const Placement& placement) = 0;
 
   // These settings can change logits, so call it only between requests. Clamps in the same way.
-  virtual void set_prefill(std::optional<int> /*chunk_tokens*/, bool /*fused*/) {}
+  virtual void set_prefill(std::optional<int> chunk_tokens, bool fused) = 0;
 
   // By layer. Empty without an expert cache.
   [[nodiscard]] virtual std::vector<LayerResidency> residency() const { return {}; }
@@ -94,7 +94,7 @@ class Backend {
   // What BackendOptions::use_profile takes at the next start. Empty without an expert cache.
   [[nodiscard]] virtual std::vector<float> use_profile() const { return {}; }
 
-  [[nodiscard]] virtual SequenceCopier* copier() { return nullptr; }
+  [[nodiscard]] virtual SequenceCopier& copier() = 0;
 };
 
 }  // namespace strata

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "engine/cpu/kv_codec.h"
 #include "engine/cpu/step.h"
 #include "engine/cpu/vector_math.h"
 
@@ -63,8 +64,8 @@ void Step::attention(const Layer& layer) {
   });
 
   const int heads = heads_together(shape_.attention, row_count(), pool_.active_workers() + 1);
-  pool_.run(shape_.attention.heads / heads * row_count(), [&](int chunk, int /*thread*/) {
-    attend(layer, chunk % row_count(), chunk / row_count() * heads, heads);
+  pool_.run(shape_.attention.heads / heads * row_count(), [&](int chunk, int thread) {
+    attend(layer, chunk % row_count(), chunk / row_count() * heads, heads, thread);
   });
   add_projection(work.output, weights.output);
 }
@@ -86,16 +87,17 @@ void Step::cache_keys_and_values(const Layer& layer, int row) {
     prepare(query, layer.attention.query_norm);
     scale(query, 1 / std::sqrt(static_cast<float>(size)), size);
   }
+  const Sequence& sequence = sequence_of(row);
   for (int head = 0; head < shape.kv_heads; ++head) {
-    float* key = work.keys[row] + head * size;
-    const float* value = work.values[row] + head * size;
-    prepare(key, layer.attention.key_norm);
-    std::transform(key, key + size, sequence_of(row).key(layer.index, head, position), float_to_half);
-    std::transform(value, value + size, sequence_of(row).value(layer.index, head, position), float_to_half);
+    const std::span key(work.keys[row] + head * size, size);
+    const std::span value(work.values[row] + head * size, size);
+    prepare(key.data(), layer.attention.key_norm);
+    encode_entry(sequence.kv_format(), key, sequence.key(layer.index, head, position));
+    encode_entry(sequence.kv_format(), value, sequence.value(layer.index, head, position));
   }
 }
 
-void Step::attend(const Layer& layer, int row, int first_head, int heads) {
+void Step::attend(const Layer& layer, int row, int first_head, int heads, int thread) {
   const AttentionShape& shape = shape_.attention;
   const Sequence& sequence = sequence_of(row);
   const int size = shape.head_size;
@@ -112,12 +114,18 @@ void Step::attend(const Layer& layer, int row, int first_head, int heads) {
         .output = scores[h]};
   }
 
+  const auto as_floats = [&](const uint8_t* entries, int count) {
+    if (sequence.kv_format() == Format::F16) return as_matrix(entries, Format::F16, size, count);
+    float* page = scratch_.attention.page[thread];
+    decode_q8(entries, std::span(page, count * size));
+    return as_matrix(page, Format::F32, size, count);
+  };
   const auto read = [&](int first, int last) {
     while (first < last) {
       const int count = std::min(last - first, kPageTokens - first % kPageTokens);
-      const Matrix keys = as_matrix(sequence.key(layer.index, kv_head, first), Format::F16, size, count);
-      const Matrix values = as_matrix(sequence.value(layer.index, kv_head, first), Format::F16, size, count);
-      kernels_.multiply(keys, 0, count, queries, heads);
+      kernels_.multiply(as_floats(sequence.key(layer.index, kv_head, first), count), 0, count, queries,
+                        heads);
+      const Matrix values = as_floats(sequence.value(layer.index, kv_head, first), count);
       for (int h = 0; h < heads; ++h) {
         softmax[h].weigh(std::span(scores[h], count), std::span(output + h * size, size));
         kernels_.add_rows(values, scores[h], output + h * size);

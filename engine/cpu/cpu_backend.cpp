@@ -1,9 +1,11 @@
 #include "engine/cpu/cpu_backend.h"
 
 #include <algorithm>
+#include <chrono>
 
-#include "engine/base/error.h"
 #include "engine/base/log.h"
+#include "engine/base/units.h"
+#include "engine/cpu/copier.h"
 #include "engine/cpu/plan.h"
 #include "engine/cpu/step.h"
 
@@ -16,73 +18,100 @@ std::vector<cpu::Sequence> make_sequences(const Shape& shape, const cpu::Plan& p
   Arena cache(memory.data() + plan.state_bytes);
   std::vector<cpu::Sequence> sequences;
   sequences.reserve(plan.sequences);
-  for (int i = 0; i < plan.sequences; ++i) sequences.emplace_back(shape, plan.limits.context, state, cache);
+  for (int i = 0; i < plan.sequences; ++i) {
+    sequences.emplace_back(shape, plan.limits.context, plan.kv, state, cache);
+  }
   return sequences;
 }
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const Model& model, cpu::Plan plan, const WeightReader& reader, const CpuSet& workers,
-             cpu::Isa isa)
+  CpuBackend(const Model& model, const BackendOptions& options, cpu::Plan plan, const WeightReader& reader,
+             const CpuSet& workers, cpu::Isa isa)
       : plan_(std::move(plan)),
         isa_(isa),
-        loaded_(model, reader),
+        loaded_(model, reader, plan_.expert_home),
         sequence_memory_(plan_.state_bytes + plan_.cache_bytes),
         sequences_(make_sequences(model.shape(), plan_, sequence_memory_)),
-        lengths_(plan_.sequences),
+        checker_(model.shape().vocabulary, plan_.limits.context, plan_.sequences),
+        copier_(loaded_.model.shape(), sequences_, checker_),
         pool_(workers),
-        step_(loaded_, sequences_, plan_.limits, pool_, isa) {}
+        step_(std::make_unique<cpu::Step>(loaded_, sequences_, plan_.limits, pool_, isa)),
+        chunk_tokens_(cpu::chunk_tokens_for(options.prefill_chunk, plan_.limits.context)) {
+    set_placement(options.placement);
+  }
 
   void decode(std::span<const Row> window) override {
-    run(window, kMaxWindow);
+    checker_.admit(window, kMaxWindow);
+    const auto start = std::chrono::steady_clock::now();
+    step_->run(window);
+    times_.cpu_wait_seconds +=
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    ++times_.steps;
     decoded_rows_ += window.size();
   }
 
-  void prefill(std::span<const Row> chunk) override { run(chunk, plan_.chunk_tokens); }
+  void prefill(std::span<const Row> chunk) override {
+    checker_.admit(chunk, chunk_tokens_);
+    step_->run(chunk);
+  }
+
+  void set_placement(const Placement& placement) override {
+    const int asked = placement.pool_workers.value_or(pool_.workers());
+    pool_.set_active_workers(asked);
+    set_note(workers_note_,
+             asked <= pool_.workers()
+                 ? ""
+                 : fmt::format("the pool has {} workers, not {}, since there are no more cores",
+                               pool_.workers(), asked));
+  }
+
+  void set_prefill(std::optional<int> chunk_tokens, bool /*fused*/) override {
+    const int asked = cpu::chunk_tokens_for(chunk_tokens, context());
+    cpu::Plan plan = plan_;
+    cpu::fit_scratch(plan, loaded_.model, asked);
+    // Scratch memory costs RAM only once it is used, and by then the old has been given back.
+    const uint64_t more_bytes = std::max(plan.scratch_bytes, plan_.scratch_bytes) - plan_.scratch_bytes;
+    if (const uint64_t available = available_ram_bytes(); more_bytes > available) {
+      return set_note(chunk_note_,
+                      fmt::format("a chunk is {} tokens, not {}: that needs {} more RAM, and {} is available",
+                                  chunk_tokens_, asked, format_bytes(more_bytes), format_bytes(available)));
+    }
+    if (plan.limits.rows != plan_.limits.rows) {
+      step_ = std::make_unique<cpu::Step>(loaded_, sequences_, plan.limits, pool_, isa_);
+    }
+    plan_ = std::move(plan);
+    chunk_tokens_ = asked;
+    chunk_note_.clear();
+  }
 
   [[nodiscard]] int context() const override { return plan_.limits.context; }
-  [[nodiscard]] int chunk_tokens() const override { return plan_.chunk_tokens; }
+  [[nodiscard]] int chunk_tokens() const override { return chunk_tokens_; }
+  [[nodiscard]] SequenceCopier& copier() override { return copier_; }
 
   [[nodiscard]] BackendStatus status() const override {
     const Shape& shape = loaded_.model.shape();
-    return {.device = "cpu",
-            .cpu_kernels = std::string(cpu::isa_name(isa_)),
-            .notes = plan_.notes,
-            .pool_workers = pool_.active_workers(),
-            .ram = plan_.ram,
-            .experts = shape.layer_count() * shape.mixture.experts,
-            .expert_counts = {.cpu_misses = decoded_rows_ * shape.layer_count() * shape.mixture.used}};
+    BackendStatus status{
+        .device = "cpu",
+        .cpu_kernels = std::string(cpu::isa_name(isa_)),
+        .notes = plan_.notes,
+        .pool_workers = pool_.active_workers(),
+        .most_pool_workers = pool_.workers(),
+        .ram = plan_.ram(),
+        .experts = shape.layer_count() * shape.mixture.experts,
+        .expert_counts = {.cpu_misses = decoded_rows_ * shape.layer_count() * shape.mixture.used},
+        .step_times = times_,
+        .prefill_chunk = chunk_tokens_};
+    for (const std::string& note : {workers_note_, chunk_note_}) {
+      if (!note.empty()) status.notes.push_back(note);
+    }
+    return status;
   }
 
  private:
-  void run(std::span<const Row> rows, int most) {
-    if (rows.empty() || std::ssize(rows) > most)
-      throw Error("a step takes 1 to {} rows, not {}", most, rows.size());
-    for (const Row& row : rows) admit(row);
-    step_.run(rows);
-  }
-
-  // The step indexes memory by what a row says.
-  void admit(const Row& row) {
-    const int vocabulary = loaded_.model.shape().vocabulary;
-    if (row.sequence < 0 || row.sequence >= plan_.sequences) {
-      throw Error("there is no sequence {}: the back end holds {}", row.sequence, plan_.sequences);
-    }
-    int& length = lengths_[row.sequence];
-    if (row.position() != 0 && row.position() != length) {
-      throw Error("position {} does not follow the {} tokens of sequence {}", row.position(), length,
-                  row.sequence);
-    }
-    if (row.position() >= context()) throw Error("the context of {} tokens is full", context());
-    if (row.token() < 0 || row.token() >= vocabulary) {
-      throw Error("the token {} is outside the vocabulary of {}", row.token(), vocabulary);
-    }
-    if (row.readout != nullptr && !row.readout->logits.empty() &&
-        std::ssize(row.readout->logits) < vocabulary) {
-      throw Error("there is room for {} logits, but the model gives {}", row.readout->logits.size(),
-                  vocabulary);
-    }
-    length = row.position() + 1;
+  static void set_note(std::string& note, std::string text) {
+    if (!text.empty() && text != note) log::warning("{}", text);
+    note = std::move(text);
   }
 
   cpu::Plan plan_;
@@ -90,34 +119,31 @@ class CpuBackend final : public Backend {
   cpu::LoadedModel loaded_;
   HostMemory sequence_memory_;
   std::vector<cpu::Sequence> sequences_;
-  std::vector<int> lengths_;
+  RowChecker checker_;
+  cpu::Copier copier_;
   Pool pool_;
-  cpu::Step step_;
+  std::unique_ptr<cpu::Step> step_;
+  int chunk_tokens_;
+  std::string workers_note_;
+  std::string chunk_note_;
   uint64_t decoded_rows_ = 0;
+  StepTimes times_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> open_cpu_backend(const Model& model, const BackendOptions& options,
                                           const CpuPlan& cpus, const LoadProgress& progress,
-                                          std::vector<std::string> notes, cpu::Isa isa) {
-  CpuSet workers = cpus.workers;
-  if (const auto asked = options.placement.pool_workers; asked > std::ssize(workers)) {
-    notes.push_back(fmt::format("the pool has {} workers, not {}, since there are no more cores",
-                                workers.size(), *asked));
-    log::warning("{}", notes.back());
-  } else if (asked) {
-    workers.resize(*asked);
-  }
-
-  cpu::Plan plan =
-      cpu::make_plan(model, options, static_cast<int>(workers.size()) + 1, available_ram_bytes());
+                                          std::vector<std::string> notes, cpu::Isa isa,
+                                          uint64_t available_ram) {
+  cpu::Plan plan = cpu::make_plan(model, options, static_cast<int>(cpus.workers.size()) + 1, available_ram);
   require_ram(plan.total_bytes());
   for (const std::string& note : plan.notes) log::warning("{}", note);
   plan.notes.insert(plan.notes.begin(), notes.begin(), notes.end());
 
-  const WeightReader reader(cpus.allowed, progress, model.loaded_bytes());
-  return std::make_unique<CpuBackend>(model, std::move(plan), reader, workers, isa);
+  const uint64_t mapped_bytes = plan.expert_home == ExpertStore::Home::file ? model.expert_bytes() : 0;
+  const WeightReader reader(cpus.allowed, progress, model.loaded_bytes() - mapped_bytes);
+  return std::make_unique<CpuBackend>(model, options, std::move(plan), reader, cpus.workers, isa);
 }
 
 }  // namespace strata

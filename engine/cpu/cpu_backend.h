@@ -16,11 +16,12 @@
 
 namespace strata {
 
-// Checks that the plan fits in RAM, loads the weights and starts the pool. The back end keeps a copy of
-// `model`, whose files must outlive it. `notes` begin its status's notes: say there why no GPU is used.
+// Checks that the plan fits in RAM, loads the weights and starts the pool. Experts that do not fit in
+// `available_ram` are read from the mapped file. The back end keeps a copy of `model`, whose files must
+// outlive it. `notes` begin its status's notes: say there why no GPU is used.
 std::unique_ptr<Backend> open_cpu_backend(const Model& model, const BackendOptions& options,
                                           const CpuPlan& cpus, const LoadProgress& progress = {},
-                                          std::vector<std::string> notes = {},
-                                          cpu::Isa isa = cpu::best_isa());
+                                          std::vector<std::string> notes = {}, cpu::Isa isa = cpu::best_isa(),
+                                          uint64_t available_ram = available_ram_bytes());
 
 }  // namespace strata

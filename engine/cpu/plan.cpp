@@ -16,33 +16,28 @@ constexpr int kDefaultChunkTokens = 256;
 // Below this a refusal serves better than a context that no conversation fits in.
 constexpr int kLeastAutomaticContext = 2048;
 
-Plan plan_for(const Model& model, const BackendOptions& options, int threads, int context) {
-  Plan plan{.chunk_tokens = std::min(options.prefill_chunk.value_or(kDefaultChunkTokens), context),
-            .sequences = options.sequences};
-  plan.limits = {.rows = std::max(plan.chunk_tokens, kMaxWindow), .context = context, .threads = threads};
+Plan plan_for(const Model& model, const BackendOptions& options, int threads, int context,
+              ExpertStore::Home home) {
   Arena state;
   Arena cache;
-  const Sequence measured(model.shape(), context, state, cache);
-  plan.state_bytes = state.used_bytes() * plan.sequences;
-  plan.cache_bytes = cache.used_bytes() * plan.sequences;
-  plan.ram = {{"dense weights", model.dense_bytes()}, {"embedding", model.embedding_bytes()},
-              {"experts", model.expert_bytes()},      {"KV cache", plan.cache_bytes},
-              {"recurrent state", plan.state_bytes},  {"scratch", Step::bytes(model, plan.limits)}};
+  const Sequence measured(model.shape(), context, options.kv, state, cache);
+  Plan plan{.limits = {.context = context, .threads = threads},
+            .sequences = options.sequences,
+            .kv = options.kv,
+            .expert_home = home,
+            .state_bytes = state.used_bytes() * options.sequences,
+            .cache_bytes = cache.used_bytes() * options.sequences,
+            .weights = {{"dense weights", model.dense_bytes()}, {"embedding", model.embedding_bytes()}}};
+  if (home == ExpertStore::Home::ram) plan.weights.push_back({"experts", model.expert_bytes()});
+  fit_scratch(plan, model, chunk_tokens_for(options.prefill_chunk, context));
   return plan;
 }
 
-}  // namespace
-
-uint64_t Plan::total_bytes() const {
-  uint64_t total = 0;
-  for (const MemoryUse& use : ram) total += use.bytes;
-  return total;
-}
-
-Plan make_plan(const Model& model, const BackendOptions& options, int threads, uint64_t available_bytes) {
+Plan fit_context(const Model& model, const BackendOptions& options, int threads, uint64_t available_bytes,
+                 ExpertStore::Home home) {
   const int trained = model.shape().trained_context;
   const int wanted = std::min(options.context.value_or(kDefaultContext), trained);
-  Plan plan = plan_for(model, options, threads, wanted);
+  Plan plan = plan_for(model, options, threads, wanted, home);
   if (options.context > trained) {
     plan.notes.push_back(
         fmt::format("the context is {} tokens, not {}, since the model was trained for no more", trained,
@@ -50,13 +45,47 @@ Plan make_plan(const Model& model, const BackendOptions& options, int threads, u
   }
   while (!options.context && plan.total_bytes() > available_bytes &&
          plan.limits.context > kLeastAutomaticContext) {
-    plan = plan_for(model, options, threads, round_up(plan.limits.context / 2, kLeastAutomaticContext));
+    plan = plan_for(model, options, threads, round_up(plan.limits.context / 2, kLeastAutomaticContext), home);
   }
   if (plan.limits.context < wanted) {
     plan.notes.push_back(fmt::format("the context is {} tokens, not {}, since only {} of RAM is available",
                                      plan.limits.context, wanted, format_bytes(available_bytes)));
   }
   return plan;
+}
+
+}  // namespace
+
+std::vector<MemoryUse> Plan::ram() const {
+  std::vector<MemoryUse> all = weights;
+  all.insert(all.end(),
+             {{"KV cache", cache_bytes}, {"recurrent state", state_bytes}, {"scratch", scratch_bytes}});
+  return all;
+}
+
+uint64_t Plan::total_bytes() const {
+  uint64_t total = 0;
+  for (const MemoryUse& use : ram()) total += use.bytes;
+  return total;
+}
+
+Plan make_plan(const Model& model, const BackendOptions& options, int threads, uint64_t available_bytes) {
+  Plan plan = fit_context(model, options, threads, available_bytes, ExpertStore::Home::ram);
+  const uint64_t other_bytes = plan.total_bytes() - model.expert_bytes();
+  if (const auto reason = reason_to_map_experts(model, other_bytes, available_bytes)) {
+    plan = fit_context(model, options, threads, available_bytes, ExpertStore::Home::file);
+    plan.notes.push_back(*reason);
+  }
+  return plan;
+}
+
+int chunk_tokens_for(std::optional<int> asked, int context) {
+  return std::min(asked.value_or(kDefaultChunkTokens), context);
+}
+
+void fit_scratch(Plan& plan, const Model& model, int chunk_tokens) {
+  plan.limits.rows = std::max(chunk_tokens, kMaxWindow);
+  plan.scratch_bytes = Step::bytes(model, plan.limits);
 }
 
 }  // namespace strata::cpu

@@ -1,28 +1,40 @@
 // What the CPU back end will keep in RAM, worked out before any of it is allocated.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "engine/backend/backend.h"
 #include "engine/backend/options.h"
 #include "engine/cpu/scratch.h"
+#include "engine/experts/store.h"
 
 namespace strata::cpu {
 
 struct Plan {
   StepLimits limits;
-  int chunk_tokens = 0;
   int sequences = 0;
+  KvFormat kv = KvFormat::f16;
+  ExpertStore::Home expert_home = ExpertStore::Home::ram;
   uint64_t state_bytes = 0;  // of all the sequences: see Sequence
   uint64_t cache_bytes = 0;
-  std::vector<MemoryUse> ram;
+  uint64_t scratch_bytes = 0;
+  std::vector<MemoryUse> weights;
   std::vector<std::string> notes;  // where the plan is less than was asked for
 
+  [[nodiscard]] std::vector<MemoryUse> ram() const;
   [[nodiscard]] uint64_t total_bytes() const;
 };
 
-// An automatic context shrinks to what fits in `available_bytes`. The plan may still need more.
+// An automatic context shrinks to what fits in `available_bytes`. If that does not make room for the experts,
+// they stay in the file. The plan may still need more.
 Plan make_plan(const Model& model, const BackendOptions& options, int threads, uint64_t available_bytes);
+
+// What the setting comes to in that context.
+int chunk_tokens_for(std::optional<int> asked, int context);
+
+// Gives the plan scratch memory for chunks of that many tokens.
+void fit_scratch(Plan& plan, const Model& model, int chunk_tokens);
 
 }  // namespace strata::cpu

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/cpu/sequence.h"
+
 namespace strata::cpu {
 
 Scratch::Scratch(const Model& model, const StepLimits& limits, Arena& arena) {
@@ -32,7 +34,8 @@ Scratch::Scratch(const Model& model, const StepLimits& limits, Arena& arena) {
   deltanet = {vectors(net.qkv_width()), vectors(net.value_width()), vectors(net.value_heads),
               vectors(net.value_heads), vectors(net.value_width())};
   attention = {vectors(shape.attention.query_width()), vectors(shape.attention.kv_width()),
-               vectors(shape.attention.kv_width()), vectors(shape.attention.width())};
+               vectors(shape.attention.kv_width()), vectors(shape.attention.width()),
+               Vectors(arena, limits.threads, Sequence::kPageTokens * shape.attention.head_size)};
 
   int most_blocks = 0;
   int most_chosen = 0;

@@ -61,6 +61,7 @@ struct Scratch {
     Vectors keys;
     Vectors values;
     Vectors output;
+    Vectors page;  // by thread: int8 keys or values, decoded
   } attention;
 
   struct {

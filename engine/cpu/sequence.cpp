@@ -2,8 +2,9 @@
 
 namespace strata::cpu {
 
-Sequence::Sequence(const Shape& shape, int context, Arena& state, Arena& cache)
-    : kv_heads_(shape.attention.kv_heads) {
+Sequence::Sequence(const Shape& shape, int context, KvFormat kv, Arena& state, Arena& cache)
+    : kv_heads_(shape.attention.kv_heads), kv_format_(kv == KvFormat::int8 ? Format::Q8_0 : Format::F16) {
+  auto* const state_start = state.take<uint8_t>(0);
   for (const LayerShape& layer : shape.layers) {
     LayerMemory& memory = layers_.emplace_back();
     if (layer.recurrent) {
@@ -23,7 +24,10 @@ Sequence::Sequence(const Shape& shape, int context, Arena& state, Arena& cache)
     }
   }
   const size_t positions = round_up<size_t>(context, kPageTokens);
-  cache_ = Table<uint16_t>(cache, positions * cached_layers_ * kv_heads_ * 2, shape.attention.head_size);
+  const Matrix entry{.format = kv_format_, .columns = shape.attention.head_size};
+  cache_ =
+      Table<uint8_t>(cache, positions * cached_layers_ * kv_heads_ * 2, static_cast<int>(entry.row_bytes()));
+  state_ = {state_start, state.take<uint8_t>(0)};
 }
 
 }  // namespace strata::cpu

@@ -34,13 +34,13 @@ int chunk_rows(const Matrix& matrix) {
 
 }  // namespace
 
-LoadedModel::LoadedModel(Model checked, const WeightReader& reader)
+LoadedModel::LoadedModel(Model checked, const WeightReader& reader, ExpertStore::Home expert_home)
     : model(std::move(checked)),
       dense_memory(model.read_dense(reader)),
       embedding_memory(model.read_embedding(reader)),
       weights(model.dense_at(dense_memory.data())),
       embedding(model.embedding_at(embedding_memory.data())),
-      experts(model, reader),
+      experts(model, reader, expert_home),
       ngrams(model) {}
 
 uint64_t Step::bytes(const Model& model, const StepLimits& limits) {

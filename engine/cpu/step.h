@@ -16,9 +16,9 @@
 
 namespace strata::cpu {
 
-// A model in RAM.
+// A model in RAM, but for experts that stay in the file.
 struct LoadedModel {
-  LoadedModel(Model checked, const WeightReader& reader);
+  LoadedModel(Model checked, const WeightReader& reader, ExpertStore::Home expert_home);
   LoadedModel(const LoadedModel&) = delete;
 
   Model model;
@@ -75,7 +75,7 @@ class Step final : public Operations {
   void run_deltanet_head(const Layer& layer, int row, int head);
 
   void cache_keys_and_values(const Layer& layer, int row);
-  void attend(const Layer& layer, int row, int first_head, int heads);
+  void attend(const Layer& layer, int row, int first_head, int heads, int thread);
   void cache_block_key(const Layer& layer, int row);
   void choose_blocks(const Layer& layer, int row, int thread);
 

@@ -117,7 +117,7 @@ class CudaBackend final : public Backend {
   [[nodiscard]] int chunk_tokens() const override { return plan_.chunk.tokens; }
   [[nodiscard]] std::vector<LayerResidency> residency() const override { return residency_.layers(); }
   [[nodiscard]] std::vector<float> use_profile() const override { return residency_.profile(); }
-  [[nodiscard]] SequenceCopier* copier() override { return &copier_; }
+  [[nodiscard]] SequenceCopier& copier() override { return copier_; }
 
   [[nodiscard]] BackendStatus status() const override {
     const Model& model = model_.model();

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "engine/generate/request.h"
+#include "engine/tools/event.h"
 #include "kernels/sampling.h"
 
 namespace strata {
@@ -20,29 +21,48 @@ struct PromptScores {
   std::vector<Choice> tokens;
 };
 
+// One generated token, and the output that it settles, which may be none or that of several tokens.
+//
+// Over a whole stream the pieces follow engine/tools/event.h: the text of reasoning and answer, and calls
+// with their arguments in fragments. Every call that starts ends before Finished.
+struct Delta {
+  Choice token;
+  tools::Events pieces;
+};
+
 // Whole characters of valid UTF-8.
 struct ReplyText {
   std::string reasoning;
   std::string answer;
-};
 
-// One generated token, and the text that it settles, which may be none or that of several tokens.
-struct Delta {
-  Choice token;
-  ReplyText text;
+  // Takes the text, and leaves the calls.
+  void append(const tools::Events& pieces) {
+    for (const tools::Event& piece : pieces) {
+      const auto* text = std::get_if<tools::Text>(&piece);
+      if (text != nullptr) (text->part == tools::Part::reasoning ? reasoning : answer) += text->text;
+    }
+  }
 };
 
 struct Timings {
   int prompt_tokens = 0;
+  int cached_tokens = 0;  // of the prompt's, those that the prompt cache supplied
   int generated_tokens = 0;
-  double prompt_ms = 0;     // from leaving the queue to the first generated token
-  double generated_ms = 0;  // from the first generated token to the last
+  int reasoning_tokens = 0;  // of the generated ones, those up to and with `</think>`
+  double prompt_ms = 0;      // from leaving the queue to the first generated token
+  double generated_ms = 0;   // from the first generated token to the last
 };
 
-enum class FinishReason { stop_token, stop_string, length };
+enum class FinishReason {
+  stop_token,
+  tool_calls,  // a stop token, after at least one complete call
+  stop_string,
+  length,  // even if there were calls, the last of which may have been cut
+};
 
 struct Finished {
   FinishReason reason = FinishReason::length;
+  std::string stop_string;  // the one that ended the reply
   Timings timings;
 };
 

@@ -8,6 +8,7 @@ std::optional<std::string_view> MarkerSearch::feed(std::string_view piece, std::
   for (size_t i = 0; i < piece.size(); ++i) {
     held_ += piece[i];
     if (const size_t length = marker_at_end(); length > 0) {
+      found_ = held_.substr(held_.size() - length);
       held_.resize(held_.size() - length);
       flush(before);
       return piece.substr(i + 1);

@@ -22,12 +22,16 @@ class MarkerSearch {
   // At the end of the text: appends what was held back.
   void flush(std::string& before) { before += std::exchange(held_, {}); }
 
+  // The marker that was found, or nothing.
+  [[nodiscard]] const std::string& found() const { return found_; }
+
  private:
   [[nodiscard]] size_t marker_at_end() const;
   [[nodiscard]] bool starts_marker(std::string_view text) const;
 
   std::vector<std::string> markers_;
   std::string held_;
+  std::string found_;
 };
 
 }  // namespace strata

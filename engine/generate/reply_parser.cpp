@@ -1,6 +1,5 @@
 #include "engine/generate/reply_parser.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "engine/base/strings.h"
@@ -8,75 +7,82 @@
 namespace strata {
 namespace {
 
-constexpr std::string_view kOpenReasoning = "<think>";
-constexpr std::string_view kCloseReasoning = "</think>";
+using tools::Part;
 
-std::string_view without_leading_line_breaks(std::string_view text) {
-  return text.substr(std::min(text.find_first_not_of('\n'), text.size()));
+void append_text(Part part, std::string_view text, tools::Events& out) {
+  if (!text.empty()) out.emplace_back(tools::Text{part, std::string(text)});
 }
 
 }  // namespace
 
-ReplyParser::ReplyParser(Reasoning reasoning, std::vector<std::string> stop_strings)
-    : state_(reasoning == Reasoning::none ? State::answer : State::undecided),
-      reasoning_end_({std::string(kCloseReasoning)}),
-      stop_strings_(std::move(stop_strings)) {
-  if (reasoning == Reasoning::open) state_ = State::before_reasoning;
+ReplyParser::ReplyParser(const Request& request)
+    : splitter_(request.reasoning),
+      may_be_json_(request.constraint.has_value()),
+      stop_strings_(request.stop_strings) {
+  if (request.tools) calls_.emplace(request.tools);
 }
 
-void ReplyParser::feed(std::string_view bytes, ReplyText& out) {
-  cut_character_ += bytes;
-  const size_t whole = complete_utf8_length(cut_character_);
-  route(valid_utf8(std::string_view(cut_character_).substr(0, whole)), out);
-  cut_character_.erase(0, whole);
+void ReplyParser::feed(std::string_view bytes, tools::Events& out) {
+  ReplyText text;
+  splitter_.feed(bytes, text);
+  find_stop(find_calls(text), out);
 }
 
-void ReplyParser::finish(ReplyText& out) {
-  route(valid_utf8(std::exchange(cut_character_, {})), out);
-  if (state_ == State::undecided) {
-    state_ = State::answer;
-    route(opening_, out);
+void ReplyParser::finish(tools::Ending ending, tools::Events& out) {
+  ReplyText text;
+  splitter_.finish(text);
+  tools::Events pieces = find_calls(text);
+  if (calls_) calls_->finish(ending, pieces);
+  find_stop(std::move(pieces), out);
+  release_answer(out);
+}
+
+tools::Events ReplyParser::find_calls(const ReplyText& text) {
+  tools::Events pieces;
+  find_calls_in(Part::reasoning, text.reasoning, pieces);
+
+  // A constrained answer is either calls or JSON, in whose strings `<tool_call>` is only text.
+  std::string_view answer = text.answer;
+  const size_t start = answer.find_first_not_of(" \t\r\n");
+  if (start != std::string_view::npos && std::exchange(may_be_json_, false) && answer[start] != '<' &&
+      calls_) {
+    const size_t opening = start + first_utf8_char(answer.substr(start)).bytes;
+    calls_->feed(Part::answer, answer.substr(0, opening), pieces);
+    calls_->finish(tools::Ending::natural, pieces);
+    calls_.reset();
+    answer.remove_prefix(opening);
   }
-  if (state_ == State::reasoning) {
-    out.reasoning += reasoning_;
-    reasoning_end_.flush(out.reasoning);
+  find_calls_in(Part::answer, answer, pieces);
+  return pieces;
+}
+
+void ReplyParser::find_calls_in(Part part, std::string_view text, tools::Events& out) {
+  if (calls_ && !text.empty()) {
+    calls_->feed(part, text, out);
+  } else {
+    append_text(part, text, out);
   }
-  stop_strings_.flush(out.answer);
 }
 
-// The states follow each other in this order. Each takes its part of the text and leaves the rest.
-void ReplyParser::route(std::string_view text, ReplyText& out) {
-  if (state_ == State::undecided) text = decide(text);
-  if (state_ == State::before_reasoning) text = skip_line_breaks(text, State::reasoning);
-  if (state_ == State::reasoning) text = reason(text, out.reasoning);
-  if (state_ == State::before_answer) text = skip_line_breaks(text, State::answer);
-  if (state_ == State::answer && stop_strings_.feed(text, out.answer)) state_ = State::stopped;
-}
-
-std::string_view ReplyParser::decide(std::string_view text) {
-  opening_ += text;
-  const std::string_view start = without_leading_line_breaks(opening_);
-  if (start.starts_with(kOpenReasoning)) {
-    state_ = State::before_reasoning;
-    return start.substr(kOpenReasoning.size());
+void ReplyParser::find_stop(tools::Events pieces, tools::Events& out) {
+  for (tools::Event& piece : pieces) {
+    if (!stop_string().empty()) return;
+    if (const auto* text = std::get_if<tools::Text>(&piece); text != nullptr && text->part == Part::answer) {
+      std::string settled;
+      stop_strings_.feed(text->text, settled);
+      append_text(Part::answer, settled, out);
+      continue;
+    }
+    release_answer(out);  // No stop string reaches across a call.
+    if (const auto* end = std::get_if<tools::CallEnded>(&piece)) made_call_ |= end->complete;
+    out.push_back(std::move(piece));
   }
-  if (!kOpenReasoning.starts_with(start)) state_ = State::answer;
-  return opening_;
 }
 
-std::string_view ReplyParser::skip_line_breaks(std::string_view text, State next) {
-  text = without_leading_line_breaks(text);
-  if (!text.empty()) state_ = next;
-  return text;
-}
-
-std::string_view ReplyParser::reason(std::string_view text, std::string& out) {
-  const auto rest = reasoning_end_.feed(text, reasoning_);
-  const size_t settled = reasoning_.find_last_not_of('\n') + 1;  // 0 if there are only line breaks
-  out.append(reasoning_, 0, settled);
-  reasoning_.erase(0, settled);
-  if (rest) state_ = State::before_answer;
-  return rest.value_or("");
+void ReplyParser::release_answer(tools::Events& out) {
+  std::string held;
+  stop_strings_.flush(held);
+  append_text(Part::answer, held, out);
 }
 
 }  // namespace strata

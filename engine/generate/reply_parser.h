@@ -1,44 +1,49 @@
-// Turns the bytes that a model generates into reasoning and an answer, and ends the answer at a stop string.
+// Turns the bytes that a model generates into reasoning, an answer and tool calls, and ends the answer at a
+// stop string:
 //
-// The text that comes out is valid UTF-8 and does not depend on where tokens cut the bytes. The line
-// breaks around `<think>` and `</think>` are framing, and belong to neither part.
+//   bytes -> ReasoningSplitter -> tools::CallParser -> stop strings -> pieces
+//
+// Stop strings come last, so they see the answer's text as the client will, and nothing of a call. What comes
+// out is valid UTF-8, and but for the places where it is cut does not depend on where tokens cut the bytes.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "engine/generate/event.h"
 #include "engine/generate/marker_search.h"
+#include "engine/generate/reasoning_splitter.h"
 #include "engine/generate/request.h"
+#include "engine/tools/call_parser.h"
 
 namespace strata {
 
 class ReplyParser {
  public:
-  ReplyParser(Reasoning reasoning, std::vector<std::string> stop_strings);
+  explicit ReplyParser(const Request& request);
 
-  // Appends to `out` the text that these bytes settle.
-  void feed(std::string_view bytes, ReplyText& out);
+  // Appends to `out` the pieces that these bytes settle.
+  void feed(std::string_view bytes, tools::Events& out);
   // At the end of the reply: appends what was held back.
-  void finish(ReplyText& out);
+  void finish(tools::Ending ending, tools::Events& out);
 
-  [[nodiscard]] bool met_stop_string() const { return state_ == State::stopped; }
+  [[nodiscard]] bool in_reasoning() const { return splitter_.in_reasoning(); }
+  [[nodiscard]] bool in_character() const { return splitter_.in_character(); }
+  [[nodiscard]] bool made_call() const { return made_call_; }
+  // The one that was met, or nothing.
+  [[nodiscard]] const std::string& stop_string() const { return stop_strings_.found(); }
 
  private:
-  enum class State { undecided, before_reasoning, reasoning, before_answer, answer, stopped };
+  tools::Events find_calls(const ReplyText& text);
+  void find_calls_in(tools::Part part, std::string_view text, tools::Events& out);
+  void find_stop(tools::Events pieces, tools::Events& out);
+  void release_answer(tools::Events& out);
 
-  void route(std::string_view text, ReplyText& out);
-  std::string_view decide(std::string_view text);
-  std::string_view skip_line_breaks(std::string_view text, State next);
-  std::string_view reason(std::string_view text, std::string& out);
-
-  State state_;
-  std::string cut_character_;
-  std::string opening_;    // the text so far, while it may yet be `<think>`
-  std::string reasoning_;  // line breaks that are framing if the reasoning ends here
-  MarkerSearch reasoning_end_;
+  ReasoningSplitter splitter_;
+  std::optional<tools::CallParser> calls_;
+  bool may_be_json_;  // the answer is constrained, and has not begun
   MarkerSearch stop_strings_;
+  bool made_call_ = false;
 };
 
 }  // namespace strata

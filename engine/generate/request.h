@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -12,6 +13,8 @@
 
 #include "engine/base/error.h"
 #include "engine/generate/sampling_options.h"
+#include "engine/grammar/grammar.h"
+#include "engine/tools/toolbox.h"
 #include "kernels/sampling.h"
 
 namespace strata {
@@ -31,16 +34,28 @@ struct Request {
   std::vector<Token> prompt;  // not empty, and within the vocabulary
   int max_tokens = std::numeric_limits<int>::max();
 
+  // Lengths of prefixes of the prompt that a later prompt is likely to share, in ascending order. A chat
+  // has up to three: after the tools and system text; before the first assistant turn that follows the last
+  // user message, since the next question changes how that turn is rendered; and before the assistant turn
+  // that the prompt opens. Each ends just before a control token. A plain completion needs none.
+  std::vector<int> save_points;
+  bool cache_prompt = true;  // false reads the whole prompt and saves nothing
+
   SamplingOptions sampling;
   std::map<Token, float> logit_bias;
   std::optional<uint64_t> seed;  // random if empty
 
   Reasoning reasoning = Reasoning::none;
-  std::vector<std::string> stop_strings;  // valid UTF-8 and not empty; they apply to the answer only
+  std::optional<int> thinking_budget;  // tokens of reasoning, after which it is closed for the model
+  // Valid UTF-8 and not empty. They apply to the answer's text, and not to reasoning or calls.
+  std::vector<std::string> stop_strings;
   bool ignore_eos = false;
 
+  std::shared_ptr<const tools::Toolbox> tools;  // null leaves whatever looks like a call as text
+  std::optional<grammar::Grammar> constraint;   // what the answer must be; reasoning is free
+
   std::optional<int> top_logprobs;  // reports log-probabilities, with this many alternatives
-  bool score_prompt = false;        // reports the prompt's too
+  bool score_prompt = false;        // reports the prompt's too, and so does without the prompt cache
 };
 
 // Why a request gets no reply, or only part of one.

@@ -7,8 +7,7 @@
 
 namespace strata {
 
-SamplingOptions recommended_sampling(const gguf::Files& files) {
-  SamplingOptions options;
+SamplingOptions recommended_sampling(const gguf::Files& files, SamplingOptions options) {
   for (const SamplingField& field : kSamplingFields) {
     if (field.file_key == nullptr || !files.has(field.file_key)) continue;
     const double value = files.number(field.file_key);

@@ -34,7 +34,7 @@ inline constexpr SamplingField kSamplingFields[] = {
      100},
 };
 
-// What the file recommends. A value out of range is left out, with a warning.
-SamplingOptions recommended_sampling(const gguf::Files& files);
+// `options`, with what the file recommends in their place. A value out of range is left out, with a warning.
+SamplingOptions recommended_sampling(const gguf::Files& files, SamplingOptions options = {});
 
 }  // namespace strata

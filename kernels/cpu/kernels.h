@@ -65,7 +65,7 @@ struct Kernels {
   // values[i] *= exact::sigmoid(gates[i]). The two may be the same, which gives silu. Any length will do.
   void (*gate_by_sigmoid)(float* values, const float* gates, int length);
 
-  // sum = fma(weights[r], rows[r], sum) for each row of an F16 matrix in turn.
+  // sum = fma(weights[r], rows[r], sum) for each row of an F16 or F32 matrix in turn.
   void (*add_rows)(const Matrix& rows, const float* weights, float* sum);
 
   // With S = state[size][size], keys down and values across:

@@ -74,7 +74,8 @@ void multiply(const Matrix& matrix, int first, int last, const Product* products
 void add_rows(const Matrix& rows, const float* weights, float* sum) {
   for (int r = 0; r < rows.rows; ++r) {
     const uint8_t* row = rows.row(r);
-    for (int i = 0; i < rows.columns; ++i) sum[i] = fmaf(weights[r], float_at<Format::F16>(row, i), sum[i]);
+    const auto value_at = rows.format == Format::F16 ? float_at<Format::F16> : float_at<Format::F32>;
+    for (int i = 0; i < rows.columns; ++i) sum[i] = fmaf(weights[r], value_at(row, i), sum[i]);
   }
 }
 

@@ -251,7 +251,8 @@ STRATA_INLINE void quantize(const float* values, int length, Stripe* stripes) {
   }
 }
 
-STRATA_INLINE void add_rows(const Matrix& rows, const float* weights, float* sum) {
+template <Format F>
+STRATA_INLINE void add_rows_of(const Matrix& rows, const float* weights, float* sum) {
   const int columns = rows.columns;
   for (int at = 0; at < columns; at += kGroupValues) {
     Floats sums[kGroupRegisters];
@@ -259,14 +260,22 @@ STRATA_INLINE void add_rows(const Matrix& rows, const float* weights, float* sum
     for (int part = 0; part < kGroupRegisters; ++part)
       sums[part] = load<Floats>(sum + at + part * kRegisterFloats);
     for (int r = 0; r < rows.rows; ++r) {
-      const uint8_t* row = rows.data + r * bytes_of(Format::F16, columns);
+      const uint8_t* row = rows.data + r * bytes_of(F, columns);
       STRATA_UNROLL
       for (int part = 0; part < kGroupRegisters; ++part) {
-        const Floats values = load_floats<Format::F16>(row, at + part * kRegisterFloats);
+        const Floats values = load_floats<F>(row, at + part * kRegisterFloats);
         sums[part] = multiply_add(weights[r] - Floats{}, values, sums[part]);
       }
     }
     memcpy(sum + at, sums, sizeof sums);
+  }
+}
+
+STRATA_INLINE void add_rows(const Matrix& rows, const float* weights, float* sum) {
+  if (rows.format == Format::F16) {
+    add_rows_of<Format::F16>(rows, weights, sum);
+  } else {
+    add_rows_of<Format::F32>(rows, weights, sum);
   }
 }
 

@@ -138,7 +138,7 @@ TEST_P(GpuModel, ResumesFromACopyWithTheSameBits) {
     const auto backend = model.on_gpu({.sequences = 2, .kv = kv});
     const Logits expected = decode_logits(*backend, tokens_, kVocabulary);
     decode_logits(*backend, std::span(tokens_).first(kSaved), kVocabulary);
-    SequenceCopier& copier = *backend->copier();
+    SequenceCopier& copier = backend->copier();
     std::vector<uint8_t> state(copier.state_bytes());
     std::vector<uint8_t> start(copier.history_bytes(0, kCut));
     std::vector<uint8_t> rest(copier.history_bytes(kCut, kSaved));

@@ -1,1 +1,1 @@
-strata_library(strata_test_support strata_cpu_kernels strata_gguf strata_json)
+strata_library(strata_test_support strata_cpu_kernels strata_gguf strata_json strata_text)

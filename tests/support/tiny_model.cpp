@@ -321,4 +321,9 @@ ModelFile make_scripted_model(const std::vector<std::string>& pieces, const std:
   return file;
 }
 
+Tokenizer byte_tokenizer(const std::vector<std::string>& pieces) {
+  const TemporaryFolder folder;
+  return Tokenizer(gguf::Files(make_scripted_model(pieces).write(folder / "model.gguf")));
+}
+
 }  // namespace strata::test

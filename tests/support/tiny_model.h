@@ -13,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/text/tokenizer.h"
 #include "kernels/sampling.h"
 #include "tests/support/model_file.h"
 
@@ -77,5 +78,8 @@ ModelFile make_model(const ModelSpec& spec);
 // before; then, like the others, it is a new token that no text encodes to.
 // The model sees only the last token, so a prompt that ends with such a tag continues from there.
 ModelFile make_scripted_model(const std::vector<std::string>& pieces, const std::string& chat_template = {});
+
+// The tokenizer of such a model: the bytes, the tags, and then `pieces`.
+Tokenizer byte_tokenizer(const std::vector<std::string>& pieces = {"x"});
 
 }  // namespace strata::test

@@ -65,6 +65,15 @@ TEST_P(ReferenceModel, MatchesTransformersAsOnePromptAndTokenByToken) {
                 reference->logits);
 }
 
+TEST_P(ReferenceModel, MatchesTransformersWithAnInt8Cache) {
+  const std::optional<ReferenceCase> reference = load_reference(GetParam());
+  if (!reference) GTEST_SKIP() << "../shared/reference is not there";
+  const gguf::Files files(reference->model);
+  const auto backend = open_cpu_backend(Model(files), {.kv = KvFormat::int8}, plan_with_workers(0));
+  expect_within(kInt8ActivationLimit, prefill_logits(*backend, reference->tokens, reference->vocabulary()),
+                reference->logits);
+}
+
 class SeededModel : public testing::TestWithParam<const char*> {
  protected:
   // Block formats of both orders of codes, beside a float one.
@@ -114,10 +123,11 @@ TEST_P(SeededModel, GivesTheSameBitsForAnyWindowChunkAndWorkers) {
 TEST_P(SeededModel, GivesTheSameBitsWithAnyInstructionSet) {
   const TinyModel model(mixed_formats());
   const auto tokens = std::span(tokens_).first(40);
-  const Logits expected = prefill_logits(*model.open({}, 0, cpu::Isa::scalar), tokens, kVocabulary);
+  const BackendOptions options{.kv = KvFormat::int8};
+  const Logits expected = prefill_logits(*model.open(options, 0, cpu::Isa::scalar), tokens, kVocabulary);
   for (const cpu::Isa isa : {cpu::Isa::avx2, cpu::Isa::avx512}) {
     if (cpu::is_supported(isa)) {
-      EXPECT_TRUE(identical(prefill_logits(*model.open({}, 0, isa), tokens, kVocabulary), expected))
+      EXPECT_TRUE(identical(prefill_logits(*model.open(options, 0, isa), tokens, kVocabulary), expected))
           << cpu::isa_name(isa);
     } else {
       std::printf("skipped %s, which this CPU lacks\n", cpu::isa_name(isa).data());
@@ -142,6 +152,36 @@ TEST_P(SeededModel, KeepsSequencesInOneWindowApart) {
   EXPECT_TRUE(identical(logits, expected));
 }
 
+TEST_P(SeededModel, ResumesFromACopyWithTheSameBits) {
+  // Within a block and a page, and then across both.
+  constexpr int kCut = 18;
+  constexpr int kSaved = 66;
+  const TinyModel model(mixed_formats());
+  for (const KvFormat kv : {KvFormat::f16, KvFormat::int8}) {
+    const auto backend = model.open({.sequences = 2, .kv = kv});
+    const Logits expected = prefill_logits(*backend, tokens_, kVocabulary);
+    prefill_logits(*backend, std::span(tokens_).first(kSaved), kVocabulary);
+    SequenceCopier& copier = backend->copier();
+    std::vector<uint8_t> state(copier.state_bytes());
+    std::vector<uint8_t> runs[] = {std::vector<uint8_t>(copier.history_bytes(0, kCut)),
+                                   std::vector<uint8_t>(copier.history_bytes(kCut, kSaved))};
+    ASSERT_TRUE(copier.save_state(0, state));
+    ASSERT_TRUE(copier.save_history(0, 0, kCut, runs[0]));
+    ASSERT_TRUE(copier.save_history(0, kCut, kSaved, runs[1]));
+
+    copier.load_history(1, kCut, kSaved, runs[1]);
+    copier.load_history(1, 0, kCut, runs[0]);
+    copier.resume(1, kSaved, state);
+    Logits logits(kVocabulary);
+    Readout readout{.logits = logits};
+    for (size_t length = kSaved + 1; length <= tokens_.size(); ++length) {
+      const Row row{1, std::span(tokens_).first(length), &readout};
+      backend->prefill({&row, 1});
+    }
+    EXPECT_TRUE(identical(logits, std::span(expected).last(kVocabulary)));
+  }
+}
+
 TEST_P(SeededModel, ChoosesNoTokenAfterAValueThatIsNotFiniteAndThenRecovers) {
   for (const float poison :
        {std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::infinity()}) {
@@ -152,7 +192,7 @@ TEST_P(SeededModel, ChoosesNoTokenAfterAValueThatIsNotFiniteAndThenRecovers) {
     ModelFile file = make_model(spec);
     memcpy(file.tensors.at("token_embd.weight").bytes.data(), &poison, sizeof poison);  // In token 0.
     const TinyModel model(file);
-    const auto backend = model.open();
+    const auto backend = model.open({.kv = std::isnan(poison) ? KvFormat::int8 : KvFormat::f16});
 
     std::vector<Token> text(50, 7);
     const Logits healthy = prefill_logits(*backend, text, kVocabulary);
@@ -160,6 +200,11 @@ TEST_P(SeededModel, ChoosesNoTokenAfterAValueThatIsNotFiniteAndThenRecovers) {
     prefill_logits(*backend, text, kVocabulary);
     text.push_back(0);
     EXPECT_EQ(next_token(*backend, text, {.sampler = {.temperature = 1, .top_logprobs = 3}}), kNoToken);
+    SequenceCopier& copier = backend->copier();
+    std::vector<uint8_t> state(copier.state_bytes());
+    std::vector<uint8_t> history(copier.history_bytes(0, 2));
+    EXPECT_EQ(copier.save_state(0, state), state.empty());
+    EXPECT_FALSE(copier.save_history(0, 0, 2, history));
     EXPECT_TRUE(identical(prefill_logits(*backend, std::vector<Token>(50, 7), kVocabulary), healthy));
   }
 }
@@ -222,10 +267,47 @@ TEST(CpuBackend, ReportsItsPlanAndWhatItCouldNotGrant) {
   EXPECT_EQ(backend->context(), 512);
   EXPECT_EQ(status.pool_workers, 1);
   EXPECT_THAT(status.notes,
-              testing::ElementsAre(HasSubstr("1 workers, not 3"), HasSubstr("512 tokens, not 1000")));
+              testing::ElementsAre(HasSubstr("512 tokens, not 1000"), HasSubstr("1 workers, not 3")));
   // Positions, layers, keys and values, heads, head size, bytes.
   EXPECT_THAT(status.ram, Contains(testing::FieldsAre("KV cache", 512 * 2 * 2 * 2 * 128 * 2)));
   EXPECT_EQ(status.expert_counts.cpu_misses, 2 * 2 * 3);
+  EXPECT_EQ(status.step_times.steps, 2);
+  EXPECT_GT(status.step_times.cpu_wait_seconds, 0);
+}
+
+TEST(CpuBackend, ChangesItsWorkersAndChunkWithoutChangingABit) {
+  const TinyModel model({.context = 512});
+  const auto backend = model.open({.prefill_chunk = 4, .placement = {.pool_workers = 0}}, 2);
+  const std::vector<Token> tokens = Random(9).tokens(40, kVocabulary);
+  const Logits expected = prefill_logits(*backend, tokens, kVocabulary);
+  EXPECT_EQ(backend->status().pool_workers, 0);
+  EXPECT_EQ(backend->status().most_pool_workers, 2);
+
+  backend->set_placement({.pool_workers = 5});
+  backend->set_prefill(1000, true);
+  EXPECT_EQ(backend->status().pool_workers, 2);
+  EXPECT_EQ(backend->status().prefill_chunk, 512);
+  EXPECT_THAT(backend->status().notes, Contains(HasSubstr("2 workers, not 5")));
+  EXPECT_TRUE(identical(prefill_logits(*backend, tokens, kVocabulary), expected));
+  backend->set_placement({});
+  EXPECT_THAT(backend->status().notes, testing::IsEmpty());
+}
+
+TEST(CpuBackend, RunsFromTheMappedFileWhenTheExpertsDoNotFit) {
+  const TinyModel model({.format_of = only_experts(Format::IQ3_S, Format::Q2_0)});
+  const BackendOptions options{.context = 64};
+  const uint64_t needed = cpu::make_plan(model.model(), options, 1, kGiB).total_bytes();
+  const auto open = [&](uint64_t ram) {
+    return open_cpu_backend(model.model(), options, plan_with_workers(0), {}, {}, cpu::best_isa(), ram);
+  };
+  const auto in_ram = open(needed);
+  const auto mapped = open(needed - 1);
+  EXPECT_THAT(in_ram->status().notes, testing::IsEmpty());
+  EXPECT_THAT(mapped->status().notes, Contains(HasSubstr("from the mapped file")));
+  EXPECT_THAT(mapped->status().ram, testing::Not(Contains(testing::FieldsAre("experts", testing::_))));
+  const std::vector<Token> tokens = Random(9).tokens(20, kVocabulary);
+  EXPECT_TRUE(
+      identical(prefill_logits(*mapped, tokens, kVocabulary), prefill_logits(*in_ram, tokens, kVocabulary)));
 }
 
 TEST(CpuBackend, ShrinksOnlyAnAutomaticContextToFit) {

@@ -21,17 +21,19 @@ void PrintTo(const Case& test, std::ostream* out) { *out << test.name; }
 
 void expect_parsed(const Case& test, const std::vector<std::string>& pieces) {
   SCOPED_TRACE(testing::PrintToString(pieces));
-  ReplyParser parser(test.mode, test.stop_strings);
-  ReplyText whole;
-  for (const std::string& piece : pieces) {
-    parser.feed(piece, whole);
-    EXPECT_EQ(valid_utf8(whole.reasoning), whole.reasoning);
-    EXPECT_EQ(valid_utf8(whole.answer), whole.answer);
+  ReplyParser parser({.reasoning = test.mode, .stop_strings = test.stop_strings});
+  tools::Events events;
+  for (const std::string& piece : pieces) parser.feed(piece, events);
+  parser.finish(tools::Ending::cut, events);
+  for (const tools::Event& event : events) {
+    const std::string& text = std::get<tools::Text>(event).text;
+    EXPECT_EQ(valid_utf8(text), text);
   }
-  parser.finish(whole);
+  ReplyText whole;
+  whole.append(events);
   EXPECT_EQ(whole.reasoning, test.reasoning);
   EXPECT_EQ(whole.answer, test.answer);
-  EXPECT_EQ(parser.met_stop_string(), test.stopped);
+  EXPECT_EQ(!parser.stop_string().empty(), test.stopped);
 }
 
 class ReplyParsing : public testing::TestWithParam<Case> {};
@@ -85,12 +87,12 @@ INSTANTIATE_TEST_SUITE_P(Outputs, ReplyParsing, testing::ValuesIn(cases()),
                          testing::PrintToStringParamName());
 
 TEST(ReplyParser, HoldsBackOnlyWhatMayStartAStopString) {
-  ReplyParser parser(Reasoning::none, {"DONE"});
-  ReplyText text;
-  parser.feed("Do DO", text);
-  EXPECT_EQ(text.answer, "Do ");
-  parser.feed("G", text);
-  EXPECT_EQ(text.answer, "Do DOG");
+  ReplyParser parser({.stop_strings = {"DONE"}});
+  tools::Events events;
+  parser.feed("Do DO", events);
+  EXPECT_EQ(std::get<tools::Text>(events.at(0)).text, "Do ");
+  parser.feed("G", events);
+  EXPECT_EQ(std::get<tools::Text>(events.at(1)).text, "DOG");
 }
 
 }  // namespace

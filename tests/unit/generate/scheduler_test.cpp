@@ -6,6 +6,7 @@
 #include <deque>
 #include <numeric>
 
+#include "tests/support/fake_backend.h"
 #include "tests/support/tiny_model.h"
 
 namespace strata {
@@ -16,45 +17,9 @@ using testing::FieldsAre;
 using testing::HasSubstr;
 using testing::UnorderedElementsAre;
 
-// The token after t is t + 1, and a token's log-probability is minus its row's position.
-class CountingBackend : public Backend {
- public:
-  void decode(std::span<const Row> window) override { step("decode", window); }
-  void prefill(std::span<const Row> chunk) override { step("prefill", chunk); }
-  [[nodiscard]] int context() const override { return 1000; }
-  [[nodiscard]] int chunk_tokens() const override { return 20; }
-  [[nodiscard]] BackendStatus status() const override { return {.expert_counts = {.hits = steps.size()}}; }
-
-  std::vector<std::string> steps;                  // "decode 8+2" is 2 rows from position 8
-  std::map<size_t, std::function<void()>> during;  // by the step's index
-  Token poison = kNoToken;                         // gives logits that are not finite
-  std::vector<Sampler> samplers;
-  std::vector<Adjustment> last_adjustments;
-
- private:
-  void step(const char* kind, std::span<const Row> rows) {
-    const auto action = during.find(steps.size());
-    steps.push_back(fmt::format("{} {}+{}", kind, rows.front().position(), rows.size()));
-    if (action != during.end()) action->second();
-    for (const Row& row : rows) {
-      if (row.readout == nullptr) continue;
-      const Sampler& sampler = samplers.emplace_back(row.readout->sampler);
-      last_adjustments.assign(row.readout->adjustments.begin(), row.readout->adjustments.end());
-      const Token next = sampler.given != kNoToken ? sampler.given : row.token() + 1;
-      row.readout->choice.chosen = {row.token() == poison ? kNoToken : next,
-                                    -static_cast<float>(row.position())};
-    }
-  }
-};
-
-Tokenizer byte_tokenizer() {
-  const test::TemporaryFolder folder;
-  return Tokenizer(gguf::Files(test::make_scripted_model({"x"}).write(folder / "model.gguf")));
-}
-
 // `length` consecutive tokens that end with `last`.
 Request counting_to(Token last, int length, int max_tokens) {
-  Request request{.prompt = std::vector<Token>(length), .max_tokens = max_tokens};
+  Request request{.prompt = std::vector<Token>(length), .max_tokens = max_tokens, .cache_prompt = false};
   std::iota(request.prompt.begin(), request.prompt.end(), last - length + 1);
   return request;
 }
@@ -64,11 +29,11 @@ struct Client {
   std::vector<Event> events;
 
   [[nodiscard]] std::string answer() const {
-    std::string text;
+    ReplyText text;
     for (const Event& event : events) {
-      if (const auto* delta = std::get_if<Delta>(&event)) text += delta->text.answer;
+      if (const auto* delta = std::get_if<Delta>(&event)) text.append(delta->pieces);
     }
-    return text;
+    return text.answer;
   }
   [[nodiscard]] const Finished& finished() const { return std::get<Finished>(events.at(events.size() - 1)); }
   [[nodiscard]] const RequestError& error() const {
@@ -89,10 +54,12 @@ class Scheduling : public testing::Test {
   }
 
   // Runs on this thread until the last client has had its last event.
-  void run() { Scheduler(backend, tokenizer, queue, board).run(stop.get_token()); }
+  void run() { Scheduler(backend, lexicon, prompts, queue, board).run(stop.get_token()); }
 
-  const Tokenizer tokenizer = byte_tokenizer();
-  CountingBackend backend;
+  const Tokenizer tokenizer = test::byte_tokenizer();
+  const Lexicon lexicon{tokenizer, tokenizer.size()};
+  test::FakeBackend backend;
+  PromptCache prompts{backend};
   JobQueue queue{3};
   ActivityBoard board;
   std::stop_source stop;
@@ -109,13 +76,13 @@ TEST_F(Scheduling, ShortPromptsAreReadInDecodeWindows) {
 }
 
 TEST_F(Scheduling, LongerPromptsAreReadInChunksWithOneReadout) {
-  submit(counting_to('a', 33, 1));
-  const Client& client = submit(counting_to('a', 41, 2));
+  const Client& client = submit(counting_to('a', 55, 2));
   run();
-  EXPECT_THAT(backend.steps, ElementsAre("prefill 0+20", "prefill 20+13",  //
-                                         "prefill 0+20", "prefill 20+20", "prefill 40+1", "decode 41+1"));
-  EXPECT_EQ(backend.samplers.size(), 3);
-  EXPECT_EQ(client.finished().timings.prompt_tokens, 41);
+  EXPECT_THAT(backend.steps,
+              ElementsAre("prefill 0+20", "prefill 20+20", "decode 40+8", "decode 48+7", "decode 55+1"));
+  EXPECT_THAT(backend.hints, ElementsAre("20+20"));
+  EXPECT_EQ(backend.samplers.size(), 2);
+  EXPECT_EQ(client.finished().timings.prompt_tokens, 55);
   EXPECT_EQ(client.finished().timings.generated_tokens, 2);
 }
 
@@ -158,6 +125,7 @@ TEST_F(Scheduling, AStopStringInTheLastTokenOutranksTheLimit) {
   run();
   EXPECT_EQ(met.answer(), "b");
   EXPECT_EQ(met.finished().reason, FinishReason::stop_string);
+  EXPECT_EQ(met.finished().stop_string, "cd");
   EXPECT_EQ(cut.answer(), "bc");
   EXPECT_EQ(cut.finished().reason, FinishReason::length);
 }
@@ -242,7 +210,7 @@ TEST_F(Scheduling, TheBoardShowsProgressAndThenTheBackEndsLatestStatus) {
   backend.during[1] = [&] { seen = board.read().running; };
   submit(counting_to('a', 50, 4));
   run();
-  EXPECT_THAT(seen, testing::Optional(FieldsAre(testing::_, 50, 20, 0, 4)));
+  EXPECT_THAT(seen, testing::Optional(FieldsAre(testing::_, 50, 20, 0, 4, 0)));
   EXPECT_FALSE(board.read().running);
   EXPECT_EQ(board.read().backend.expert_counts.hits, backend.steps.size());
 }

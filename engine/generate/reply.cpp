@@ -1,0 +1,80 @@
+#include "engine/generate/reply.h"
+
+namespace strata {
+namespace {
+
+// A character that the budget cuts has at most this many bytes to go.
+constexpr int kTokensToEndCharacter = 3;
+
+}  // namespace
+
+Reply::Reply(const Request& request, const Lexicon& lexicon)
+    : request_(request), lexicon_(lexicon), parser_(request) {
+  if (request.constraint) constraint_.emplace(*request.constraint, lexicon.vocabulary);
+}
+
+void Reply::steer(Readout& readout) {
+  if (given_.empty() && budget_is_spent()) given_ = lexicon_.close_reasoning;
+  readout.sampler.given = given_.empty() ? kNoToken : given_.front();
+  readout.allowed = {};
+  if (!constraint_ || parser_.in_reasoning() || !given_.empty()) return;
+
+  readout.allowed = constraint_->allowed();
+  if (const std::optional<Token> think = way_into_reasoning()) {
+    first_mask_.assign(readout.allowed.begin(), readout.allowed.end());
+    grammar::allow(first_mask_, *think);
+    readout.allowed = first_mask_;
+  }
+}
+
+// The token that starts the reasoning, if the model is free to choose it now.
+std::optional<Token> Reply::way_into_reasoning() const {
+  return tokens_ == 0 && request_.reasoning == Reasoning::possible ? lexicon_.open_reasoning : std::nullopt;
+}
+
+bool Reply::budget_is_spent() const {
+  if (!request_.thinking_budget || !parser_.in_reasoning()) return false;
+  return reasoning_tokens_ - (parser_.in_character() ? kTokensToEndCharacter : 0) >=
+         *request_.thinking_budget;
+}
+
+Delta Reply::accept(const Choice& choice) {
+  Delta delta{.token = choice};
+  Token& token = delta.token.chosen.token;
+  const bool was_reasoning = parser_.in_reasoning();
+  bool stopped = !request_.ignore_eos && lexicon_.tokenizer.is_stop(token);
+  if (stopped && was_reasoning && constraint_) {
+    given_ = lexicon_.close_reasoning;
+    token = given_.front();
+    stopped = false;
+  }
+  if (!given_.empty()) given_ = given_.subspan(1);
+
+  if (constraint_ && !was_reasoning && token != way_into_reasoning()) constraint_->accept(token);
+  if (!stopped) read(token, delta.pieces);
+  ++tokens_;
+  if (was_reasoning || parser_.in_reasoning()) ++reasoning_tokens_;
+
+  if (stopped || tokens_ == request_.max_tokens) finish(stopped, delta.pieces);
+  if (!stop_string().empty()) finish_reason_ = FinishReason::stop_string;
+  return delta;
+}
+
+void Reply::read(Token token, tools::Events& out) {
+  if (lexicon_.tokenizer.is_control(token)) return;
+  const std::string_view bytes = lexicon_.tokenizer.bytes(token);
+  if (!constraint_ || !parser_.in_reasoning()) return parser_.feed(bytes, out);
+  // A token that ends `</think>` and goes on has not been through the mask, so the rest of it is left out.
+  for (size_t i = 0; i < bytes.size() && parser_.in_reasoning(); ++i) parser_.feed(bytes.substr(i, 1), out);
+}
+
+void Reply::finish(bool stopped, tools::Events& out) {
+  parser_.finish(stopped ? tools::Ending::natural : tools::Ending::cut, out);
+  if (!stopped) {
+    finish_reason_ = FinishReason::length;
+  } else {
+    finish_reason_ = parser_.made_call() ? FinishReason::tool_calls : FinishReason::stop_token;
+  }
+}
+
+}  // namespace strata

@@ -1,0 +1,53 @@
+// A reply, token by token: which tokens may come next, what each one says, and when it is over.
+//
+// Reasoning is free, and the constraint starts with the answer. When the thinking budget is spent, or when a
+// reply that is constrained would stop within its reasoning, the tokens that close the reasoning are given to
+// the model, one a step. They count as generated.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "engine/backend/backend.h"
+#include "engine/generate/event.h"
+#include "engine/generate/lexicon.h"
+#include "engine/generate/reply_parser.h"
+#include "engine/generate/request.h"
+#include "engine/grammar/constraint.h"
+
+namespace strata {
+
+class Reply {
+ public:
+  // Both must outlive it.
+  Reply(const Request& request, const Lexicon& lexicon);
+
+  // Sets the next token's mask, or the token itself. The mask is valid until accept().
+  void steer(Readout& readout);
+  // Takes what that readout chose. The delta's token, which may be another, is the one to read next.
+  Delta accept(const Choice& choice);
+
+  [[nodiscard]] int tokens() const { return tokens_; }
+  [[nodiscard]] int reasoning_tokens() const { return reasoning_tokens_; }
+  [[nodiscard]] std::optional<FinishReason> finish_reason() const { return finish_reason_; }
+  [[nodiscard]] const std::string& stop_string() const { return parser_.stop_string(); }
+
+ private:
+  [[nodiscard]] std::optional<Token> way_into_reasoning() const;
+  [[nodiscard]] bool budget_is_spent() const;
+  void read(Token token, tools::Events& out);
+  void finish(bool stopped, tools::Events& out);
+
+  const Request& request_;
+  const Lexicon& lexicon_;
+  ReplyParser parser_;
+  std::optional<grammar::Constraint> constraint_;
+  grammar::Mask first_mask_;
+  std::span<const Token> given_;  // the next tokens, whatever the model says
+  int tokens_ = 0;
+  int reasoning_tokens_ = 0;
+  std::optional<FinishReason> finish_reason_;
+};
+
+}  // namespace strata

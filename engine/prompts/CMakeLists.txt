@@ -1,0 +1,1 @@
+strata_library(strata_prompts strata_base strata_platform)

@@ -1,0 +1,37 @@
+#include "engine/prompts/blob.h"
+
+#include <exception>
+
+#include "engine/base/log.h"
+#include "engine/base/units.h"
+
+namespace strata {
+namespace {
+
+// Faulting small pages in takes longer than the copy into them, so a large blob gets huge ones. From this
+// size on, its last page wastes a fifth at most.
+constexpr uint64_t kLargeBytes = 8 * kMiB;
+constexpr uint64_t kHugePageBytes = 2 * kMiB;
+
+}  // namespace
+
+std::optional<Blob> Blob::allocate(uint64_t bytes) {
+  try {
+    Blob blob;
+    if (bytes < kLargeBytes) {
+      blob.small_.resize(bytes);
+    } else {
+      blob.large_ = HostMemory(bytes);
+    }
+    return blob;
+  } catch (const std::exception&) {
+    log::warning("the prompt cache could not get {} of RAM; lower prompt-cache", format_bytes(bytes));
+    return std::nullopt;
+  }
+}
+
+uint64_t Blob::footprint(uint64_t bytes) {
+  return bytes < kLargeBytes ? bytes : (bytes + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes;
+}
+
+}  // namespace strata
