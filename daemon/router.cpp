@@ -4,6 +4,7 @@
 #include <utility>
 #include <variant>
 
+#include "daemon/api/anthropic.h"
 #include "daemon/api/errors.h"
 #include "daemon/api/openai.h"
 #include "daemon/api/relay.h"
@@ -48,12 +49,23 @@ Answer models(const Engine& engine, std::string_view /*body*/) {
   return answer_with(api::list_models(engine.model()));
 }
 
+Answer one_model(const Engine& engine, std::string_view /*body*/) {
+  return answer_with(api::describe_model(engine.model()));
+}
+
+constexpr std::string_view kAnyModel = "/v1/models/NAME";
+
 constexpr Route kRoutes[] = {
     {"GET", "/", health},
     {"GET", "/health", health},
     {"GET", "/v1/models", models},
+    {"GET", kAnyModel, one_model},
     {"POST", "/v1/chat/completions", from_json<api::read_chat_completion>, true},
     {"POST", "/v1/completions", from_json<api::read_completion>, true},
+    {"POST", "/v1/responses", from_json<api::read_response>, true},
+    {"POST", "/v1/responses/input_tokens", from_json<api::count_response_tokens>},
+    {"POST", "/v1/messages", from_json<api::read_messages>, true},
+    {"POST", "/v1/messages/count_tokens", from_json<api::count_message_tokens>},
     {"POST", "/tokenize", from_json<api::tokenize>},
     {"POST", "/detokenize", from_json<api::detokenize>},
 };
@@ -117,7 +129,8 @@ http::Handler Router::handler() {
 }
 
 void Router::serve(http::Request request, const http::Exchange& exchange) {
-  const Route* found = std::ranges::find(kRoutes, request.path, &Route::path);
+  const std::string_view path = request.path.starts_with("/v1/models/") ? kAnyModel : request.path;
+  const Route* found = std::ranges::find(kRoutes, path, &Route::path);
   if (found == std::end(kRoutes)) return serve_operator(std::move(request), exchange, engine_, loop_);
   if (refuse_other_methods(found->method, request, exchange)) return;
   if (found->method == "GET") return deliver(try_answer(*found, engine_, {}), exchange, engine_, loop_);

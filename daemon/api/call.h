@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "daemon/api/errors.h"
 #include "engine/generate/event.h"
 #include "engine/generate/request.h"
 
@@ -20,7 +21,7 @@ class Translator {
   // These three give server-sent events, or nothing.
   virtual std::string stream_opening() = 0;
   virtual std::string stream_event(const Event& event) = 0;
-  [[nodiscard]] virtual std::string keep_alive() const = 0;
+  virtual std::string keep_alive() = 0;
 
   // The body for all the events of a request that has finished.
   virtual std::string whole(std::span<const Event> events) = 0;
@@ -30,6 +31,9 @@ struct Call {
   Request request;
   bool stream = false;
   std::shared_ptr<Translator> translator;
+  bool parallel_calls = true;  // If not, the model's calls after its first are dropped.
+  ErrorForm error_form = ErrorForm::openai;
+  bool streams_overflow = false;  // A stream's client expects to hear of too long a prompt in an event.
 };
 
 }  // namespace strata::api

@@ -1,95 +1,82 @@
-// POST /v1/chat/completions: messages in; reasoning and an answer out.
-#include <algorithm>
-#include <array>
+// POST /v1/chat/completions: messages in; reasoning, an answer and tool calls out.
 #include <utility>
 
+#include "daemon/api/conversation.h"
 #include "daemon/api/fields.h"
+#include "daemon/api/history.h"
+#include "daemon/api/ids.h"
 #include "daemon/api/openai.h"
 #include "daemon/api/openai_reply.h"
-#include "engine/base/strings.h"
+#include "daemon/api/options.h"
 
 namespace strata::api {
 namespace {
 
 using json::Value;
 
+// The chat templates put nothing between the parts.
 std::string read_content(const Value& content) {
-  if (content.is_text()) return std::string(content.text());
-  if (!content.is_array()) content.reject("a string or a list of text parts");
+  if (!content.is_array()) return read_paragraphs(content);
   std::string text;
-  for (const Value& part : content.items()) {
-    const std::string_view type = part["type"].text();
-    if (type != "text" && type != "refusal") {
-      unsupported(part, fmt::format("its type is \"{}\", and only text can be read", printable(type)));
-    }
-    text += part[type].text();
-  }
+  for (const Value& part : content.items()) text += read_text_part(part);
   return text;
 }
 
 ToolCall read_tool_call(const Value& call) {
-  const Value function = call["function"];
-  const Value arguments = function["arguments"];
-  return {.name = std::string(function["name"].text()),
-          .arguments = arguments.is_object() ? arguments.dump(json::Spacing::python)
-                                             : std::string(arguments.text_or("{}"))};
+  if (const Value custom = call["custom"]) {
+    return {std::string(custom["name"].text()), free_text_arguments(custom["input"].text())};
+  }
+  return {std::string(call["function"]["name"].text()), read_arguments(call["function"]["arguments"])};
 }
 
-Message read_message(const Value& source) {
+void read_message(const Value& source, History& history) {
   const std::optional<Speaker> speaker = speaker_from_role(source["role"].text());
   if (!speaker) source["role"].reject("system, developer, user, assistant or tool");
 
-  Message message{.speaker = *speaker};
-  if (source["content"] || *speaker != Speaker::assistant) message.content = read_content(source["content"]);
-  if (*speaker != Speaker::assistant) return message;
-  if (const Value reasoning = source["reasoning_content"]) message.reasoning = reasoning.text();
+  std::string content =
+      source["content"] || *speaker != Speaker::assistant ? read_content(source["content"]) : "";
+  if (*speaker == Speaker::tool)
+    return history.add_result(source["tool_call_id"].text_or(""), std::move(content));
+  history.add({*speaker, std::move(content)});
+  if (*speaker != Speaker::assistant) return;
+
+  const Value reasoning = source["reasoning_content"] ? source["reasoning_content"] : source["reasoning"];
+  if (reasoning) history.add_reasoning(reasoning.text());
   if (const Value calls = source["tool_calls"]) {
-    for (const Value& call : calls.items()) message.tool_calls.push_back(read_tool_call(call));
+    for (const Value& call : calls.items()) history.add_call(call["id"].text_or(""), read_tool_call(call));
   }
-  return message;
 }
 
-void read_effort(const Value& effort, Chat& chat) {
-  constexpr std::array<std::string_view, 6> kLevels = {"minimal", "low", "medium", "high", "xhigh", "max"};
-  const std::string_view level = effort.text();
-  chat.enable_thinking = level != "none";
-  if (level == "none") return;
-  if (std::ranges::find(kLevels, level) == kLevels.end())
-    effort.reject("none, minimal, low, medium, high, xhigh or max");
-  chat.reasoning_effort = level;
+void read_tool(const Value& tool, ToolSet& tools) {
+  const std::string_view type = tool["type"].text_or("function");
+  if (type == "custom") return tools.add_free_text(tool["custom"]);
+  if (type != "function") tool["type"].reject("function or custom");
+  tools.add_function(tool["function"], tool["function"]["parameters"], /*space=*/{}, tool);
 }
 
-Chat read_chat(const Value& body) {
-  Chat chat;
+Conversation read_conversation(const Value& body) {
+  Conversation conversation;
   read_field(body, "messages", [&](const Value& messages) {
-    for (const Value& message : messages.items()) chat.messages.push_back(read_message(message));
-    if (chat.messages.empty()) throw Error("messages must not be empty");
+    History history;
+    for (const Value& message : messages.items()) read_message(message, history);
+    conversation.chat.messages = history.take();
+    if (conversation.chat.messages.empty()) throw Error("messages must not be empty");
   });
-  if_given(body, "reasoning_effort", [&](const Value& effort) { read_effort(effort, chat); });
-  if_given(body, "chat_template_kwargs", [&](const Value& options) {
-    if (const Value effort = options["reasoning_effort"]) read_effort(effort, chat);
-    if (const Value preserve = options["preserve_thinking"]) chat.preserve_thinking = preserve.flag();
-    if (const Value enable = options["enable_thinking"]) chat.enable_thinking = enable.flag();
+  read_thinking(body, conversation);
+  if_given(body, "tools", [&](const Value& tools) {
+    for (const Value& tool : tools.items()) read_tool(tool, conversation.tools);
   });
-  return chat;
-}
-
-// Calls would come back as plain text. Tools that the model may not call are left out of the prompt.
-void refuse_tools(const Value& body, std::string_view list_name, std::string_view choice_name) {
-  const Value choice = body[choice_name];
-  const std::string_view mode = !choice ? "auto" : choice.is_text() ? choice.text() : "";
-  if (mode == "none") return;
-  const std::string way_out =
-      fmt::format("tool calls are not parsed; leave it out, or set {} to \"none\"", choice_name);
-  if_given(body, list_name, [&](const Value& tools) {
-    if (!tools.items().empty()) unsupported(tools, way_out);
-  });
-  if (mode != "auto") if_given(body, choice_name, [&](const Value& value) { unsupported(value, way_out); });
+  conversation.choice = read_openai_tool_choice(body, conversation.tools);
+  if_given(body, "response_format", [&](const Value& format) { conversation.format = read_format(format); });
+  return conversation;
 }
 
 void refuse_what_cannot_be_done(const Value& body) {
-  refuse_tools(body, "tools", "tool_choice");
-  refuse_tools(body, "functions", "function_call");
+  if_given(body, "functions", [](const Value& functions) {
+    if (!functions.items().empty()) unsupported(functions, "send them as tools");
+  });
+  if_given(body, "web_search_options",
+           [](const Value& options) { unsupported(options, "offer a tool that searches"); });
   if_given(body, "audio", [](const Value& audio) { unsupported(audio, "the model writes only text"); });
   if_given(body, "modalities", [](const Value& modalities) {
     for (const Value& kind : modalities.items()) {
@@ -109,18 +96,70 @@ std::optional<int> read_logprobs(const Value& body) {
 
 class ChatReply final : public OpenAiReply {
  public:
-  ChatReply(const ServedModel& model, const Request& request, const ReplyOptions& options)
+  ChatReply(const ServedModel& model, const Request& request, const ReplyOptions& options, ToolSet tools)
       : OpenAiReply(model, request, options, "chatcmpl",
-                    options.stream ? "chat.completion.chunk" : "chat.completion") {}
+                    options.stream ? "chat.completion.chunk" : "chat.completion"),
+        tools_(std::move(tools)) {}
 
  private:
+  // What the client has yet to hear of a call.
+  struct News {
+    int index = -1;
+    ToolName tool;
+    bool starts = false;
+    std::string arguments;
+  };
+
   void write_content(json::Writer& out, const Stretch& stretch, bool opening) override {
+    const std::vector<News> calls = take_calls(stretch.calls);
     out.key(streams() ? "delta" : "message").begin_object();
     if (opening) out.field("role", "assistant");
-    if (opening || !stretch.text.answer.empty()) out.field("content", stretch.text.answer);
+    if (!stretch.text.answer.empty()) {
+      out.field("content", stretch.text.answer);
+    } else if (opening) {
+      out.key("content").raw(calls.empty() ? R"("")" : "null");
+    }
     if (!stretch.text.reasoning.empty()) out.field("reasoning_content", stretch.text.reasoning);
+    if (!calls.empty()) {
+      out.key("tool_calls").begin_array();
+      for (const News& call : calls) write_call(out, call);
+      out.end();
+    }
     out.end();
     if (reports_logprobs()) write_logprobs(out, stretch.tokens);
+  }
+
+  // A free text has to be taken out of its JSON, so its call waits until it has ended.
+  std::vector<News> take_calls(const tools::Events& pieces) {
+    std::vector<News> calls;
+    const auto tell = [&] {
+      if (!call_.starts && call_.arguments.empty()) return;
+      calls.push_back(call_);
+      call_ = {call_.index, call_.tool};
+    };
+    for (const tools::Event& piece : pieces) {
+      if (const auto* started = std::get_if<tools::CallStarted>(&piece)) {
+        call_ = {call_.index + 1, tools_.name_for_client(started->name), /*starts=*/true};
+      } else if (const auto* arguments = std::get_if<tools::Arguments>(&piece)) {
+        call_.arguments += arguments->json;
+      } else {
+        tell();
+      }
+    }
+    if (!call_.tool.free_text) tell();
+    return calls;
+  }
+
+  void write_call(json::Writer& out, const News& call) const {
+    const char* type = call.tool.free_text ? "custom" : "function";
+    out.begin_object();
+    if (streams()) out.field("index", call.index);
+    if (call.starts) out.field("id", "call_" + unique_id()).field("type", type);
+    out.key(type).begin_object();
+    if (call.starts) out.field("name", call.tool.name);
+    call.tool.free_text ? out.field("input", free_text_input(call.arguments))
+                        : out.field("arguments", call.arguments);
+    out.end().end();
   }
 
   void write_logprobs(json::Writer& out, std::span<const Choice> tokens) const {
@@ -139,6 +178,9 @@ class ChatReply final : public OpenAiReply {
     for (const char byte : tokenizer().bytes(entry.token)) out.value(static_cast<uint8_t>(byte));
     return out.end();
   }
+
+  ToolSet tools_;
+  News call_;
 };
 
 }  // namespace
@@ -146,16 +188,15 @@ class ChatReply final : public OpenAiReply {
 Call read_chat_completion(const Value& body, const ServedModel& model) {
   refuse_what_cannot_be_done(body);
   const ReplyOptions options = read_reply_options(body);
-  Request request = read_generation_options(body, model);
+  Conversation conversation = read_conversation(body);
+  Request request = make_request(conversation, body, model);
   request.top_logprobs = read_logprobs(body);
 
-  const Prompt prompt = model.chat_format.render(read_chat(body));
-  request.prompt = model.tokenizer.encode(prompt.pieces);
-  if (model.chat_format.thinks())
-    request.reasoning = prompt.in_thinking ? Reasoning::open : Reasoning::possible;
-
-  auto reply = std::make_shared<ChatReply>(model, request, options);
-  return {.request = std::move(request), .stream = options.stream, .translator = std::move(reply)};
+  auto reply = std::make_shared<ChatReply>(model, request, options, std::move(conversation.tools));
+  return {.request = std::move(request),
+          .stream = options.stream,
+          .translator = std::move(reply),
+          .parallel_calls = conversation.choice.parallel};
 }
 
 }  // namespace strata::api

@@ -5,6 +5,7 @@
 #include "daemon/api/fields.h"
 #include "daemon/api/openai.h"
 #include "daemon/api/openai_reply.h"
+#include "daemon/api/options.h"
 
 namespace strata::api {
 namespace {
@@ -113,7 +114,8 @@ Call read_completion(const Value& body, const ServedModel& model) {
   const ReplyOptions options = read_reply_options(body);
   const bool echo = read_flag(body, "echo");
 
-  Request request = read_generation_options(body, model);
+  Request request = read_generation_options(body, model, model.sampling);
+  if_given(body, "response_format", [&](const Value& format) { request.constraint = read_format(format); });
   if (!body["max_tokens"] && !body["max_completion_tokens"]) request.max_tokens = kDefaultMaxTokens;
   if_given(body, "logprobs", [&](const Value& count) {
     if (count.is_flag() && !count.flag()) return;

@@ -3,18 +3,15 @@
 #include <algorithm>
 #include <cmath>
 #include <ctime>
-#include <random>
+#include <iterator>
 
 #include "daemon/api/errors.h"
+#include "daemon/api/fields.h"
+#include "daemon/api/ids.h"
 #include "engine/base/strings.h"
 
 namespace strata::api {
 namespace {
-
-std::string unique_id(std::string_view prefix) {
-  std::random_device random;
-  return fmt::format("{}-{:08x}{:08x}{:08x}", prefix, random(), random(), random());
-}
 
 std::string as_event(std::string_view data) { return fmt::format("data: {}\n\n", data); }
 
@@ -25,8 +22,10 @@ Stretch sum(std::span<const Event> events) {
       stretch.prompt_scores.insert(stretch.prompt_scores.end(), scores->tokens.begin(), scores->tokens.end());
     } else if (const auto* delta = std::get_if<Delta>(&event)) {
       stretch.tokens.push_back(delta->token);
-      stretch.text.reasoning += delta->text.reasoning;
-      stretch.text.answer += delta->text.answer;
+      stretch.text.append(delta->pieces);
+      std::ranges::copy_if(delta->pieces, std::back_inserter(stretch.calls), [](const tools::Event& piece) {
+        return !std::holds_alternative<tools::Text>(piece);
+      });
     } else {
       stretch.finished = std::get_if<Finished>(&event);
     }
@@ -38,13 +37,18 @@ void write_usage(json::Writer& out, const Timings& timings) {
   out.key("usage").begin_object();
   out.field("prompt_tokens", timings.prompt_tokens).field("completion_tokens", timings.generated_tokens);
   out.field("total_tokens", timings.prompt_tokens + timings.generated_tokens);
-  out.key("prompt_tokens_details").begin_object().field("cached_tokens", 0).end();
+  out.key("prompt_tokens_details").begin_object().field("cached_tokens", timings.cached_tokens).end();
+  out.key("completion_tokens_details")
+      .begin_object()
+      .field("reasoning_tokens", timings.reasoning_tokens)
+      .end();
   out.end();
 }
 
 void write_timings(json::Writer& out, const Timings& timings) {
   out.key("timings").begin_object();
-  out.field("prompt_tokens", timings.prompt_tokens).field("prompt_ms", timings.prompt_ms);
+  out.field("prompt_tokens", timings.prompt_tokens).field("cached_tokens", timings.cached_tokens);
+  out.field("prompt_ms", timings.prompt_ms);
   out.field("generated_tokens", timings.generated_tokens).field("generated_ms", timings.generated_ms);
   out.end();
 }
@@ -53,6 +57,8 @@ void write_finish_reason(json::Writer& out, const Finished* finished) {
   out.key("finish_reason");
   if (finished == nullptr) {
     out.value(nullptr);
+  } else if (finished->reason == FinishReason::tool_calls) {
+    out.value("tool_calls");
   } else {
     out.value(finished->reason == FinishReason::length ? "length" : "stop");
   }
@@ -66,12 +72,20 @@ void write_token_ids(json::Writer& out, std::span<const Choice> tokens) {
 
 }  // namespace
 
+ReplyOptions read_reply_options(const json::Value& body) {
+  return {.stream = read_flag(body, "stream"),
+          .include_usage =
+              read_field(body, "stream_options",
+                         [](const json::Value& options) { return options["include_usage"].flag_or(false); }),
+          .token_ids = read_flag(body, "return_token_ids")};
+}
+
 OpenAiReply::OpenAiReply(const ServedModel& model, const Request& request, const ReplyOptions& options,
                          std::string_view id_prefix, std::string_view object)
     : model_(model),
       options_(options),
       reports_logprobs_(request.top_logprobs.has_value()),
-      id_(unique_id(id_prefix)),
+      id_(fmt::format("{}-{}", id_prefix, unique_id())),
       object_(object),
       created_(std::time(nullptr)) {}
 
@@ -81,7 +95,8 @@ std::string OpenAiReply::stream_event(const Event& event) {
   if (const auto* error = std::get_if<RequestError>(&event)) return as_event(error_response(*error).body);
 
   const Stretch stretch = sum({&event, 1});
-  const bool has_text = !stretch.text.reasoning.empty() || !stretch.text.answer.empty();
+  const bool has_text =
+      !stretch.text.reasoning.empty() || !stretch.text.answer.empty() || !stretch.calls.empty();
   if (!has_text && stretch.finished == nullptr && !reports_logprobs_ && !options_.token_ids) return {};
 
   std::string events = as_event(envelope(stretch, /*opening=*/false));

@@ -8,17 +8,26 @@
 #include <vector>
 
 #include "daemon/api/call.h"
-#include "daemon/api/openai_options.h"
 #include "engine/engine.h"
+#include "engine/json/reader.h"
 #include "engine/json/writer.h"
 
 namespace strata::api {
+
+struct ReplyOptions {
+  bool stream = false;
+  bool include_usage = false;
+  bool token_ids = false;
+};
+
+ReplyOptions read_reply_options(const json::Value& body);
 
 // The sum of some consecutive events: one for a chunk, all for a whole reply.
 struct Stretch {
   std::vector<Choice> prompt_scores;
   std::vector<Choice> tokens;
   ReplyText text;
+  tools::Events calls;  // all the pieces that are not text
   const Finished* finished = nullptr;
 };
 
@@ -26,7 +35,7 @@ class OpenAiReply : public Translator {
  public:
   std::string stream_opening() final;
   std::string stream_event(const Event& event) final;
-  [[nodiscard]] std::string keep_alive() const final { return ": keep-alive\n\n"; }
+  std::string keep_alive() final { return ": keep-alive\n\n"; }
   std::string whole(std::span<const Event> events) final;
 
  protected:

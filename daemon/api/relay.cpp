@@ -13,6 +13,7 @@ struct Channel {
   Loop& loop;
   http::Exchange exchange;
   std::shared_ptr<Translator> translator;
+  ErrorForm error_form;
   std::vector<Event> events;  // of a whole reply
 };
 
@@ -29,11 +30,12 @@ EventSink stream_sink(const std::shared_ptr<Channel>& channel) {
 }
 
 http::Response whole_response(const Channel& channel) {
-  if (const auto* error = std::get_if<RequestError>(&channel.events.back())) return error_response(*error);
+  if (const auto* error = std::get_if<RequestError>(&channel.events.back()))
+    return error_response(*error, channel.error_form);
   try {
     return {.body = channel.translator->whole(channel.events)};
   } catch (const std::exception& error) {
-    return error_response(error);
+    return error_response(error, channel.error_form);
   }
 }
 
@@ -55,19 +57,38 @@ EventSink whole_sink(const std::shared_ptr<Channel>& channel) {
   };
 }
 
+EventSink without_later_calls(EventSink sink) {
+  return [sink = std::move(sink), calls = 0](Event event) mutable {
+    if (auto* delta = std::get_if<Delta>(&event)) {
+      for (tools::Event& piece : std::exchange(delta->pieces, {})) {
+        if (std::holds_alternative<tools::CallStarted>(piece)) ++calls;
+        if (calls <= 1 || std::holds_alternative<tools::Text>(piece))
+          delta->pieces.push_back(std::move(piece));
+      }
+    }
+    sink(std::move(event));
+  };
+}
+
 }  // namespace
 
 void relay(Call call, Engine& engine, Loop& loop, const http::Exchange& exchange) {
-  const auto channel = std::make_shared<Channel>(Channel{loop, exchange, call.translator});
+  const auto channel = std::make_shared<Channel>(Channel{loop, exchange, call.translator, call.error_form});
+  EventSink sink = call.stream ? stream_sink(channel) : whole_sink(channel);
+  if (!call.parallel_calls) sink = without_later_calls(std::move(sink));
   try {
-    engine.submit(std::move(call.request), call.stream ? stream_sink(channel) : whole_sink(channel),
-                  exchange.client_gone());
+    engine.submit(std::move(call.request), sink, exchange.client_gone());
+  } catch (const RequestError& error) {
+    if (!call.stream || !call.streams_overflow || error.kind() != RequestError::Kind::context_overflow) {
+      return exchange.respond(error_response(error, call.error_form));
+    }
+    sink(error);
   } catch (const std::exception& error) {
-    return exchange.respond(error_response(error));
+    return exchange.respond(error_response(error, call.error_form));
   }
   if (!call.stream) return;
-  exchange.begin_stream(
-      call.translator->keep_alive());  // Events are posted to this thread, so they come later.
+  // Events are posted to this thread, so they come later.
+  exchange.begin_stream([translator = call.translator] { return translator->keep_alive(); });
   exchange.send(call.translator->stream_opening());
 }
 

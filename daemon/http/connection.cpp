@@ -180,7 +180,7 @@ void Connection::respond(Response response) {
   end_reply();
 }
 
-void Connection::begin_stream(std::string keep_alive) {
+void Connection::begin_stream(KeepAlive keep_alive) {
   keep_alive_ = std::move(keep_alive);
   write(event_stream_head(framing_));
 }
@@ -195,7 +195,7 @@ void Connection::send(std::string_view events) {
 }
 
 void Connection::end_stream() {
-  keep_alive_.clear();
+  keep_alive_ = nullptr;
   write(stream_piece({}, framing_));
   end_reply();
 }
@@ -259,7 +259,7 @@ void Connection::on_tick() {
   if (state_ == State::reading && Clock::now() - request_start_ >= limits_.arrival) {
     refuse(408, fmt::format("the request took more than {} s to arrive", limits_.arrival.count() / 1000));
   } else if (state_ == State::answering && writes_in_flight_ == 0) {  // The client is waiting for us.
-    if (silence >= limits_.keep_alive) send(keep_alive_);
+    if (keep_alive_ && silence >= limits_.keep_alive) send(keep_alive_());
   } else if (silence >= limits_.stall) {
     if (state_ != State::reading) return close();
     refuse(408, "the rest of the request did not come in time");

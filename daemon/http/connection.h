@@ -45,7 +45,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // As in Exchange.
   void respond(Response response);
-  void begin_stream(std::string keep_alive);
+  void begin_stream(KeepAlive keep_alive);
   void send(std::string_view events);
   void end_stream();
 
@@ -89,7 +89,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   State state_ = State::reading;
   Framing framing_;
-  std::string keep_alive_;  // not empty during a stream
+  KeepAlive keep_alive_;  // set during a stream
   int writes_in_flight_ = 0;
   bool input_ended_ = false;
   bool finishing_ = false;

@@ -8,7 +8,7 @@ void Exchange::respond(Response response) const {
   if (const auto connection = connection_.lock()) connection->respond(std::move(response));
 }
 
-void Exchange::begin_stream(std::string keep_alive) const {
+void Exchange::begin_stream(KeepAlive keep_alive) const {
   if (const auto connection = connection_.lock()) connection->begin_stream(std::move(keep_alive));
 }
 

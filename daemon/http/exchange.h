@@ -18,6 +18,9 @@ namespace strata::http {
 
 class Connection;
 
+// Makes the event that fills a long silence in a stream.
+using KeepAlive = std::function<std::string()>;
+
 class Exchange {
  public:
   Exchange(std::weak_ptr<Connection> connection, std::stop_token client_gone, const Peer& peer)
@@ -25,8 +28,8 @@ class Exchange {
 
   void respond(Response response) const;
 
-  // Sends the headers of server-sent events at once. `keep_alive` is what fills a long silence.
-  void begin_stream(std::string keep_alive) const;
+  // Sends the headers of server-sent events at once.
+  void begin_stream(KeepAlive keep_alive) const;
   void send(std::string_view events) const;
   void end_stream() const;
 

@@ -32,8 +32,9 @@ struct Request {
 
 struct Response {
   int status = 200;
-  std::string body;     // JSON
+  std::string body;
   std::string headers;  // further lines, each with its CRLF
+  const char* content_type = "application/json";
 };
 
 struct Limits {

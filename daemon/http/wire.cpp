@@ -138,8 +138,8 @@ bool RequestParser::take_continue() {
 
 std::string response_head(const Response& response, const Framing& framing) {
   return head(response.status,
-              fmt::format("Content-Type: application/json\r\nContent-Length: {}\r\n{}", response.body.size(),
-                          response.headers),
+              fmt::format("Content-Type: {}\r\nContent-Length: {}\r\n{}", response.content_type,
+                          response.body.size(), response.headers),
               framing);
 }
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
+#include <map>
+#include <optional>
 #include <queue>
 
 #include "engine/base/error.h"
@@ -38,6 +41,51 @@ struct Candidate {
   int left;
 
   auto operator<=>(const Candidate&) const = default;
+};
+
+// Gives out candidates in their order. One heap for an endless word would miss the cache at every level,
+// so there each rank waits in a list of its own, and is then swept from left to right.
+class Candidates {
+ public:
+  explicit Candidates(size_t symbols)
+      : first_waiting_rank_(symbols < kLongWord ? std::numeric_limits<uint32_t>::max() : 0) {}
+
+  void push(Candidate candidate) {
+    if (candidate.rank < first_waiting_rank_) return heap_.push(candidate);
+    waiting_[candidate.rank].push_back(candidate.left);
+  }
+
+  std::optional<Candidate> pop() {
+    if (heap_.empty() && swept_ == sweep_.size() && !waiting_.empty()) start_sweep();
+    if (swept_ < sweep_.size()) {
+      const Candidate next{first_waiting_rank_ - 1, sweep_[swept_]};
+      if (heap_.empty() || next < heap_.top()) {
+        ++swept_;
+        return next;
+      }
+    }
+    if (heap_.empty()) return std::nullopt;
+    const Candidate best = heap_.top();
+    heap_.pop();
+    return best;
+  }
+
+ private:
+  static constexpr size_t kLongWord = 1024;
+
+  void start_sweep() {
+    auto lowest = waiting_.extract(waiting_.begin());
+    first_waiting_rank_ = lowest.key() + 1;
+    sweep_ = std::move(lowest.mapped());
+    swept_ = 0;
+    if (!std::ranges::is_sorted(sweep_)) std::ranges::stable_sort(sweep_);
+  }
+
+  uint32_t first_waiting_rank_;
+  std::map<uint32_t, std::vector<int>> waiting_;
+  std::vector<int> sweep_;
+  size_t swept_ = 0;
+  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> heap_;  // the ranks that do not wait
 };
 
 }  // namespace
@@ -104,15 +152,14 @@ void BytePairs::encode(std::string_view word, std::vector<Token>& tokens) const 
     if (left < 0 || symbols[left].next == end) return static_cast<const Merge*>(nullptr);
     return merge_of(symbols[left].token, symbols[symbols[left].next].token);
   };
-  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
+  Candidates queue(symbols.size());
   const auto offer = [&](int left) {
     if (const Merge* merge = merge_at(left)) queue.push({merge->rank, left});
   };
   for (int left = 0; left < end; ++left) offer(left);
 
-  while (!queue.empty()) {
-    const Candidate best = queue.top();
-    queue.pop();
+  while (const std::optional<Candidate> popped = queue.pop()) {
+    const Candidate best = *popped;
     const Merge* merge = merge_at(best.left);
     if (merge == nullptr || merge->rank != best.rank) continue;  // One of the pair has merged since.
 

@@ -1,5 +1,7 @@
 #include "engine/text/chat.h"
 
+#include <algorithm>
+
 #include "engine/base/error.h"
 #include "engine/text/chat_families.h"
 
@@ -71,6 +73,19 @@ std::string Prompt::text() const {
   return joined;
 }
 
+// A turn starts with a control token, so no word runs across a save point.
+EncodedPrompt Prompt::encode(const Tokenizer& tokenizer) const {
+  EncodedPrompt encoded;
+  for (auto first = pieces.begin(); first != pieces.end();) {
+    const auto end = std::ranges::find_if(first + 1, pieces.end(), &Piece::save_point);
+    const std::vector<Token> part = tokenizer.encode({first, end});
+    encoded.tokens.insert(encoded.tokens.end(), part.begin(), part.end());
+    if (end != pieces.end()) encoded.save_points.push_back(static_cast<int>(encoded.tokens.size()));
+    first = end;
+  }
+  return encoded;
+}
+
 ChatFormat::ChatFormat(const gguf::Files& files)
     : ChatFormat(files.has(kTemplateKey) ? files.text(kTemplateKey) : "") {}
 ChatFormat::ChatFormat(std::string_view jinja) : traits_(recognise(jinja)) {}
@@ -98,11 +113,12 @@ Prompt ChatFormat::render(const Chat& chat) const {
           "and later, plain ChatML); format the prompt yourself and use /v1/completions");
   }
 
-  const bool thinking = wants_thinking(chat, traits_);
-  out.open(Speaker::assistant);
+  const bool thinking = wants_thinking(chat, traits_) && chat.answer_start.empty();
+  out.save_point().open(Speaker::assistant);
   if (traits_.thinks && !thinking) out.markup("<think>\n\n</think>\n\n");
   if (thinking && traits_.opens_thinking) out.markup("<think>\n");
-  return {out.take(), thinking && traits_.opens_thinking};
+  out.text(chat.answer_start);
+  return {out.take(), thinking, thinking && traits_.opens_thinking};
 }
 
 }  // namespace strata

@@ -13,6 +13,7 @@
 
 #include "engine/gguf/gguf.h"
 #include "engine/text/piece.h"
+#include "engine/text/tokenizer.h"
 
 namespace strata {
 
@@ -33,6 +34,7 @@ struct Message {
   std::string content;
   std::optional<std::string> reasoning;  // These two are the assistant's.
   std::vector<ToolCall> tool_calls;
+  bool aside = false;  // A user's note beside tool results, which starts no new task.
 };
 
 struct Chat {
@@ -43,14 +45,24 @@ struct Chat {
   std::optional<bool> enable_thinking;
   std::optional<std::string> reasoning_effort;  // minimal, low, medium, high, xhigh or max.
   std::optional<bool> preserve_thinking;        // Whether earlier turns keep their reasoning.
+  std::string answer_start;  // The assistant goes on from this text, without thinking first.
+};
+
+struct EncodedPrompt {
+  std::vector<Token> tokens;
+  // The rising lengths of the prefixes whose states are worth saving: the tools and system text, and all
+  // before the assistant's first and next turns in the task in hand.
+  std::vector<int> save_points;
 };
 
 // A conversation, followed by the opening of the assistant's next turn.
 struct Prompt {
-  std::vector<Piece> pieces;  // For Tokenizer::encode.
-  bool in_thinking = false;   // It ends inside an open <think>.
+  std::vector<Piece> pieces;
+  bool thinks = false;       // The reply may start with reasoning.
+  bool in_thinking = false;  // It ends inside an open <think>.
 
   [[nodiscard]] std::string text() const;
+  [[nodiscard]] EncodedPrompt encode(const Tokenizer& tokenizer) const;
 };
 
 // What tells one template from another.

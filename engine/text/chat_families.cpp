@@ -19,13 +19,22 @@ PromptWriter& PromptWriter::append(std::string_view text, bool markup) {
   return *this;
 }
 
+PromptWriter& PromptWriter::save_point() {
+  if (!pieces_.empty() && !pieces_.back().text.empty())
+    pieces_.push_back({.markup = true, .save_point = true});
+  return *this;
+}
+
 void write_chatml(PromptWriter& out, const Chat& chat, const ChatTraits& traits) {
   if (!chat.tools.empty())
     throw Error("this model's chat template has no tools; leave them out, or use a Qwen model");
   if (chat.messages.front().speaker != Speaker::system && !traits.default_system.empty()) {
     out.open(Speaker::system).markup(traits.default_system).close();
   }
-  for (const Message& message : chat.messages) out.turn(message.speaker, message.content);
+  for (const Message& message : chat.messages) {
+    out.turn(message.speaker, message.content);
+    if (message.speaker == Speaker::system && &message == &chat.messages.front()) out.save_point();
+  }
 }
 
 bool wants_thinking(const Chat& chat, const ChatTraits& traits) {
@@ -50,12 +59,20 @@ Reply split_reply(const Message& message, std::string_view content, const ChatTr
 
 size_t last_query(std::span<const Message> messages, bool trimmed) {
   for (size_t index = messages.size(); index-- > 0;) {
-    if (messages[index].speaker != Speaker::user) continue;
+    if (messages[index].speaker != Speaker::user || messages[index].aside) continue;
     const std::string_view content =
         trimmed ? python::strip(messages[index].content) : messages[index].content;
     if (!content.starts_with("<tool_response>") || !content.ends_with("</tool_response>")) return index;
   }
   return messages.size() - 1;
+}
+
+bool starts_task(std::span<const Message> messages, size_t index, size_t query) {
+  if (index <= query) return false;
+  while (--index > query) {
+    if (messages[index].speaker == Speaker::assistant) return false;
+  }
+  return true;
 }
 
 void write_json_tools(PromptWriter& out, const Chat& chat) {

@@ -27,6 +27,9 @@ class PromptWriter {
     return open(speaker).text(content).close();
   }
 
+  // Between turns: see Piece::save_point.
+  PromptWriter& save_point();
+
   std::vector<Piece> take() { return std::move(pieces_); }
 
  private:
@@ -52,9 +55,13 @@ struct Reply {
 };
 Reply split_reply(const Message& message, std::string_view content, const ChatTraits& traits);
 
-// The index of the last user's message that is not a tool's result, or else of the last message.
-// Reasoning after it belongs to the task in hand, and is kept.
+// The index of the last user's message that is neither a tool's result nor an aside, or else of the last
+// message. Reasoning after it belongs to the task in hand, and is kept.
 size_t last_query(std::span<const Message> messages, bool trimmed);
+
+// Whether this is the assistant's first turn after the query. Once a new query comes, the turns from it on
+// lose their reasoning, so it is where prompts part.
+bool starts_task(std::span<const Message> messages, size_t index, size_t query);
 
 // <tools>, with each tool's JSON on a line.
 void write_json_tools(PromptWriter& out, const Chat& chat);

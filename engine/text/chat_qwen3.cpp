@@ -51,9 +51,11 @@ void write_qwen3(PromptWriter& out, const Chat& chat, const ChatTraits& traits) 
   const size_t query = last_query(messages, /*trimmed=*/false);
 
   write_system(out, chat);
+  out.save_point();
   for (size_t i = messages.front().speaker == Speaker::system ? 1 : 0; i < messages.size(); ++i) {
     const Message& message = messages[i];
     if (message.speaker == Speaker::assistant) {
+      if (traits.thinks && starts_task(messages, i, query)) out.save_point();
       const Reply reply = split_reply(message, message.content, traits);
       const bool is_last = i + 1 == messages.size();
       write_assistant(out, message, reply,

@@ -101,9 +101,12 @@ void write_qwen35(PromptWriter& out, const Chat& chat, const ChatTraits& traits)
   const bool preserve =
       traits.can_preserve_thinking && chat.preserve_thinking.value_or(traits.preserves_thinking);
 
-  for (size_t i = write_system(out, chat, traits); i < messages.size(); ++i) {
+  const size_t first = write_system(out, chat, traits);
+  out.save_point();
+  for (size_t i = first; i < messages.size(); ++i) {
     const Message& message = messages[i];
     if (message.speaker == Speaker::assistant) {
+      if (!preserve && starts_task(messages, i, query)) out.save_point();
       write_assistant(out, message, preserve || i > query, traits);
     } else if (message.speaker == Speaker::tool) {
       write_tool_result(out, messages, i, python::strip(message.content));

@@ -112,6 +112,7 @@ void write_calls(PromptWriter& out, const Message& message, const ChatTraits& tr
 
 void write_qwen3_coder(PromptWriter& out, const Chat& chat, const ChatTraits& traits) {
   write_system(out, chat);
+  out.save_point();
   const auto messages =
       std::span(chat.messages).subspan(chat.messages.front().speaker == Speaker::system ? 1 : 0);
   for (size_t i = 0; i < messages.size(); ++i) {

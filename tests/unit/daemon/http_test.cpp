@@ -135,7 +135,7 @@ void respond_at_length(const Exchange& exchange) { exchange.respond({.body = std
 
 TEST(Server, FillsTheSilenceOfAStreamWithKeepAlives) {
   const Session session({.keep_alive = 1ms},
-                        [](const Exchange& exchange) { exchange.begin_stream(":\n\n"); });
+                        [](const Exchange& exchange) { exchange.begin_stream([] { return ":\n\n"; }); });
   session.send(kGet);
   const std::string_view twice = "\r\n\r\n3\r\n:\n\n\r\n3\r\n:\n\n\r\n";
   EXPECT_THAT(session.read_until(twice), testing::AllOf(StartsWith("HTTP/1.1 200"), HasSubstr(twice)));
@@ -177,7 +177,7 @@ TEST(Server, DropsAClientThatStopsReading) {
 
 TEST(Server, DropsAClientThatFallsTooFarBehindAStream) {
   Session session({.backlog_bytes = kMiB, .stall = 1h}, [](const Exchange& exchange) {
-    exchange.begin_stream(":\n\n");
+    exchange.begin_stream(nullptr);
     for (int i = 0; i < 16; ++i) exchange.send(std::string(kMiB, ' '));
     exchange.end_stream();
   });

@@ -1,4 +1,4 @@
-#include "daemon/api/openai_options.h"
+#include "daemon/api/options.h"
 
 #include <algorithm>
 #include <charconv>
@@ -11,11 +11,6 @@ namespace strata::api {
 namespace {
 
 using json::Value;
-
-// Counts that are too large are cut, since clients send huge ones to mean "no limit".
-int read_count(const Value& value, int least) {
-  return static_cast<int>(std::clamp<int64_t>(value.integer(least), 0, std::numeric_limits<int>::max()));
-}
 
 SamplingOptions read_sampling(const Value& body, SamplingOptions options) {
   for (const SamplingField& field : kSamplingFields) {
@@ -45,7 +40,7 @@ std::vector<std::string> read_stop_strings(const Value& stop) {
   if (!stop.is_text() && !stop.is_array()) stop.reject("a string or a list of strings");
   const std::vector<Value> items = stop.is_text() ? std::vector{stop} : stop.items();
   if (items.size() > kMaxStopStrings)
-    throw Error("stop may have {} strings, not {}", kMaxStopStrings, items.size());
+    throw Error("{} may have {} strings, not {}", stop.path(), kMaxStopStrings, items.size());
 
   std::vector<std::string> strings;
   for (const Value& item : items) {
@@ -64,20 +59,16 @@ void refuse_what_cannot_be_done(const Value& body) {
       if (count.integer(1) > 1) unsupported(count, "it must be 1; send one request for each choice");
     });
   }
-  if_given(body, "response_format", [](const Value& format) {
-    if (format["type"].text() != "text")
-      unsupported(format, "its type must be \"text\"; ask for JSON in the prompt");
-  });
 }
 
 }  // namespace
 
-Request read_generation_options(const Value& body, const ServedModel& model) {
+Request read_generation_options(const Value& body, const ServedModel& model,
+                                const SamplingOptions& defaults) {
   refuse_what_cannot_be_done(body);
 
-  Request request{.sampling = read_sampling(body, model.sampling),
-                  .ignore_eos = read_flag(body, "ignore_eos")};
-  for (const char* name : {"max_tokens", "max_completion_tokens"}) {
+  Request request{.sampling = read_sampling(body, defaults), .ignore_eos = read_flag(body, "ignore_eos")};
+  for (const char* name : {"max_tokens", "max_completion_tokens", "max_output_tokens"}) {
     if_given(body, name, [&](const Value& limit) { request.max_tokens = read_count(limit, 0); });
   }
   if_given(body, "seed", [&](const Value& seed) {
@@ -85,16 +76,25 @@ Request read_generation_options(const Value& body, const ServedModel& model) {
   });
   if_given(body, "logit_bias",
            [&](const Value& biases) { request.logit_bias = read_logit_bias(biases, model.vocabulary); });
-  if_given(body, "stop", [&](const Value& stop) { request.stop_strings = read_stop_strings(stop); });
+  for (const char* name : {"stop", "stop_sequences"}) {
+    if_given(body, name, [&](const Value& stop) { request.stop_strings = read_stop_strings(stop); });
+  }
+  if_given(body, "cache_prompt", [&](const Value& flag) { request.cache_prompt = flag.flag(); });
   return request;
 }
 
-ReplyOptions read_reply_options(const Value& body) {
-  return {.stream = read_flag(body, "stream"),
-          .include_usage =
-              read_field(body, "stream_options",
-                         [](const Value& options) { return options["include_usage"].flag_or(false); }),
-          .token_ids = read_flag(body, "return_token_ids")};
+int read_count(const Value& value, int least) {
+  return static_cast<int>(std::clamp<int64_t>(value.integer(least), 0, std::numeric_limits<int>::max()));
+}
+
+std::optional<grammar::Grammar> read_format(const Value& format) {
+  const std::string_view type = format["type"].text();
+  if (type == "text") return std::nullopt;
+  if (type == "json_object") return grammar::Grammar::json_object();
+  if (type != "json_schema") format["type"].reject("text, json_object or json_schema");
+  const Value schema = (format["json_schema"] ? format["json_schema"] : format)["schema"];
+  if (!schema) schema.reject("a JSON schema");
+  return grammar::Grammar::json_schema(schema);
 }
 
 }  // namespace strata::api

@@ -1,0 +1,130 @@
+#include "daemon/api/conversation.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <utility>
+
+#include "daemon/api/fields.h"
+#include "daemon/api/options.h"
+
+namespace strata::api {
+namespace {
+
+using grammar::Grammar;
+using json::Value;
+using Mode = ToolChoice::Mode;
+
+// Returns whether the level is one of thinking at all.
+bool read_effort(const Value& effort, Chat& chat) {
+  constexpr std::array<std::string_view, 6> kLevels = {"minimal", "low", "medium", "high", "xhigh", "max"};
+  const std::string_view level = effort.text();
+  if (level == "none") return false;
+  if (std::ranges::find(kLevels, level) == kLevels.end())
+    effort.reject("none, minimal, low, medium, high, xhigh or max");
+  chat.reasoning_effort = level;
+  return true;
+}
+
+bool read_thinking_type(const Value& type) {
+  if (type.text() != "enabled" && type.text() != "adaptive" && type.text() != "disabled")
+    type.reject("enabled, adaptive or disabled");
+  return type.text() != "disabled";
+}
+
+std::vector<const ToolSet::Entry*> callable_tools(const Conversation& conversation) {
+  const ToolChoice& choice = conversation.choice;
+  const std::set<std::string_view> among(choice.among.begin(), choice.among.end());
+  std::vector<const ToolSet::Entry*> callable;
+  for (const ToolSet::Entry& entry : conversation.tools.entries()) {
+    if (choice.mode != Mode::none && (among.empty() || among.contains(entry.tool.name)))
+      callable.push_back(&entry);
+  }
+  return callable;
+}
+
+// Where a grammar holds the model to the choice, the prompt keeps all tools and so stays cached. Elsewhere
+// the model is shown only what it may call.
+Prompt render(Conversation& conversation, const ServedModel& model) {
+  Chat& chat = conversation.chat;
+  if (conversation.choice.mode == Mode::required) {
+    for (const ToolSet::Entry& entry : conversation.tools.entries()) chat.tools.push_back(entry.definition);
+  } else {
+    for (const ToolSet::Entry* entry : callable_tools(conversation)) chat.tools.push_back(entry->definition);
+  }
+  return model.chat_format.render(chat);
+}
+
+std::optional<Grammar> constraint(const Conversation& conversation, std::span<const tools::Tool> callable,
+                                  const ChatTraits& traits) {
+  const bool required = conversation.choice.mode == Mode::required;
+  if (required && callable.empty()) {
+    throw RequestError(RequestError::Kind::invalid, "tool_choice requires a call, but there are no tools",
+                       "tool_choice");
+  }
+  if (!required && (!conversation.format || callable.empty())) return conversation.format;
+
+  const Grammar calls = Grammar::tool_calls(
+      callable, traits.family == ChatTraits::Family::qwen3 ? grammar::CallForm::json : grammar::CallForm::xml,
+      conversation.choice.parallel ? grammar::CallCount::one_or_more : grammar::CallCount::one);
+  return required ? calls : Grammar::either(*conversation.format, calls);
+}
+
+}  // namespace
+
+void read_thinking(const Value& body, Conversation& conversation) {
+  Chat& chat = conversation.chat;
+  const auto effort = [&](const Value& level) {
+    if (level) chat.enable_thinking = read_effort(level, chat);
+  };
+  const auto enable = [&](const Value& flag) {
+    if (flag) chat.enable_thinking = flag.flag();
+  };
+  const auto budget = [&](const Value& tokens) {
+    if (tokens) conversation.thinking_budget = read_count(tokens, 0);
+  };
+
+  if_given(body, "reasoning_effort", effort);
+  if_given(body, "reasoning", [&](const Value& reasoning) {
+    effort(reasoning["effort"]);
+    budget(reasoning["max_tokens"]);
+  });
+  if_given(body, "thinking", [&](const Value& thinking) {
+    chat.enable_thinking = read_thinking_type(thinking["type"]);
+    budget(thinking["budget_tokens"]);
+  });
+  if_given(body, "output_config", [&](const Value& config) {  // Anthropic's effort does not turn thinking on.
+    if (config["effort"] && !read_effort(config["effort"], chat)) chat.enable_thinking = false;
+  });
+  if_given(body, "enable_thinking", enable);
+  if_given(body, "thinking_budget", budget);
+  if_given(body, "chat_template_kwargs", [&](const Value& options) {
+    effort(options["reasoning_effort"]);
+    enable(options["enable_thinking"]);
+    budget(options["thinking_budget"]);
+    if (const Value preserve = options["preserve_thinking"]) chat.preserve_thinking = preserve.flag();
+  });
+}
+
+Request make_request(Conversation& conversation, const Value& body, const ServedModel& model) {
+  const Prompt prompt = render(conversation, model);
+  Request request = read_generation_options(body, model, model.chat_sampling.of(prompt.thinks));
+  if (prompt.thinks) request.reasoning = prompt.in_thinking ? Reasoning::open : Reasoning::possible;
+  request.thinking_budget = conversation.thinking_budget;
+
+  std::vector<tools::Tool> callable;
+  for (const ToolSet::Entry* entry : callable_tools(conversation)) callable.push_back(entry->tool);
+  if (!callable.empty()) request.tools = std::make_shared<tools::Toolbox>(callable);
+  request.constraint = constraint(conversation, callable, model.chat_format.traits());
+
+  EncodedPrompt encoded = prompt.encode(model.tokenizer);
+  request.prompt = std::move(encoded.tokens);
+  request.save_points = std::move(encoded.save_points);
+  return request;
+}
+
+int count_tokens(Conversation conversation, const ServedModel& model) {
+  return static_cast<int>(render(conversation, model).encode(model.tokenizer).tokens.size());
+}
+
+}  // namespace strata::api

@@ -1,0 +1,20 @@
+// The request fields that mean the same in every dialect. Each is read under all of its names, whichever
+// route it comes by.
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/json/reader.h"
+
+namespace strata::api {
+
+// Limits, sampling and stops. The caller adds the prompt.
+Request read_generation_options(const json::Value& body, const ServedModel& model,
+                                const SamplingOptions& defaults);
+
+// One that is too large is cut, since clients send huge ones to mean "no limit".
+int read_count(const json::Value& value, int least);
+
+// {"type": "text" | "json_object" | "json_schema"}, with the schema beside the type or inside "json_schema".
+std::optional<grammar::Grammar> read_format(const json::Value& format);
+
+}  // namespace strata::api
