@@ -29,8 +29,8 @@ struct Placement {
   std::optional<int> pool_workers;
   bool expert_cache_per_layer = false;
   int adapt_every = 1;  // steps; 0 freezes the cache
-  int adapt_swaps = 64;
-  double adapt_decay = 0.98;
+  int adapt_swaps = 128;
+  double adapt_decay = 0.995;
   std::optional<bool> adapt_overlap;
   std::optional<bool> pf_prefetch_one;
 

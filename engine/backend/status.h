@@ -78,7 +78,7 @@ struct BackendStatus {
 struct LayerResidency {
   uint64_t expert_bytes = 0;
   std::vector<bool> resident;      // by expert
-  std::vector<float> recent_uses;  // by expert: the decayed count that decides who stays
+  std::vector<float> recent_uses;  // by expert: the use count, as it has decayed
   ExpertCounts counts;
   uint64_t swaps = 0;
 };

@@ -119,7 +119,7 @@ StepReport Decoder::step(std::span<const Row> window, double pcie_frac) {
   const int rows = static_cast<int>(window.size());
   write_rows(window, pcie_frac);  // This reads the file. If that fails, the cache must still have its edits.
   write_placement();
-  const StepReport report = run(rows);
+  const StepReport report = run(rows, [&] { residency_.while_stepping(); });
   record_outcomes(rows);
   head_.deliver(window);
   return report;
@@ -130,7 +130,7 @@ StepReport Decoder::rehearse(int rows, double pcie_frac) {
   std::vector<Row> window;
   while (std::ssize(window) < rows) window.push_back({.text = std::span(text).first(window.size() + 1)});
   write_rows(window, pcie_frac);
-  return run(rows);
+  return run(rows, [] {});
 }
 
 void Decoder::write_rows(std::span<const Row> window, double pcie_frac) {
@@ -154,9 +154,10 @@ void Decoder::write_placement() {
   });
 }
 
-StepReport Decoder::run(int rows) {
+StepReport Decoder::run(int rows, const std::function<void()>& meanwhile) {
   const auto start = std::chrono::steady_clock::now();
   check(cudaGraphLaunch(graphs_[rows - 1].get(), model_.gpu().stream()), "launch a step");
+  meanwhile();
   finish(model_.gpu().stream());
   if (*host_.outputs.stalled != 0) throw DeviceFault("the GPU has waited in vain for the CPU's experts");
 
@@ -174,10 +175,12 @@ StepReport Decoder::run(int rows) {
       (outcome.source == ExpertSource::fetched ? report.link.bytes : report.cpu_bytes) +=
           model_.experts().layout(layer).bytes;
     }
-    const LayerTimes& times = host_.outputs.times[layer];
-    report.link.seconds += seconds(times.routed, times.fetches_done);
-    report.link_wait_seconds += seconds(times.resident_done, times.fetches_done);
-    report.cpu_wait_seconds += seconds(std::max(times.resident_done, times.fetches_done), times.cpu_done);
+    const auto& [routed, gate_up, down, cpu_answered] = host_.outputs.times[layer];
+    report.link.seconds += seconds(routed, down.fetched);
+    // Without a resident expert, the down kernel's own start is not known, and the whole fetch is a wait.
+    report.link_wait_seconds += seconds(down.resident, down.fetched) +
+                                (down.resident > routed ? seconds(gate_up.resident, gate_up.fetched) : 0);
+    report.cpu_wait_seconds += seconds(std::max(down.resident, down.fetched), cpu_answered);
   }
   return report;
 }

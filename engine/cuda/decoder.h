@@ -88,7 +88,7 @@ class Decoder {
   void enqueue(int rows);
   void write_rows(std::span<const Row> window, double pcie_frac);
   void write_placement();
-  StepReport run(int rows);
+  StepReport run(int rows, const std::function<void()>& meanwhile);
   [[nodiscard]] std::span<const Outcome> outcomes(int layer, int rows) const;
   void record_outcomes(int rows);
 

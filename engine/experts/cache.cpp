@@ -3,8 +3,23 @@
 #include <algorithm>
 #include <cassert>
 #include <functional>
+#include <utility>
 
 namespace strata {
+
+namespace {
+
+// What a use adds to the bonus, in uses, and the share of it that is left a step later. On routing traces the
+// hit rate is flat around these: from 15 to 100, and from 0.7 to 0.85, it moves by less than two points.
+constexpr float kBonus = 40;
+constexpr float kBonusKept = 0.7F;
+
+// Stops short of the subnormal numbers, which are slow.
+void fade(std::vector<float>& values, float kept) {
+  for (float& value : values) value = value < 1e-9F ? 0 : value * kept;
+}
+
+}  // namespace
 
 ExpertCache::ExpertCache(ExpertSizes sizes)
     : sizes_(std::move(sizes)),
@@ -12,6 +27,7 @@ ExpertCache::ExpertCache(ExpertSizes sizes)
       heaps_(sizes_.class_of_layer.size()),
       slots_(sizes_.experts(), kNoSlot),
       counts_(sizes_.experts()),
+      bonuses_(sizes_.experts()),
       marks_(sizes_.experts()) {
   for (auto& heap : heaps_) heap.reserve(sizes_.experts_per_layer);
   edited_.reserve(sizes_.experts());
@@ -33,7 +49,9 @@ void ExpertCache::reshape(const std::vector<Slab>& slabs) {
     assert(!marks_[expert].incoming);
     if (goes(slots_[expert])) set_slot(expert, kNoSlot);
   }
-  rebuild_heaps();
+  for (auto& heap : heaps_)
+    std::erase_if(heap, [&](const Resident& resident) { return slots_[resident.expert] == kNoSlot; });
+  ranked_ = false;
   for (ClassState& state : classes_) {
     std::erase_if(state.empty, goes);
     state.slots = 0;
@@ -49,20 +67,32 @@ void ExpertCache::reshape(const std::vector<Slab>& slabs) {
   slabs_ = slabs;
 }
 
-void ExpertCache::count_use(ExpertId expert, float uses) {
-  counts_[expert] += uses * use_;
+void ExpertCache::count_use(ExpertId expert) {
+  ++counts_[expert];
+  bonuses_[expert] += kBonus;
   if (slots_[expert] == kNoSlot && !marks_[expert].missed) {
     marks_[expert].missed = true;
     missed_.push_back(expert);
   }
 }
 
-void ExpertCache::decay(double factor) {
-  use_ = static_cast<float>(use_ / factor);
-  if (use_ < 1e20F) return;
-  for (float& count : counts_) count /= use_;
-  use_ = 1;
-  rebuild_heaps();
+void ExpertCache::set_use_counts(std::vector<float> counts) {
+  counts_ = std::move(counts);
+  ranked_ = false;
+}
+
+void ExpertCache::age(float decay) {
+  fade(counts_, decay);
+  fade(bonuses_, kBonusKept);
+  ranked_ = false;
+}
+
+void ExpertCache::rank() {
+  if (std::exchange(ranked_, true)) return;
+  for (auto& heap : heaps_) {
+    for (Resident& resident : heap) resident.heat = heat(resident.expert);
+    std::ranges::make_heap(heap, std::greater{});
+  }
 }
 
 // A layer fetches about one expert in a step. Twice that leaves room for bursts.
@@ -117,7 +147,7 @@ std::vector<Placed> ExpertCache::plan_swaps(int most) {
     const int layer = sizes_.layer_of(expert);
     const std::optional<ExpertId> victim = victim_among(
         equal_quotas_ ? std::span<const int>(&layer, 1) : sizes_.classes[sizes_.class_of(expert)].layers);
-    if (!victim || counts_[*victim] >= counts_[expert]) continue;
+    if (!victim || heat(*victim) >= heat(expert)) continue;
     copies.push_back({expert, evict(*victim)});
     marks_[expert].incoming = true;
   }
@@ -139,24 +169,25 @@ void ExpertCache::commit(std::span<const Placed> copied) {
 // Among equals the layers take turns, so that a cache that knows nothing yet is spread evenly.
 void ExpertCache::sort_hottest_first(std::vector<ExpertId>& experts) const {
   std::ranges::sort(experts, {}, [&](ExpertId expert) {
-    return std::tuple(-counts_[expert], expert % sizes_.experts_per_layer, expert);
+    return std::tuple(-heat(expert), expert % sizes_.experts_per_layer, expert);
   });
 }
 
 const ExpertCache::Resident& ExpertCache::coldest_in(int layer) {
   std::vector<Resident>& heap = heaps_[layer];
-  while (heap.front().count != counts_[heap.front().expert]) {
+  while (heap.front().heat != heat(heap.front().expert)) {
     std::ranges::pop_heap(heap, std::greater{});
-    heap.back().count = counts_[heap.back().expert];
+    heap.back().heat = heat(heap.back().expert);
     std::ranges::push_heap(heap, std::greater{});
   }
   return heap.front();
 }
 
 std::optional<ExpertId> ExpertCache::victim_among(std::span<const int> layers) {
+  rank();
   const auto order = [&](int layer) {
     const auto residents = std::ssize(heaps_[layer]);
-    return std::tuple(equal_quotas_ ? -residents : 0, coldest_in(layer).count, -residents);
+    return std::tuple(equal_quotas_ ? -residents : 0, coldest_in(layer).heat, -residents);
   };
   std::optional<int> loser;
   for (const int layer : layers) {
@@ -179,7 +210,7 @@ void ExpertCache::admit(Placed placed) {
   assert(slots_[placed.expert] == kNoSlot);
   set_slot(placed.expert, placed.slot);
   std::vector<Resident>& heap = heaps_[sizes_.layer_of(placed.expert)];
-  heap.push_back({counts_[placed.expert], placed.expert});
+  heap.push_back({heat(placed.expert), placed.expert});
   std::ranges::push_heap(heap, std::greater{});
 }
 
@@ -187,14 +218,6 @@ void ExpertCache::set_slot(ExpertId expert, Slot slot) {
   slots_[expert] = slot;
   if (!marks_[expert].edited) edited_.push_back(expert);
   marks_[expert].edited = true;
-}
-
-void ExpertCache::rebuild_heaps() {
-  for (auto& heap : heaps_) heap.clear();
-  for (ExpertId expert = 0; expert < sizes_.experts(); ++expert) {
-    if (slots_[expert] != kNoSlot) heaps_[sizes_.layer_of(expert)].push_back({counts_[expert], expert});
-  }
-  for (auto& heap : heaps_) std::ranges::make_heap(heap, std::greater{});
 }
 
 }  // namespace strata

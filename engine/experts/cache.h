@@ -1,9 +1,13 @@
-// Decides which experts live in GPU memory: those with the highest use counts, which decay with time.
+// Decides which experts live in GPU memory: the hottest.
+//
+// An expert's heat has two parts. Its use count decays slowly and follows the topic. A bonus for each use
+// fades within a few steps, since a token shares a third of its experts with the one before. Either part
+// alone loses to LRU at some size of cache: see docs/benchmarks.md.
 //
 // This is bookkeeping only. The cache names the slots to fill and the caller copies the weights, so every
 // policy can be tested by replaying a routing trace. An expert counts as resident once its copy has been
-// committed. Call it only between steps, and apply its edits to the GPU's table before the next one: then no
-// running step can read a slot that is being reused.
+// committed. Change residency only between steps, and apply its edits to the GPU's table before the next one:
+// then no running step can read a slot that is being reused.
 //
 // Owned by the decode thread.
 #pragma once
@@ -41,9 +45,14 @@ class ExpertCache {
   // is made wherever the coldest expert of the right size is.
   void set_equal_quotas(bool equal) { equal_quotas_ = equal; }
 
-  void count_use(ExpertId expert, float uses = 1);
-  void decay(double factor);
-  [[nodiscard]] float use_count(ExpertId expert) const { return counts_[expert] / use_; }
+  void count_use(ExpertId expert);
+  [[nodiscard]] float use_count(ExpertId expert) const { return counts_[expert]; }
+  void set_use_counts(std::vector<float> counts);
+
+  // Lets one step pass, in which the use counts are multiplied by `decay`.
+  void age(float decay);
+  // The work that evictions need after `age`. The first would do it, but a running step can hide it.
+  void rank();
 
   // Empty slots in which the next step's fetched experts may land. Cold experts make way for them.
   // The span lasts until the cache next changes.
@@ -74,10 +83,10 @@ class ExpertCache {
     bool incoming : 1;
   };
 
-  // A layer's residents are a heap with the coldest on top. Counts only rise, so an entry may lag behind
-  // its expert's count and is brought up to date when it reaches the top.
+  // A layer's residents are a heap with the coldest on top. Until the next `age` heat only rises, so an
+  // entry may lag behind its expert and is brought up to date when it reaches the top.
   struct Resident {
-    float count;
+    float heat;
     ExpertId expert;
 
     auto operator<=>(const Resident&) const = default;
@@ -88,6 +97,7 @@ class ExpertCache {
     int slots = 0;
   };
 
+  [[nodiscard]] float heat(ExpertId expert) const { return counts_[expert] + bonuses_[expert]; }
   [[nodiscard]] int spares_wanted(int size_class) const;
   void sort_hottest_first(std::vector<ExpertId>& experts) const;
   const Resident& coldest_in(int layer);
@@ -95,19 +105,19 @@ class ExpertCache {
   Slot evict(ExpertId victim);
   void admit(Placed placed);
   void set_slot(ExpertId expert, Slot slot);
-  void rebuild_heaps();
 
   ExpertSizes sizes_;
   std::vector<Slab> slabs_;
   std::vector<ClassState> classes_;
   std::vector<std::vector<Resident>> heaps_;  // by layer
+  bool ranked_ = true;
   bool equal_quotas_ = false;
 
-  // By expert. Decay leaves the counts alone and makes later uses worth more instead.
+  // By expert.
   std::vector<Slot> slots_;
   std::vector<float> counts_;
+  std::vector<float> bonuses_;
   std::vector<Marks> marks_;
-  float use_ = 1;
 
   std::vector<ExpertId> edited_;
   std::vector<ExpertId> missed_;

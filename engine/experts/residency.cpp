@@ -31,11 +31,12 @@ Residency::Residency(ExpertSizes sizes, SlabLimits limits, CacheMemory& memory, 
   if (profile.size() != profile_.size() || !std::ranges::all_of(profile, is_count)) return;
   profile_.assign(profile.begin(), profile.end());
   profile_uses_ = std::accumulate(profile.begin(), profile.end(), 0.0);
-  // Half a use for the mean expert: enough to order them, and soon outweighed by the conversation.
-  const double scale = 0.5 * static_cast<double>(profile.size()) / std::max(profile_uses_, 1.0);
-  for (ExpertId expert = 0; expert < std::ssize(profile); ++expert) {
-    cache_.count_use(expert, static_cast<float>(profile[expert] * scale));
-  }
+  // Two uses for the mean expert are what a hundred steps give, so the conversation soon outweighs them.
+  const auto scale =
+      static_cast<float>(2.0 * static_cast<double>(profile.size()) / std::max(profile_uses_, 1.0));
+  std::vector<float> counts = profile_;
+  for (float& count : counts) count *= scale;
+  cache_.set_use_counts(std::move(counts));
 }
 
 void Residency::place(const Placement& placement) {
@@ -152,14 +153,14 @@ void Residency::record(ExpertId expert, ExpertSource source, Slot landed_in) {
                                        : counts.cpu_misses);
 }
 
-void Residency::end_step(double seconds) {
-  overlap_.observe(seconds);
+void Residency::while_stepping() {
   age();
+  cache_.rank();
 }
 
 void Residency::record_prompt_token(std::span<const ExpertId> experts) {
-  for (const ExpertId expert : experts) count_use(expert);
   age();
+  for (const ExpertId expert : experts) count_use(expert);
 }
 
 std::vector<LayerResidency> Residency::layers() const {
@@ -213,9 +214,9 @@ void Residency::count_use(ExpertId expert) {
 }
 
 void Residency::age() {
-  if (placement_->adapt_every == 0 || ++steps_since_decay_ < placement_->adapt_every) return;
-  steps_since_decay_ = 0;
-  cache_.decay(placement_->adapt_decay);
+  const bool due = placement_->adapt_every > 0 && ++steps_since_decay_ >= placement_->adapt_every;
+  if (due) steps_since_decay_ = 0;
+  cache_.age(due ? static_cast<float>(placement_->adapt_decay) : 1);
 }
 
 }  // namespace strata

@@ -38,8 +38,9 @@ class Residency {
   void begin_step();
   std::span<const Slot> spares(int size_class);
   void take_edits(const auto& apply) { cache_.take_edits(apply); }
+  void while_stepping();
   void record(ExpertId expert, ExpertSource source, Slot landed_in = kNoSlot);
-  void end_step(double seconds);
+  void end_step(double seconds) { overlap_.observe(seconds); }
 
   // The experts of one of a prompt's tokens.
   void record_prompt_token(std::span<const ExpertId> experts);

@@ -22,6 +22,10 @@ struct Plan {
   int vectors_per_pass;
 };
 
+__device__ void note_time(uint64_t& latest) {
+  if (threadIdx.x == 0) atomicMax(reinterpret_cast<unsigned long long*>(&latest), clock_ns());
+}
+
 // One block's view of its job.
 struct Task {
   const ExpertJob& job;
@@ -45,6 +49,11 @@ struct Task {
   // Rows are multiples of 32, so every tile is whole.
   __device__ Tile load(uint4* to, const Matrix& matrix) const {
     return Tile(to, matrix.row(first), cut.tile_rows * static_cast<int>(matrix.row_bytes()));
+  }
+
+  // A resident expert's tiles end together, so the first speaks for all.
+  __device__ void note_done(LayerTimes::Done& done) const {
+    if (job.fetched || blockIdx.x == 0) note_time(job.fetched ? done.fetched : done.resident);
   }
 
   __device__ void keep(const Tile& tile, const Matrix& matrix) const {
@@ -98,6 +107,7 @@ __global__ void __launch_bounds__(kTileThreads, N == 1 ? 4 : 3)
   }
   task.keep(gate_tile, gate);
   task.keep(up_tile, up);
+  task.note_done(work.times->gate_up);
 }
 
 // Spins until the CPU has answered this layer's request, or is given up on.
@@ -138,10 +148,6 @@ __device__ void collect_answer(const ExpertWork& work, const Task& task) {
   }
 }
 
-__device__ void note_time(uint64_t& latest) {
-  if (threadIdx.x == 0) atomicMax(reinterpret_cast<unsigned long long*>(&latest), clock_ns());
-}
-
 // The jobs were complete before gate_and_up began, so this kernel loads its weights while that one runs.
 template <int N>
 __global__ void __launch_bounds__(kTileThreads, N == 1 ? 4 : 3)
@@ -153,7 +159,7 @@ __global__ void __launch_bounds__(kTileThreads, N == 1 ? 4 : 3)
     await_inputs();
     if (blockIdx.y >= work.jobs->count || blockIdx.x > 0) return;
     collect_answer(work, task);
-    note_time(work.times->cpu_done);
+    note_time(work.times->cpu_answered);
     return;
   }
   const Tile tile = task.load(shared, matrix);
@@ -185,11 +191,7 @@ __global__ void __launch_bounds__(kTileThreads, N == 1 ? 4 : 3)
     }
   }
   task.keep(tile, matrix);
-  if (task.job.fetched) {
-    note_time(work.times->fetches_done);
-  } else if (blockIdx.x == 0) {
-    note_time(work.times->resident_done);
-  }
+  task.note_done(work.times->down);
 }
 
 // Gathers what a launch needs from the routed experts and the shared one.

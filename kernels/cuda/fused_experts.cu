@@ -24,10 +24,52 @@ constexpr int kScalePitch = kTileRows + 2;
 constexpr int kMostDepth = 2;
 
 // Whether the two halves of a group can differ in their multipliers.
-STRATA_INLINE constexpr bool has_half_scales(Format format) {
+constexpr bool has_half_scales(Format format) {
   return format == Format::Q2_K || format == Format::Q3_K || format == Format::Q6_K ||
          format == Format::IQ2_XS || format == Format::IQ2_S || format == Format::IQ1_M;
 }
+
+// The part of Codebooks that a format reads, in bytes.
+struct CodebookPart {
+  size_t offset = 0;
+  int bytes = 0;
+};
+
+STRATA_INLINE constexpr CodebookPart codebook_of(Format format) {
+#define STRATA_PART(member) \
+  CodebookPart { offsetof(Codebooks, member), sizeof(Codebooks::member) }
+  return format == Format::IQ2_XXS                            ? STRATA_PART(iq2_xxs)
+         : format == Format::IQ2_XS                           ? STRATA_PART(iq2_xs)
+         : format == Format::IQ2_S                            ? STRATA_PART(iq2_s)
+         : format == Format::IQ3_XXS                          ? STRATA_PART(iq3_xxs)
+         : format == Format::IQ3_S                            ? STRATA_PART(iq3_s)
+         : format == Format::IQ1_S || format == Format::IQ1_M ? STRATA_PART(iq1)
+                                                              : CodebookPart{};
+#undef STRATA_PART
+}
+
+// Byte offsets in shared memory. Scales are [group][row], as pairs for the two halves of a group.
+struct Layout {
+  int stored_pitch, weight_scales, weight_mins, input_codes, input_scales, input_sums, codebook, stored,
+      bytes;
+
+  Layout() = default;
+  constexpr Layout(Format format, int batch_rows, int depth)
+      : stored_pitch(round_up(static_cast<int>(bytes_of(format, kSuperblock)) + 15, 16)),
+        weight_scales(kTileRows * kCodePitch),
+        weight_mins(weight_scales + kGroups * kScalePitch * 8),
+        input_codes(weight_mins + (has_min(format) ? kGroups * kScalePitch * 8 : 0)),
+        input_scales(input_codes + batch_rows * kCodePitch),
+        input_sums(input_scales + kGroups * batch_rows * 4),
+        codebook(input_sums + (has_min(format) ? kGroups * batch_rows * 8 : 0)),
+        stored(codebook + codebook_of(format).bytes),
+        bytes(stored + depth * kTileRows * stored_pitch) {}
+};
+
+#define X(name, ...) \
+  static_assert(Layout(Format::name, kBatchRows, kMostDepth).bytes + kBatchRows * 4 <= kFusedSharedBytes);
+STRATA_BLOCK_FORMATS(X)
+#undef X
 
 struct Work {
   Matrix matrix;        // without data
@@ -38,27 +80,12 @@ struct Work {
   const int* gather;
   const int* scatter;
   float* output;
+  // These follow from the rest, and are worked out once on the host.
+  Layout layout;
+  int row_bytes;
+  int superblock_bytes;
+  bool halves;
 };
-
-// Byte offsets in shared memory. Scales are [group][row], as pairs for the two halves of a group.
-struct Layout {
-  int stored_pitch, weight_scales, weight_mins, input_codes, input_scales, input_sums, stored, bytes;
-
-  STRATA_INLINE constexpr Layout(Format format, int batch_rows, int depth)
-      : stored_pitch(round_up(static_cast<int>(bytes_of(format, kSuperblock)) + 15, 16)),
-        weight_scales(kTileRows * kCodePitch),
-        weight_mins(weight_scales + kGroups * kScalePitch * 8),
-        input_codes(weight_mins + (has_min(format) ? kGroups * kScalePitch * 8 : 0)),
-        input_scales(input_codes + batch_rows * kCodePitch),
-        input_sums(input_scales + kGroups * batch_rows * 4),
-        stored(input_sums + (has_min(format) ? kGroups * batch_rows * 8 : 0)),
-        bytes(stored + depth * kTileRows * stored_pitch) {}
-};
-
-#define X(name, ...) \
-  static_assert(Layout(Format::name, kBatchRows, kMostDepth).bytes + kBatchRows * 4 <= kFusedSharedBytes);
-STRATA_BLOCK_FORMATS(X)
-#undef X
 
 #if __CUDA_ARCH__ >= 800
 
@@ -92,7 +119,7 @@ struct Tile {
   static constexpr int kSlices = kRows / 8 / 4;
 
   uint8_t* shared;
-  Layout layout;
+  const Layout& layout;
   int lane = threadIdx.x % kWarp;
   int first_row = threadIdx.x / kWarp % 2 * 16;
   int first_slice = threadIdx.x / kWarp / 2;
@@ -105,9 +132,19 @@ struct Tile {
 
   __device__ int input_row(int slice) const { return (4 * slice + first_slice) * 8; }
 
+  // With the number of slices fixed, their instructions can interleave. Rows past the batch hold rubbish.
   template <bool kHalves, bool kMin>
   __device__ __forceinline__ void multiply(int groups, int count) {
-#pragma unroll 2
+    if constexpr (kSlices == 4) {
+      if (input_row(2) >= count) return multiply_slices<kHalves, kMin, 2>(groups);
+      if (input_row(3) >= count) return multiply_slices<kHalves, kMin, 3>(groups);
+    }
+    if (input_row(0) < count) multiply_slices<kHalves, kMin, kSlices>(groups);
+  }
+
+  template <bool kHalves, bool kMin, int kUsed>
+  __device__ __forceinline__ void multiply_slices(int groups) {
+#pragma unroll(kUsed == 1 ? 2 : 1)
     for (int g = 0; g < groups; ++g) {
       uint32_t a[2][4];
       float2 scales[2][2];
@@ -124,8 +161,7 @@ struct Tile {
         }
       }
 #pragma unroll
-      for (int s = 0; s < kSlices; ++s) {
-        if (input_row(s) >= count) break;
+      for (int s = 0; s < kUsed; ++s) {
         const auto* codes =
             at<uint32_t>(layout.input_codes + (input_row(s) + lane / 4) * kCodePitch + 32 * g) + lane % 4;
         const uint32_t b[2] = {codes[0], codes[4]};
@@ -158,10 +194,13 @@ struct Tile {
   }
 
   // Eight neighbouring threads take a row's groups.
-  __device__ __forceinline__ void unpack_row(Format format, int row, const uint8_t* stored, int groups,
-                                             const Codebooks& books) {
+  __device__ __forceinline__ void unpack_row(Format format, int row, const uint8_t* stored, int groups) {
     const int g = threadIdx.x % kGroups;
     if (g >= groups) return;
+    const struct {
+      const uint64_t *iq2_xxs, *iq2_xs = iq2_xxs, *iq2_s = iq2_xxs, *iq1 = iq2_xxs;
+      const uint32_t *iq3_xxs = reinterpret_cast<const uint32_t*>(iq1), *iq3_s = iq3_xxs;
+    } books{at<uint64_t>(layout.codebook)};
     Group group;
     visit_format(format, [&]<Format F>(FormatTag<F>) {
       if constexpr (!is_float(F)) group = unpack<F>(stored, g, books);
@@ -177,10 +216,10 @@ struct Tile {
     }
   }
 
-  __device__ void store_summary(Format format, int row, int g, GroupSummary summary) {
+  __device__ void store_summary(Format format, bool halves, int row, int g, GroupSummary summary) {
     at<float>(layout.input_scales)[g * kRows + row] = summary.scale;
     if (!has_min(format)) return;
-    const int first = summary.sums[0] + (has_half_scales(format) ? 0 : summary.sums[1]);
+    const int first = summary.sums[0] + (halves ? 0 : summary.sums[1]);
     at<float2>(layout.input_sums)[g * kRows + row] = {summary.scale * first, summary.scale * summary.sums[1]};
   }
 };
@@ -192,9 +231,9 @@ __device__ __forceinline__ void run_batch(const Work& work, const ExpertBatch& b
   __shared__ int input_rows[kRows];
   const Matrix& matrix = work.matrix;
   const Format format = matrix.format;
-  Tile<kRows> tile{reinterpret_cast<uint8_t*>(shared), Layout(format, kRows, work.depth)};
-  const int row_bytes = static_cast<int>(matrix.row_bytes());
-  const int superblock_bytes = static_cast<int>(bytes_of(format, kSuperblock));
+  Tile<kRows> tile{reinterpret_cast<uint8_t*>(shared), work.layout};
+  const int row_bytes = work.row_bytes;
+  const int superblock_bytes = work.superblock_bytes;
   const int first_row = blockIdx.x * (work.gate_up ? 32 : kTileRows);
 
   // Rows past the end repeat the last one, and are not stored.
@@ -204,7 +243,7 @@ __device__ __forceinline__ void run_batch(const Work& work, const ExpertBatch& b
   };
   const auto stored_row = [&](int superblock, int row) {
     return tile.shared + tile.layout.stored +
-           (superblock % work.depth * kTileRows + row) * tile.layout.stored_pitch;
+           ((superblock & (work.depth - 1)) * kTileRows + row) * tile.layout.stored_pitch;
   };
   const auto skew_of = [](const uint8_t* address) {
     return static_cast<int>(reinterpret_cast<uintptr_t>(address) % 16);
@@ -222,6 +261,11 @@ __device__ __forceinline__ void run_batch(const Work& work, const ExpertBatch& b
   };
 
   for (int superblock = 0; superblock < work.depth; ++superblock) fetch(superblock);
+  const CodebookPart codebook = codebook_of(format);
+  for (int at = 16 * threadIdx.x; at < codebook.bytes; at += 16 * kThreads) {
+    *tile.template at<uint4>(tile.layout.codebook + at) =
+        *reinterpret_cast<const uint4*>(reinterpret_cast<const uint8_t*>(&books) + codebook.offset + at);
+  }
   const int filled_rows = round_up(batch.count, 8);
   if (threadIdx.x < filled_rows) {
     const int entry = batch.first + min(static_cast<int>(threadIdx.x), batch.count - 1);
@@ -259,16 +303,16 @@ __device__ __forceinline__ void run_batch(const Work& work, const ExpertBatch& b
 #pragma unroll 1
     for (int row = threadIdx.x / kGroups; row < kTileRows; row += kThreads / kGroups) {
       const int skew = skew_of(weight_row(row) + superblock * superblock_bytes);
-      tile.unpack_row(format, row, stored_row(superblock, row) + skew, groups, books);
+      tile.unpack_row(format, row, stored_row(superblock, row) + skew, groups);
     }
 #pragma unroll
     for (int i = 0; i < kSummaries; ++i)
-      tile.store_summary(format, summary_row, first_summary + i, summaries[i]);
+      tile.store_summary(format, work.halves, summary_row, first_summary + i, summaries[i]);
     if (!fetches_weights) await_copies();
     __syncthreads();
 
     fetch(superblock + work.depth);
-    if (has_half_scales(format)) {
+    if (work.halves) {
       has_min(format) ? tile.template multiply<true, true>(groups, batch.count)
                       : tile.template multiply<true, false>(groups, batch.count);
     } else {
@@ -303,10 +347,14 @@ __global__ void __launch_bounds__(kThreads, kRows == kBatchRows ? 2 : 4)
 #endif
 }
 
-void launch_batches(const Queue& queue, const Work& work, const FusedBatches& all) {
+void launch_batches(const Queue& queue, Work work, const FusedBatches& all) {
+  work.row_bytes = static_cast<int>(work.matrix.row_bytes());
+  work.superblock_bytes = static_cast<int>(bytes_of(work.matrix.format, kSuperblock));
+  work.halves = has_half_scales(work.matrix.format);
   const int tiles = ceil_div(work.matrix.rows, work.gate_up ? 32 : kTileRows);
   const auto run = [&](auto kernel, int batch_rows, const ExpertBatch* batches, int count) {
-    const size_t bytes = Layout(work.matrix.format, batch_rows, work.depth).bytes;
+    work.layout = Layout(work.matrix.format, batch_rows, work.depth);
+    const size_t bytes = work.layout.bytes;
     if (count > 0)
       launch(queue, kernel, {dim3(tiles, count), kThreads, bytes, kFusedSharedBytes}, work, batches,
              queue.codebooks);

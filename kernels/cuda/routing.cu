@@ -189,7 +189,7 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
     list.carry = (carry + miss_count * share) % kWholeShare;
     dispatch.spares->taken = spares_taken + min(fetches, spares_left);
     const uint64_t now = clock_ns();
-    *dispatch.times = {now, now, now, now};
+    *dispatch.times = {now, {now, now}, {now, now}, now};
   }
   if (miss_count > fetches) post_request(dispatch, rows, miss_count - fetches, request);
 }

@@ -59,10 +59,16 @@ struct Outcome {
 
 // The GPU's clock, in nanoseconds. A time that does not apply to a layer equals `routed`.
 struct LayerTimes {
+  // When one kernel had done with the experts in VRAM, and with those that it fetched.
+  struct Done {
+    uint64_t resident;
+    uint64_t fetched;
+  };
+
   uint64_t routed;
-  uint64_t resident_done;
-  uint64_t fetches_done;
-  uint64_t cpu_done;
+  Done gate_up;
+  Done down;
+  uint64_t cpu_answered;
 };
 
 inline constexpr uint32_t kWholeShare = 1 << 16;

@@ -258,7 +258,7 @@ STRATA_INLINE Group unpack_k(Bytes<F> block, int index) {
 
 // IQ2: a codebook entry gives eight magnitudes. A stored multiplier m stands for (2m + 1) / 8.
 template <Format F>
-STRATA_INLINE Group unpack_iq2(Bytes<F> block, int index, const Codebooks& books) {
+STRATA_INLINE Group unpack_iq2(Bytes<F> block, int index, const auto& books) {
   Group group;
   group.scale = block.f16(0) * 0.125F;
   if constexpr (F == Format::IQ2_XXS) {
@@ -289,7 +289,7 @@ STRATA_INLINE Group unpack_iq2(Bytes<F> block, int index, const Codebooks& books
 
 // IQ3: a codebook entry gives four magnitudes.
 template <Format F>
-STRATA_INLINE Group unpack_iq3(Bytes<F> block, int index, const Codebooks& books) {
+STRATA_INLINE Group unpack_iq3(Bytes<F> block, int index, const auto& books) {
   constexpr bool kSmallest = F == Format::IQ3_XXS;
   Group group;
   group.scale = block.f16(0) * (kSmallest ? 0.25F : 1.0F);
@@ -311,7 +311,7 @@ STRATA_INLINE Group unpack_iq3(Bytes<F> block, int index, const Codebooks& books
 // IQ1: a codebook entry gives eight of -1, 0 and 1, and all eight move up or down by 1/8.
 // The codes count in eighths.
 template <Format F>
-STRATA_INLINE Group unpack_iq1(Bytes<F> block, int index, const Codebooks& books) {
+STRATA_INLINE Group unpack_iq1(Bytes<F> block, int index, const auto& books) {
   Group group;
   const auto set_part = [&](int part, uint32_t entry, bool down) {
     const uint64_t levels = books.iq1[entry] * 8;
@@ -344,9 +344,10 @@ STRATA_INLINE Group unpack_iq1(Bytes<F> block, int index, const Codebooks& books
 
 }  // namespace blocks
 
-// Values 32 * group onwards of a row in the block format F.
+// Values 32 * group onwards of a row in the block format F. `books` has the members of Codebooks, of which
+// only F's own is read.
 template <Format F>
-STRATA_INLINE Group unpack(const uint8_t* row, unsigned group, const Codebooks& books) {
+STRATA_INLINE Group unpack(const uint8_t* row, unsigned group, const auto& books) {
   constexpr unsigned kGroups = block_size(F).values / kGroupValues;
   constexpr unsigned kBytes = block_size(F).bytes;
   const blocks::Bytes<F> block{row + static_cast<size_t>(group / kGroups * kBytes)};

@@ -87,6 +87,7 @@ std::string replay_policy(const Trace& trace, Placement placement) {
     residency.begin_step();
     const auto offered = residency.spares(0);
     std::vector<Slot> spares(offered.begin(), offered.end());
+    residency.while_stepping();
     for (const ExpertId expert : std::span(trace.uses).subspan(first, trace.per_step())) {
       if (residency.cache().slot_of(expert) != kNoSlot) {
         hits += trace.counts(first) ? 1 : 0;
@@ -119,9 +120,9 @@ void replay(const char* path) {
     const Placement defaults{.expert_cache = {.slots = slots}};
     fmt::print("{}% resident: LRU {:.1f}%, optimum {:.1f}%, defaults {}\n", percent, lru_hits(trace, slots),
                optimal_hits(trace, slots), replay_policy(trace, defaults));
-    for (const double decay : {0.8, 0.9, 0.95, 0.98, 0.995}) {
+    for (const double decay : {0.97, 0.995, 1.0}) {
       fmt::print("  adapt-decay {}:", decay);
-      for (const int swaps : {0, 16, 64, 160}) {
+      for (const int swaps : {0, 32, 128}) {
         fmt::print("  {};", replay_policy(trace, {.expert_cache = defaults.expert_cache,
                                                   .adapt_swaps = swaps,
                                                   .adapt_decay = decay}));

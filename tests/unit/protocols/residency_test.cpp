@@ -114,6 +114,7 @@ TEST_F(Cache, AFailedCopyReachesTheDecodeThread) {
 TEST_F(Cache, SharesSlotsBetweenLayersByUseUnlessQuotasAreEqual) {
   const auto use_first_layer = [&] {
     for (ExpertId step = 0; step < 300; ++step) gpu_.step(residency_, std::vector{step % 60}, 1);
+    gpu_.step(residency_, {});  // Makes room again for what the last step fetched.
   };
   residency_.place({.expert_cache = {.slots = 120}, .expert_cache_per_layer = true, .adapt_overlap = false});
   use_first_layer();

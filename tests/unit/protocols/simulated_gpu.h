@@ -78,6 +78,7 @@ class SimulatedGpu final : public CacheMemory {
     }
     residency.take_edits([&](Placed edit) { table_[edit.expert] = edit.slot; });
 
+    residency.while_stepping();
     int hits = 0;
     for (const ExpertId expert : chosen) {
       if (table_[expert] != kNoSlot) {
