@@ -3,9 +3,13 @@
 #include <CLI/CLI.hpp>
 
 #include "ctl/bench.h"
+#include "ctl/calibrate.h"
 #include "ctl/chat.h"
+#include "ctl/doctor.h"
 #include "ctl/pull/pull.h"
 #include "ctl/reports.h"
+#include "ctl/residency.h"
+#include "ctl/settings.h"
 #include "ctl/terminal.h"
 #include "engine/settings/locations.h"
 #include "engine/settings/settings.h"
@@ -14,6 +18,51 @@ namespace strata::ctl {
 namespace {
 
 constexpr int kUsageStatus = 2;
+
+CLI::App* add_get(CLI::App& app, Words& names) {
+  CLI::App* command = app.add_subcommand("get", "Show the settings in force, and where each comes from");
+  command->add_option("name", names, "Print only this setting's value");
+  return command;
+}
+
+CLI::App* add_set(CLI::App& app, Words& assignments) {
+  CLI::App* command = app.add_subcommand("set", "Change live settings, now and for later starts");
+  command->add_option("assignment", assignments, "NAME=VALUE; all take effect, or none")->required();
+  return command;
+}
+
+CLI::App* add_reset(CLI::App& app, ResetOptions& options) {
+  CLI::App* command = app.add_subcommand("reset", "Remove values that were set at run time");
+  CLI::Option* names = command->add_option("name", options.names, "The settings; without any, all of them");
+  command->add_flag("--calibration", options.calibration, "Remove what calibrate has stored instead")
+      ->excludes(names);
+  return command;
+}
+
+CLI::App* add_residency(CLI::App& app, ResidencyOptions& options) {
+  CLI::App* command =
+      app.add_subcommand("residency", "Show which experts are on the GPU, and how much each is used");
+  command->add_option("--layer", options.layer, "Show each expert of this layer, counted from 0");
+  command->add_flag("--watch", options.watch, "Show it again every second, until Ctrl-C");
+  return command;
+}
+
+CLI::App* add_calibrate(CLI::App& app, CalibrateOptions& options) {
+  CLI::App* command =
+      app.add_subcommand("calibrate", "Find and store the fastest settings for this machine and model");
+  command
+      ->add_option("--seconds", options.seconds,
+                   "The most time to take; the default is just under three minutes")
+      ->check(CLI::Range(1, 3600));
+  return command;
+}
+
+CLI::App* add_doctor(CLI::App& app, DoctorOptions& options) {
+  CLI::App* command = app.add_subcommand("doctor", "Check this machine for what would slow Strata down");
+  command->add_flag("--callbacks", options.callbacks, "Time CUDA's host callbacks instead");
+  command->add_option("--gpu", options.gpu, "The GPU, as nvidia-smi counts them")->check(CLI::Range(0, 255));
+  return command;
+}
 
 CLI::App* add_chat(CLI::App& app, ChatOptions& options) {
   CLI::App* command = app.add_subcommand("chat", "Talk to the model, or ask it one question");
@@ -52,6 +101,35 @@ CLI::App* add_pull(CLI::App& app, PullOptions& options) {
   return command;
 }
 
+// A command, with what runs it and gives the exit status.
+using Command = std::pair<const CLI::App*, std::function<int(const Client& daemon, bool as_json)>>;
+
+// The command owns its options, which `declare` binds to the command line.
+template <class Options, class Result>
+Command command(CLI::App& app, CLI::App* (*declare)(CLI::App&, Options&),
+                Result (*run)(const Client&, const Options&, bool)) {
+  const auto options = std::make_shared<Options>();
+  return {declare(app, *options), [options, run](const Client& daemon, bool as_json) {
+            if constexpr (std::is_void_v<Result>) {
+              run(daemon, *options, as_json);
+              return 0;
+            } else {
+              return run(daemon, *options, as_json);
+            }
+          }};
+}
+
+Command report(CLI::App& app, const char* name, const char* help, void (*show)(const Client&, bool)) {
+  return {app.add_subcommand(name, help), [show](const Client& daemon, bool as_json) {
+            show(daemon, as_json);
+            return 0;
+          }};
+}
+
+void pull_model(const Client& /*daemon*/, const PullOptions& options, bool as_json) {
+  pull(options, as_json);
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Controls the Strata daemon and downloads models.", "stratactl");
   app.require_subcommand(0, 1)->fallthrough();
@@ -61,37 +139,30 @@ int run(int argc, char** argv) {
   app.add_option("--socket", socket, "The daemon's socket")->envname("STRATA_SOCKET")->capture_default_str();
   app.add_flag("--json", as_json, "Print JSON, for scripts");
 
-  ChatOptions chat_options;
-  BenchOptions bench_options;
-  PullOptions pull_options;
-  const CLI::App* status_command =
-      app.add_subcommand("status", "Show the model, memory, expert cache and queue");
-  const CLI::App* threads_command =
-      app.add_subcommand("threads", "Show each thread's role and real CPU mask");
-  const CLI::App* chat_command = add_chat(app, chat_options);
-  const CLI::App* bench_command = add_bench(app, bench_options);
-  const CLI::App* pull_command = add_pull(app, pull_options);
+  const Command commands[] = {
+      report(app, "status", "Show the model, memory, expert cache, step times and queue", show_status),
+      command(app, add_get, get_settings),
+      command(app, add_set, set_settings),
+      command(app, add_reset, reset_settings),
+      command(app, add_residency, show_residency),
+      report(app, "threads", "Show each thread's role and real CPU mask", show_threads),
+      command(app, add_calibrate, calibrate),
+      command(app, add_bench, bench),
+      command(app, add_chat, chat),
+      command(app, add_pull, pull_model),
+      command(app, add_doctor, doctor),
+  };
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }
 
-  const Client daemon(socket);
-  if (chat_command->parsed()) return chat(daemon, chat_options, as_json);
-  if (status_command->parsed()) {
-    show_status(daemon, as_json);
-  } else if (threads_command->parsed()) {
-    show_threads(daemon, as_json);
-  } else if (bench_command->parsed()) {
-    bench(daemon, bench_options, as_json);
-  } else if (pull_command->parsed()) {
-    pull(pull_options, as_json);
-  } else {
-    print(stderr, app.help());
-    return kUsageStatus;
+  for (const auto& [declared, run_command] : commands) {
+    if (declared->parsed()) return run_command(Client(socket), as_json);
   }
-  return 0;
+  print(stderr, app.help());
+  return kUsageStatus;
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include "ctl/terminal.h"
 #include "engine/base/units.h"
-#include "engine/platform/cpu_set.h"
 
 namespace strata::ctl {
 namespace {
@@ -16,11 +15,7 @@ std::string duration_of(const json::Value& value) {
   return fmt::format("{} h {} min", seconds / 3600, seconds / 60 % 60);
 }
 
-std::string cpus_of(const json::Value& list) {
-  CpuSet cpus;
-  for (const json::Value& cpu : list.items()) cpus.push_back(static_cast<int>(cpu.integer()));
-  return format_cpus(cpus);
-}
+std::string cpus_of(const json::Value& list) { return format_cpus(cpus_in(list)); }
 
 double percent(int64_t part, int64_t whole) {
   return 100.0 * static_cast<double>(part) / static_cast<double>(whole);
@@ -43,6 +38,46 @@ void print_model(const json::Value& status) {
   print_row("context", fmt::format("{} tokens", model["context"].integer()));
 }
 
+std::string decision_of(const json::Value& decision) {
+  return fmt::format("{}: {}", decision["on"].flag() ? "on" : "off", decision["reason"].text());
+}
+
+void print_step_times(const json::Value& backend) {
+  constexpr std::pair<const char*, const char*> kParts[] = {{"gpu_seconds", "on the GPU"},
+                                                            {"cpu_wait_seconds", "waiting for the CPU"},
+                                                            {"pcie_wait_seconds", "waiting for PCIe"},
+                                                            {"swap_seconds", "swapping experts"},
+                                                            {"host_seconds", "launching and reading back"}};
+  const json::Value times = backend["step_times"];
+  const double steps = times["steps"].number();
+  double seconds = 0;
+  for (const auto& [field, name] : kParts) seconds += times[field].number();
+  if (steps == 0 || seconds == 0) return;
+  print_row("step", fmt::format("{:.2f} ms on average, over {:.0f} steps", 1000 * seconds / steps, steps));
+  if (backend["device"].text() == "cpu") return;
+  for (const auto& [field, name] : kParts) {
+    const double part = times[field].number();
+    print_row("", fmt::format("{:7.2f} ms  {:3.0f}% {}", 1000 * part / steps, 100 * part / seconds, name));
+  }
+}
+
+void print_tuning(const json::Value& backend) {
+  print_row("overlap", decision_of(backend["overlap"]));
+  print_row("prefill", fmt::format("chunks of {} tokens; fused kernel {}", backend["prefill_chunk"].integer(),
+                                   decision_of(backend["fused_prefill"])));
+  if (backend["device"].text() == "cpu") return;
+  const json::Value prefetch = backend["prefetch"];
+  print_row("prefetch", fmt::format("depth {}: {}", prefetch["depth"].integer(), prefetch["reason"].text()));
+}
+
+void print_prompt_cache(const json::Value& cache) {
+  if (cache["limit_bytes"].integer() == 0) return print_row("prompts", "not cached");
+  print_row("prompts",
+            fmt::format("{} of {} used: {} tokens in {} conversations, {} states", size_of(cache["bytes"]),
+                        size_of(cache["limit_bytes"]), cache["tokens"].integer(),
+                        cache["conversations"].integer(), cache["states"].integer()));
+}
+
 void print_backend(const json::Value& status) {
   const json::Value backend = status["backend"];
   print_row("device", device_in_status(status));
@@ -56,42 +91,56 @@ void print_backend(const json::Value& status) {
   print_row("experts",
             fmt::format("{} of {} in VRAM, pcie-frac {:.2f}", backend["resident_experts"].integer(),
                         backend["experts"].integer(), backend["pcie_frac"].number()));
+  print_row("swaps", fmt::format("{} experts, {}", backend["swaps"]["experts"].integer(),
+                                 size_of(backend["swaps"]["bytes"])));
   const ExpertCounts counts = ExpertCounts::in_status(status);
   if (counts.total() == 0) return;
-  print_row("hit rate",
-            fmt::format("{:.1f}%; {:.1f}% read over PCIe, {:.1f}% run on the CPU",
-                        percent(counts.hits, counts.total()), percent(counts.pcie_misses, counts.total()),
-                        percent(counts.cpu_misses, counts.total())));
+  print_row("hit rate", counts.shares());
 }
 
 void print_work(const json::Value& status) {
   const json::Value running = status["running"];
   print_row("running",
-            running ? fmt::format("{} of {} prompt tokens read, {} generated, for {}",
+            running ? fmt::format("{} of {} prompt tokens read ({} cached), {} generated, for {}",
                                   running["prompt_tokens_read"].integer(), running["prompt_tokens"].integer(),
-                                  running["generated_tokens"].integer(), duration_of(running["seconds"]))
+                                  running["cached_tokens"].integer(), running["generated_tokens"].integer(),
+                                  duration_of(running["seconds"]))
                     : "nothing");
+  if (const json::Value fraction = status["calibrating"])
+    print_row("calibrate", fmt::format("{:.0f}% done{}", 100 * fraction.number(),
+                                       running ? ", and waiting for the request" : ""));
   const json::Value totals = status["totals"];
   print_row("requests", fmt::format("{} waiting, {} completed, {} cancelled, {} failed",
                                     status["queue"]["waiting"].integer(), totals["completed"].integer(),
                                     totals["cancelled"].integer(), totals["failed"].integer()));
-  print_row("tokens",
-            fmt::format("{} read in {:.1f} s, {} generated in {:.1f} s", totals["prompt_tokens"].integer(),
-                        totals["prompt_ms"].number() / 1000, totals["generated_tokens"].integer(),
-                        totals["generated_ms"].number() / 1000));
+  print_row("tokens", fmt::format("{} read in {:.1f} s ({} cached), {} generated in {:.1f} s",
+                                  totals["prompt_tokens"].integer(), totals["prompt_ms"].number() / 1000,
+                                  totals["cached_tokens"].integer(), totals["generated_tokens"].integer(),
+                                  totals["generated_ms"].number() / 1000));
 }
 
 }  // namespace
 
-ExpertCounts ExpertCounts::in_status(const json::Value& status) {
-  const json::Value counts = status["backend"]["expert_counts"];
-  return {counts["hits"].integer(), counts["pcie_misses"].integer(), counts["cpu_misses"].integer()};
+ExpertCounts ExpertCounts::in(const json::Value& object) {
+  return {object["hits"].integer(), object["pcie_misses"].integer(), object["cpu_misses"].integer()};
+}
+
+std::string ExpertCounts::shares() const {
+  if (total() == 0) return "nothing decoded";
+  return fmt::format("{:.1f}%; {:.1f}% read over PCIe, {:.1f}% run on the CPU", percent(hits, total()),
+                     percent(pcie_misses, total()), percent(cpu_misses, total()));
 }
 
 std::string device_in_status(const json::Value& status) {
   const std::string_view device = status["backend"]["device"].text();
   const std::string_view name = status["backend"]["device_name"].text();
   return name.empty() ? std::string(device) : fmt::format("{} ({})", device, name);
+}
+
+CpuSet cpus_in(const json::Value& list) {
+  CpuSet cpus;
+  for (const json::Value& cpu : list.items()) cpus.push_back(static_cast<int>(cpu.integer()));
+  return cpus;
 }
 
 double token_rate(int64_t tokens, double milliseconds) {
@@ -115,6 +164,9 @@ void show_status(const Client& daemon, bool as_json) {
   }
   print_model(status);
   print_backend(status);
+  print_step_times(status["backend"]);
+  print_tuning(status["backend"]);
+  print_prompt_cache(status["prompt_cache"]);
   print_work(status);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ctl/client.h"
+#include "engine/platform/cpu_set.h"
 
 namespace strata::ctl {
 
@@ -14,12 +15,17 @@ struct ExpertCounts {
   int64_t pcie_misses = 0;
   int64_t cpu_misses = 0;
 
-  static ExpertCounts in_status(const json::Value& status);
+  static ExpertCounts in(const json::Value& object);
+  static ExpertCounts in_status(const json::Value& status) { return in(status["backend"]["expert_counts"]); }
+  // The hit rate, and where the rest went.
+  [[nodiscard]] std::string shares() const;
   [[nodiscard]] int64_t total() const { return hits + pcie_misses + cpu_misses; }
 };
 
 // "cuda:0 (NVIDIA H100)" or "cpu".
 std::string device_in_status(const json::Value& status);
+
+CpuSet cpus_in(const json::Value& list);
 
 // Tokens a second, or 0 if no time passed.
 double token_rate(int64_t tokens, double milliseconds);

@@ -42,11 +42,6 @@ bool shows_styles(std::FILE* stream) {
   return is_terminal(stream) && (no_color == nullptr || *no_color == '\0');
 }
 
-size_t terminal_columns() {
-  winsize size{};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
-
 sigset_t interrupt_signal() {
   sigset_t signals;
   sigemptyset(&signals);
@@ -58,14 +53,36 @@ sigset_t interrupt_signal() {
 
 bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) == 1; }
 
+TerminalSize terminal_size(std::FILE* stream) {
+  winsize size{};
+  if (ioctl(fileno(stream), TIOCGWINSZ, &size) != 0 || size.ws_col == 0 || size.ws_row == 0) return {};
+  return {size.ws_col, size.ws_row};
+}
+
+void clear_screen() {
+  if (is_terminal(stdout)) std::fputs("\x1b[H\x1b[J", stdout);
+}
+
 void print(std::FILE* stream, std::string_view text, Style style) {
   if (text.empty()) return;
   std::string safe = without_controls(text);
   if (style != Style::plain && shows_styles(stream)) {
-    safe = fmt::format("\x1b[{}m{}\x1b[0m", style == Style::dim ? 2 : 1, safe);
+    safe = fmt::format("\x1b[{}m{}\x1b[0m", static_cast<int>(style), safe);
   }
   const bool written = std::fputs(safe.c_str(), stream) >= 0 && std::fflush(stream) == 0;
   if (!written && stream == stdout) throw Error("cannot write to standard output: {}", errno_text(errno));
+}
+
+void LiveBar::draw(double fraction, std::string_view remark) const {
+  if (!live_) return;
+  const auto percent = static_cast<size_t>(100 * std::clamp(fraction, 0.0, 1.0));
+  const std::string line = fmt::format("[{:{}}] {:3}%  {}", std::string(kBarCells * percent / 100, '#'),
+                                       kBarCells, percent, printable(remark));
+  std::fprintf(stderr, "\r%s\x1b[K", line.substr(0, terminal_size(stderr).columns - 1).c_str());
+}
+
+void LiveBar::wipe() const {
+  if (live_) std::fputs("\r\x1b[K", stderr);
 }
 
 ProgressBar::ProgressBar(std::string_view label, uint64_t total_bytes, uint64_t done_bytes)
@@ -73,23 +90,16 @@ ProgressBar::ProgressBar(std::string_view label, uint64_t total_bytes, uint64_t 
   print_note(fmt::format("{} ({})", label, format_bytes(total_bytes_ - done_bytes)));
 }
 
-ProgressBar::~ProgressBar() {
-  if (live_) std::fputs("\r\x1b[K", stderr);
-}
-
 void ProgressBar::show(uint64_t done_bytes) {
   const Clock::time_point now = Clock::now();
-  if (!live_ || done_bytes <= first_bytes_ || done_bytes > total_bytes_ || now - drawn_ < kRedrawEvery)
-    return;
+  if (done_bytes <= first_bytes_ || done_bytes > total_bytes_ || now - drawn_ < kRedrawEvery) return;
   drawn_ = now;
   const double seconds = std::chrono::duration<double>(now - started_).count();
   const auto rate = static_cast<uint64_t>(static_cast<double>(done_bytes - first_bytes_) / (seconds + 1e-3));
   const uint64_t seconds_left = (total_bytes_ - done_bytes) / std::max<uint64_t>(rate, 1);
-  const std::string bar(kBarCells * done_bytes / total_bytes_, '#');
-  const std::string line =
-      fmt::format("[{:{}}] {:3}%  {}  {}/s  {}:{:02} left", bar, kBarCells, 100 * done_bytes / total_bytes_,
-                  format_bytes(done_bytes), format_bytes(rate), seconds_left / 60, seconds_left % 60);
-  std::fprintf(stderr, "\r%s\x1b[K", line.substr(0, terminal_columns() - 1).c_str());
+  bar_.draw(static_cast<double>(done_bytes) / static_cast<double>(total_bytes_),
+            fmt::format("{}  {}/s  {}:{:02} left", format_bytes(done_bytes), format_bytes(rate),
+                        seconds_left / 60, seconds_left % 60));
 }
 
 void leave_on_interrupt() {

@@ -11,9 +11,20 @@
 
 namespace strata::ctl {
 
-enum class Style { plain, dim, bold };
+// The values are the terminal's codes.
+enum class Style { plain = 0, bold = 1, dim = 2, red = 31, green = 32, yellow = 33 };
 
 bool is_terminal(std::FILE* stream);
+
+struct TerminalSize {
+  int columns = 80;
+  int rows = 24;
+};
+
+TerminalSize terminal_size(std::FILE* stream);
+
+// Makes standard output start again at the top of an empty screen, if it is a terminal.
+void clear_screen();
 
 // Writes at once. A control character other than a newline or a tab is spelt out as in JSON ("\u001b").
 // The style applies only on a terminal, and not under NO_COLOR.
@@ -24,13 +35,25 @@ inline void print_line(std::string_view text) { print(stdout, std::string(text) 
 inline void print_note(std::string_view text) { print(stderr, std::string(text) + '\n', Style::dim); }
 inline void print_error(std::string_view text) { print(stderr, "stratactl: " + std::string(text) + '\n'); }
 
+// A bar on standard error that is redrawn in place, if that is a terminal, and wiped at the end.
+class LiveBar {
+ public:
+  LiveBar() = default;
+  LiveBar(const LiveBar&) = delete;
+  LiveBar& operator=(const LiveBar&) = delete;
+  ~LiveBar() { wipe(); }
+
+  void draw(double fraction, std::string_view remark) const;
+  void wipe() const;
+
+ private:
+  bool live_ = is_terminal(stderr);
+};
+
 // Progress through some bytes, on standard error: a bar on a terminal, else one line at the start.
 class ProgressBar {
  public:
   ProgressBar(std::string_view label, uint64_t total_bytes, uint64_t done_bytes = 0);
-  ProgressBar(const ProgressBar&) = delete;
-  ProgressBar& operator=(const ProgressBar&) = delete;
-  ~ProgressBar();
 
   void show(uint64_t done_bytes);
 
@@ -39,7 +62,7 @@ class ProgressBar {
 
   uint64_t total_bytes_;
   uint64_t first_bytes_;
-  bool live_ = is_terminal(stderr);
+  LiveBar bar_;
   Clock::time_point started_ = Clock::now();
   Clock::time_point drawn_;
 };

@@ -9,6 +9,7 @@
 #include "engine/base/log.h"
 #include "engine/platform/cpu_plan.h"
 #include "engine/platform/threads.h"
+#include "engine/probe/probe.h"
 #include "engine/settings/settings.h"
 
 namespace strata {
@@ -16,6 +17,7 @@ namespace {
 
 void serve(const Settings& settings) {
   std::signal(SIGPIPE, SIG_IGN);  // A write to a client that has gone should only fail.
+  std::signal(SIGXFSZ, SIG_IGN);  // So should one to a state file beyond `ulimit -f`.
 
   // The plan reads this thread's mask, so it comes before any pinning. Every later thread inherits the
   // housekeeping mask until it is placed.
@@ -33,7 +35,9 @@ void serve(const Settings& settings) {
 int main(int argc, const char* argv[]) {
   const auto arguments = std::span(argv, argc).subspan(1);
   try {
-    if (const auto text = strata::help_or_version(arguments)) {
+    if (strata::asks_for_probe(arguments)) {
+      std::puts(strata::run_probe(arguments).c_str());
+    } else if (const auto text = strata::help_or_version(arguments)) {
       std::fputs(text->c_str(), stdout);
     } else {
       strata::serve(strata::load_settings(arguments));

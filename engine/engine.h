@@ -13,11 +13,13 @@
 #include <stop_token>
 #include <string>
 
-#include "engine/backend/options.h"
+#include "engine/calibrate/calibration.h"
 #include "engine/generate/activity.h"
 #include "engine/generate/event.h"
 #include "engine/generate/queue.h"
 #include "engine/generate/request.h"
+#include "engine/generate/sampling_defaults.h"
+#include "engine/live/live_settings.h"
 #include "engine/platform/cpu_plan.h"
 #include "engine/text/chat.h"
 #include "engine/text/tokenizer.h"
@@ -34,6 +36,7 @@ struct ServedModel {
   SamplingOptions sampling;  // as the file recommends
   Tokenizer tokenizer;
   ChatFormat chat_format;
+  ChatSampling chat_sampling;
 };
 
 struct EngineStatus {
@@ -54,10 +57,26 @@ struct EngineObserver {
   std::function<void(std::optional<std::string> failure)> stopped;
 };
 
+// The two ways in which a call that takes time can end. Exactly one is called, on any thread.
+template <class... Result>
+struct Outcome {
+  std::function<void(const Result&...)> done;
+  std::function<void(const RequestError&)> failed;
+};
+
+struct CalibrationOrder {
+  double budget_seconds = kDefaultCalibrationSeconds;
+  std::stop_token cancelled;
+  // These two are called on the decode thread.
+  std::function<void(const CalibrationProgress&)> progress;
+  std::function<void(const CalibrationResult&)> measured;
+  Outcome<std::filesystem::path> stored;  // and in force
+};
+
 class Engine {
  public:
   // Starts the decode thread, which loads the model.
-  Engine(std::filesystem::path model, const BackendOptions& options, CpuPlan cpus, EngineObserver observer);
+  Engine(const Settings& settings, CpuPlan cpus, EngineObserver observer);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();
@@ -69,6 +88,19 @@ class Engine {
 
   // Queues a request, or throws a RequestError and never calls the sink.
   void submit(Request request, EventSink sink, std::stop_token cancelled);
+
+  // Those in force, with their origins.
+  [[nodiscard]] Settings settings() const;
+
+  // These throw an Error at once if the model is still loading or the call is wrong, and call nothing then.
+  //
+  // A change is done when it is stored and in force. The running request keeps the old values of the settings
+  // that can change bits.
+  void change_settings(SettingsChange change, Outcome<> outcome);
+  void read_residency(Outcome<std::vector<LayerResidency>> outcome);
+  // It starts when the running request has ended, and gives way to every other.
+  void calibrate(CalibrationOrder order);
+  void forget_calibration(Outcome<> outcome);
 
   // Abandons the loading, or fails all requests after the current step.
   void stop();

@@ -2,24 +2,50 @@
 
 #include <unistd.h>
 
-#include <fstream>
+#include <array>
 
 #include "engine/base/units.h"
 #include "engine/json/writer.h"
+#include "engine/platform/cgroup.h"
 #include "engine/platform/threads.h"
-#include "engine/settings/settings.h"
+#include "engine/settings/table.h"
 
 namespace strata::control {
 namespace {
 
 // 0 if the kernel does not tell.
-uint64_t anonymous_bytes() {
-  constexpr std::string_view kLabel = "RssAnon:";
-  std::ifstream file("/proc/self/status");
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with(kLabel)) return std::stoull(line.substr(kLabel.size())) * kKiB;
-  }
-  return 0;
+uint64_t anonymous_bytes() { return labelled_number("/proc/self/status", "RssAnon:").value_or(0) * kKiB; }
+
+void write_counts(json::Writer& out, const ExpertCounts& counts) {
+  out.field("hits", counts.hits)
+      .field("pcie_misses", counts.pcie_misses)
+      .field("cpu_misses", counts.cpu_misses);
+}
+
+void write_decision(json::Writer& out, const Decision& decision) {
+  out.begin_object().field("on", decision.on).field("reason", decision.reason).end();
+}
+
+void write_step_times(json::Writer& out, const StepTimes& times) {
+  out.begin_object().field("steps", times.steps).field("gpu_seconds", times.gpu_seconds);
+  out.field("cpu_wait_seconds", times.cpu_wait_seconds).field("pcie_wait_seconds", times.pcie_wait_seconds);
+  out.field("swap_seconds", times.swap_seconds).field("host_seconds", times.host_seconds).end();
+}
+
+void write_prompt_cache(json::Writer& out, const PromptCacheStatus& cache) {
+  out.begin_object().field("limit_bytes", cache.limit_bytes).field("bytes", cache.bytes);
+  out.field("conversations", cache.conversations)
+      .field("states", cache.states)
+      .field("tokens", cache.tokens)
+      .end();
+}
+
+void write_layer(json::Writer& out, const LayerResidency& layer) {
+  write_counts(out.begin_object(), layer.counts);
+  out.field("swaps", layer.swaps).field("expert_bytes", layer.expert_bytes);
+  out.key("resident").begin_array();
+  for (const bool resident : layer.resident) out.value(resident);
+  out.end().field("recent_uses", layer.recent_uses).end();
 }
 
 void write_model(json::Writer& out, const ServedModel& model) {
@@ -47,9 +73,19 @@ void write_backend(json::Writer& out, const BackendStatus& backend) {
   out.field("experts", backend.experts).field("resident_experts", backend.resident_experts);
   out.field("pcie_frac", backend.pcie_frac);
 
-  const ExpertCounts& counts = backend.expert_counts;
-  out.key("expert_counts").begin_object().field("hits", counts.hits);
-  out.field("pcie_misses", counts.pcie_misses).field("cpu_misses", counts.cpu_misses).end();
+  write_counts(out.key("expert_counts").begin_object(), backend.expert_counts);
+  out.end().field("most_pool_workers", backend.most_pool_workers);
+  out.key("swaps")
+      .begin_object()
+      .field("experts", backend.swaps.experts)
+      .field("bytes", backend.swaps.bytes)
+      .end();
+  write_step_times(out.key("step_times"), backend.step_times);
+  write_decision(out.key("overlap"), backend.overlap);
+  out.field("prefill_chunk", backend.prefill_chunk);
+  write_decision(out.key("fused_prefill"), backend.fused_prefill);
+  out.key("prefetch").begin_object().field("depth", backend.prefetch_one.on ? 1 : 2);
+  out.field("reason", backend.prefetch_one.reason).end();
   out.end();
 }
 
@@ -59,7 +95,7 @@ void write_running(json::Writer& out, const std::optional<Progress>& running) {
     return;
   }
   out.begin_object().field("prompt_tokens", running->prompt_tokens);
-  out.field("prompt_tokens_read", running->prompt_tokens_read);
+  out.field("prompt_tokens_read", running->prompt_tokens_read).field("cached_tokens", running->cached_tokens);
   out.field("generated_tokens", running->generated_tokens).field("max_tokens", running->max_tokens);
   out.field("seconds", std::chrono::duration<double>(Clock::now() - running->started).count()).end();
 }
@@ -70,6 +106,7 @@ void write_totals(json::Writer& out, const Totals& totals) {
       .field("cancelled", totals.cancelled)
       .field("failed", totals.failed);
   out.field("prompt_tokens", totals.prompt_tokens).field("prompt_ms", totals.prompt_ms);
+  out.field("cached_tokens", totals.cached_tokens);
   out.field("generated_tokens", totals.generated_tokens).field("generated_ms", totals.generated_ms);
   out.end();
 }
@@ -84,11 +121,12 @@ std::string status_report(const EngineStatus& status) {
   if (status.model == nullptr) {
     out.field("state", "loading").key("loading").begin_object();
     out.field("loaded_bytes", status.loaded_bytes).field("total_bytes", status.total_bytes).end();
-    out.field("model", nullptr).field("backend", nullptr);
+    out.field("model", nullptr).field("backend", nullptr).field("prompt_cache", nullptr);
   } else {
     out.field("state", "ready").field("loading", nullptr);
     write_model(out.key("model"), *status.model);
     write_backend(out.key("backend"), status.activity.backend);
+    write_prompt_cache(out.key("prompt_cache"), status.activity.prompt_cache);
   }
   out.key("queue")
       .begin_object()
@@ -96,6 +134,7 @@ std::string status_report(const EngineStatus& status) {
       .field("capacity", status.queue.capacity)
       .end();
   write_running(out.key("running"), status.activity.running);
+  out.field("calibrating", status.activity.calibrated_fraction);
   write_totals(out.key("totals"), status.activity.totals);
   return out.end().take();
 }
@@ -112,6 +151,45 @@ std::string threads_report(const CpuPlan& plan) {
     out.begin_object().field("id", thread.id).field("name", thread.name);
     out.field("role", role_name(thread.role)).field("cpus", thread.cpus).end();
   }
+  return out.end().end().take();
+}
+
+std::string settings_report(const Settings& settings, const std::vector<std::string>& notes) {
+  json::Writer out;
+  out.begin_object().key("settings").begin_object();
+  for (const Setting& setting : setting_table()) {
+    out.key(setting.name).begin_object().field("value", settings.value(setting.name));
+    out.field("origin", origin_name(settings.origin(setting.name)));
+    out.field("live", setting.live).field("changes_bits", setting.changes_bits).end();
+  }
+  return out.end().field("notes", notes).end().take();
+}
+
+std::string residency_report(const BackendStatus& backend, const std::vector<LayerResidency>& layers) {
+  json::Writer out;
+  out.begin_object().field("device", backend.device);
+  out.field("experts", backend.experts).field("resident_experts", backend.resident_experts);
+  write_counts(out, backend.expert_counts);
+  out.field("swaps", backend.swaps.experts).field("swap_bytes", backend.swaps.bytes);
+  out.key("layers").begin_array();
+  for (const LayerResidency& layer : layers) write_layer(out, layer);
+  return out.end().end().take();
+}
+
+std::string calibration_report(const CalibrationResult& result) {
+  constexpr std::array kVerdicts = {"control", "kept", "within noise", "slower", "no time", "left alone"};
+  json::Writer out;
+  out.begin_object().field("seconds", result.seconds).field("tokens_compared", result.tokens_compared);
+  out.key("comparisons").begin_array();
+  for (const Comparison& line : result.comparisons) {
+    out.begin_object().field("setting", line.setting).field("from", line.from).field("to", line.to);
+    out.field("timed", line.prefill ? "prefill" : "decode").field("rounds", line.rounds);
+    out.field("from_rate", line.from_rate).field("to_rate", line.to_rate);
+    out.field("gain", line.gain).field("noise", line.noise);
+    out.field("verdict", kVerdicts[static_cast<size_t>(line.verdict)]).field("reason", line.reason).end();
+  }
+  out.end().key("values").begin_object();
+  for (const auto& [name, value] : result.values) out.field(name, value);
   return out.end().end().take();
 }
 

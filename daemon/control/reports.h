@@ -1,4 +1,4 @@
-// The bodies of the control routes that only read. docs/api.md explains every field.
+// The bodies of the control routes' answers. docs/control.md explains every field.
 #pragma once
 
 #include <string>
@@ -12,5 +12,15 @@ std::string status_report(const EngineStatus& status);
 
 // GET /control/threads
 std::string threads_report(const CpuPlan& plan);
+
+// GET /control/settings, and the answer to a change. `notes` are the back end's, which tell of clamped
+// values.
+std::string settings_report(const Settings& settings, const std::vector<std::string>& notes);
+
+// GET /control/residency
+std::string residency_report(const BackendStatus& backend, const std::vector<LayerResidency>& layers);
+
+// The result in the stream of POST /control/calibrate.
+std::string calibration_report(const CalibrationResult& result);
 
 }  // namespace strata::control

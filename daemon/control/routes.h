@@ -35,4 +35,7 @@ struct Route {
 
 std::span<const Route> routes();
 
+// Whoever can open the socket may look, but only root and the daemon's user may change anything.
+inline bool may_change(std::optional<uid_t> peer, uid_t daemon) { return peer == uid_t{0} || peer == daemon; }
+
 }  // namespace strata::control

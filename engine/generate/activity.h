@@ -16,6 +16,7 @@ struct Totals {
   uint64_t cancelled = 0;
   uint64_t failed = 0;
   uint64_t prompt_tokens = 0;
+  uint64_t cached_tokens = 0;  // of the prompts' tokens
   uint64_t generated_tokens = 0;
   double prompt_ms = 0;
   double generated_ms = 0;
@@ -23,7 +24,9 @@ struct Totals {
 
 struct Activity {
   BackendStatus backend;
+  PromptCacheStatus prompt_cache;
   std::optional<Progress> running;
+  std::optional<double> calibrated_fraction;  // while a calibration runs
   Totals totals;
 };
 

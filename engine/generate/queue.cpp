@@ -1,5 +1,6 @@
 #include "engine/generate/queue.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace strata {
@@ -16,24 +17,48 @@ void JobQueue::push(Job job) {
   arrived_.notify_one();
 }
 
-std::optional<Job> JobQueue::pop(const std::stop_token& stop) {
+void JobQueue::post(Errand errand) {
   std::unique_lock lock(mutex_);
-  arrived_.wait(lock, stop, [&] {
-    drop_cancelled();
-    return !jobs_.empty();
-  });
-  if (stop.stop_requested()) return std::nullopt;
+  if (const std::optional<RequestError> reason = closed_) {
+    lock.unlock();
+    return errand.fail(*reason);
+  }
+  errands_.push_back(std::move(errand));
+  arrived_.notify_one();
+}
+
+bool JobQueue::wait(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  arrived_.wait(lock, stop, [&] { return !jobs_.empty() || !errands_.empty(); });
+  return !stop.stop_requested();
+}
+
+std::optional<Job> JobQueue::take_job() {
+  const std::lock_guard lock(mutex_);
+  drop_cancelled();
+  if (jobs_.empty()) return std::nullopt;
   Job job = std::move(jobs_.front());
   jobs_.pop_front();
   return job;
+}
+
+std::optional<Errand> JobQueue::take_errand(Errand::Moment now) {
+  const std::lock_guard lock(mutex_);
+  const auto due = std::ranges::find_if(errands_, [&](const Errand& errand) { return errand.moment <= now; });
+  if (due == errands_.end()) return std::nullopt;
+  Errand errand = std::move(*due);
+  errands_.erase(due);
+  return errand;
 }
 
 void JobQueue::close(const RequestError& reason) {
   std::unique_lock lock(mutex_);
   closed_ = reason;
   const std::deque<Job> waiting = std::exchange(jobs_, {});
+  const std::deque<Errand> errands = std::exchange(errands_, {});
   lock.unlock();
   for (const Job& job : waiting) job.sink(reason);
+  for (const Errand& errand : errands) errand.fail(reason);
 }
 
 QueueStatus JobQueue::status() {

@@ -1,4 +1,4 @@
-// The requests that wait for the decode thread, first come first served. Any thread may call it.
+// The requests and errands that wait for the decode thread, first come first served. Any thread may call it.
 //
 // A cancelled request neither counts against the capacity nor ever starts.
 #pragma once
@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <stop_token>
@@ -21,6 +22,15 @@ struct Job {
   std::stop_token cancelled;
 };
 
+// Anything else that needs the back end. Errands come before the requests that wait.
+struct Errand {
+  enum class Moment { between_steps, between_requests };
+
+  Moment moment = Moment::between_steps;  // The earliest. Between requests is between steps too.
+  std::function<void()> run;
+  std::function<void(const RequestError&)> fail;  // if `run` throws, or never will be called
+};
+
 struct QueueStatus {
   size_t waiting = 0;
   size_t capacity = 0;
@@ -33,9 +43,15 @@ class JobQueue {
 
   // A RequestError if the queue is full or closed.
   void push(Job job);
-  // Waits for a job. Empty once a stop is requested.
-  std::optional<Job> pop(const std::stop_token& stop);
-  // Ends the waiting jobs' streams with `reason`, and refuses all later jobs.
+  void post(Errand errand);
+
+  // Until there is a job or an errand. False once a stop is requested.
+  bool wait(const std::stop_token& stop);
+  // Neither waits.
+  std::optional<Job> take_job();
+  std::optional<Errand> take_errand(Errand::Moment now);
+
+  // Fails the waiting jobs and errands with `reason`, and all later ones.
   void close(const RequestError& reason);
 
   QueueStatus status();
@@ -47,6 +63,7 @@ class JobQueue {
   std::mutex mutex_;
   std::condition_variable_any arrived_;
   std::deque<Job> jobs_;
+  std::deque<Errand> errands_;
   uint64_t cancelled_ = 0;
   std::optional<RequestError> closed_;
 };

@@ -17,14 +17,20 @@ RequestError internal(const std::exception& cause) { return {RequestError::Kind:
 
 }  // namespace
 
-Scheduler::Scheduler(Backend& backend, const Tokenizer& tokenizer, JobQueue& queue, ActivityBoard& board)
-    : backend_(backend), tokenizer_(tokenizer), queue_(queue), board_(board) {
+Scheduler::Scheduler(Backend& backend, const Lexicon& lexicon, PromptCache& prompts, JobQueue& queue,
+                     ActivityBoard& board, Review review)
+    : backend_(backend),
+      lexicon_(lexicon),
+      prompts_(prompts),
+      queue_(queue),
+      board_(board),
+      review_(std::move(review)) {
   publish_backend();
 }
 
 void Scheduler::run(const std::stop_token& stop) {
   try {
-    while (const std::optional<Job> job = queue_.pop(stop)) serve(*job, stop);
+    while (queue_.wait(stop)) serve_waiting(stop);
   } catch (const std::exception& fault) {
     queue_.close(internal(fault));
     throw;
@@ -32,12 +38,37 @@ void Scheduler::run(const std::stop_token& stop) {
   queue_.close(stopping());
 }
 
+bool Scheduler::serve_waiting(const std::stop_token& stop, const std::function<void()>& make_way) {
+  for (bool served = false;; served = true) {
+    run_errands(Errand::Moment::between_requests);
+    const std::optional<Job> job = stop.stop_requested() ? std::nullopt : queue_.take_job();
+    if (!job) return served;
+    if (make_way) make_way();
+    serve(*job, stop);
+    publish_backend();
+  }
+}
+
+void Scheduler::run_errands(Errand::Moment moment) {
+  while (const std::optional<Errand> errand = queue_.take_errand(moment)) {
+    try {
+      errand->run();
+    } catch (const DeviceFault& fault) {
+      errand->fail(internal(fault));
+      throw;
+    } catch (const std::exception& error) {
+      errand->fail(internal(error));
+    }
+  }
+}
+
 void Scheduler::serve(const Job& job, const std::stop_token& stop) {
-  Generation generation(job.request, tokenizer_, job.sink);
+  Generation generation(job.request, lexicon_, prompts_, job.sink);
   try {
     while (!generation.finish_reason() && !job.cancelled.stop_requested() && !stop.stop_requested()) {
       publish_progress(generation);
-      run_step(generation);
+      run_errands(Errand::Moment::between_steps);
+      run_step(generation, backend_);
     }
     publish_backend();
   } catch (const DeviceFault& fault) {
@@ -45,29 +76,18 @@ void Scheduler::serve(const Job& job, const std::stop_token& stop) {
     throw;
   } catch (const std::exception& error) {
     log::warning("a request failed: {}", error.what());
-    fail(job, generation, internal(error));
-    publish_backend();
-    return;
+    return fail(job, generation, internal(error));
   }
 
-  if (const std::optional<FinishReason> reason = generation.finish_reason()) {
+  if (generation.finish_reason()) {
     retire(generation, &Totals::completed);
-    job.sink(Finished{.reason = *reason, .timings = generation.timings()});
+    job.sink(generation.finished());
   } else if (job.cancelled.stop_requested()) {
     retire(generation, &Totals::cancelled);
   } else {
-    fail(job, generation, stopping());
+    return fail(job, generation, stopping());
   }
-}
-
-void Scheduler::run_step(Generation& generation) {
-  const Step step = generation.next_step(backend_.chunk_tokens());
-  if (step.prefill) {
-    backend_.prefill(step.rows);
-  } else {
-    backend_.decode(step.rows);
-  }
-  generation.advance();
+  generation.keep_progress();
 }
 
 void Scheduler::fail(const Job& job, const Generation& generation, const RequestError& error) {
@@ -82,6 +102,7 @@ void Scheduler::retire(const Generation& generation, uint64_t Totals::*outcome) 
     Totals& totals = activity.totals;
     ++(totals.*outcome);
     totals.prompt_tokens += timings.prompt_tokens;
+    totals.cached_tokens += timings.cached_tokens;
     totals.generated_tokens += timings.generated_tokens;
     totals.prompt_ms += timings.prompt_ms;
     totals.generated_ms += timings.generated_ms;
@@ -95,7 +116,12 @@ void Scheduler::publish_progress(const Generation& generation) {
 
 void Scheduler::publish_backend() {
   BackendStatus status = backend_.status();
-  board_.update([&](Activity& activity) { activity.backend = std::move(status); });
+  if (review_) review_(status);
+  const PromptCacheStatus prompts = prompts_.status();
+  board_.update([&](Activity& activity) {
+    activity.backend = std::move(status);
+    activity.prompt_cache = prompts;
+  });
   backend_published_ = Clock::now();
 }
 

@@ -131,6 +131,11 @@ Origin Settings::origin(std::string_view name) const {
   return found == values.end() ? Origin::built_in : found->origin;
 }
 
+std::string Settings::value(std::string_view name) const {
+  const auto found = std::ranges::find(values, name, &Assignment::name);
+  return found == values.end() ? "" : found->value;
+}
+
 Settings load_settings(std::span<const char* const> arguments, const Environment& environment) {
   std::vector<Assignment> assignments = defaults(environment);
   const auto add = [&](const std::vector<Assignment>& more) {

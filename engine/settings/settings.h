@@ -7,6 +7,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -32,6 +33,9 @@ struct Assignment {
   std::string place;  // For messages: "--context", "STRATA_CONTEXT", "strata.toml, line 3".
 };
 
+// Values as they were written, by name.
+using SettingValues = std::map<std::string, std::string>;
+
 struct Settings {
   std::filesystem::path model;
   std::filesystem::path socket;
@@ -46,6 +50,8 @@ struct Settings {
   std::vector<Assignment> values;
 
   [[nodiscard]] Origin origin(std::string_view name) const;
+  // As it was written. Empty for a setting that is not set and has no default.
+  [[nodiscard]] std::string value(std::string_view name) const;
 };
 
 // `arguments` is argv without the program's name. An unknown name, a bad value, a bad file and a

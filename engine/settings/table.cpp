@@ -311,19 +311,24 @@ const Setting& nearest_setting(std::string_view name) {
   });
 }
 
+const Setting& setting_named(std::string_view name) {
+  if (const Setting* setting = find_setting(name)) return *setting;
+  const std::string quoted = printable(name);
+  throw Error("there is no setting \"{}\"; the nearest is {}", quoted, nearest_setting(quoted).name);
+}
+
 void assign(Settings& settings, const Assignment& assignment) {
-  const Setting* setting = find_setting(assignment.name);
-  if (setting == nullptr) {
-    throw Error("{}: there is no setting \"{}\"; the nearest is {}", assignment.place,
-                printable(assignment.name), nearest_setting(assignment.name).name);
+  try {
+    const Setting& setting = setting_named(assignment.name);
+    if (!setting.store(settings, assignment.value))
+      throw Error("{} must be {}, not \"{}\"", setting.name, setting.takes, printable(assignment.value));
+    settings.values.resize(std::size(kTable));
+    settings.values[&setting - kTable] = {std::string(setting.name), assignment.value, assignment.origin,
+                                          assignment.place};
+  } catch (const Error& error) {
+    if (assignment.place.empty()) throw;
+    throw Error("{}: {}", assignment.place, error.what());
   }
-  if (!setting->store(settings, assignment.value)) {
-    throw Error("{}: {} must be {}, not \"{}\"", assignment.place, setting->name, setting->takes,
-                printable(assignment.value));
-  }
-  settings.values.resize(std::size(kTable));
-  settings.values[setting - kTable] = {std::string(setting->name), assignment.value, assignment.origin,
-                                       assignment.place};
 }
 
 }  // namespace strata

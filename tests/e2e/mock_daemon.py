@@ -23,6 +23,7 @@ class MockDaemon:
         self.socket = folder / "mock.sock"
         self.requests = []
         self.reply = None  # Makes a request's events.
+        self.reports = {}  # By path. Any other gets the status.
         self.status = {
             "version": "1",
             "pid": 1,
@@ -44,15 +45,30 @@ class MockDaemon:
                 "resident_experts": 25,
                 "pcie_frac": 0.5,
                 "expert_counts": {"hits": 70, "pcie_misses": 20, "cpu_misses": 10},
+                "swaps": {"experts": 8, "bytes": 16 << 20},
+                "step_times": {
+                    "steps": 100,
+                    "gpu_seconds": 0.5,
+                    "cpu_wait_seconds": 0.25,
+                    "pcie_wait_seconds": 0.1,
+                    "swap_seconds": 0.1,
+                    "host_seconds": 0.05,
+                },
+                "overlap": {"on": False, "reason": "by setting"},
+                "prefill_chunk": 4096,
+                "fused_prefill": {"on": True, "reason": "in 4 of 4 layers"},
+                "prefetch": {"depth": 2, "reason": "the default on this GPU"},
             },
+            "prompt_cache": {"limit_bytes": 0},
             "queue": {"waiting": 0},
-            "totals": dict.fromkeys(["completed", "cancelled", "failed", *TIMINGS], 0),
+            "totals": dict.fromkeys(["completed", "cancelled", "failed", "cached_tokens", *TIMINGS], 0),
         }
         mock = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + json.dumps(mock.status).encode())
+                report = mock.reports.get(self.path, mock.status)
+                self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + json.dumps(report).encode())
 
             def do_POST(self):
                 mock.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))

@@ -52,6 +52,9 @@ def test_status_shows_the_gpu_and_its_expert_cache(mock):
         "25 of 100 in VRAM",
         "70.0%; 20.0% read over PCIe",
         "1 h 6 min",
+        "2.50 ms   25% waiting for the CPU",
+        "off: by setting",
+        "depth 2: the default on this GPU",
     ):
         assert fact in text
 

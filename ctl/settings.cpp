@@ -1,0 +1,87 @@
+#include "ctl/settings.h"
+
+#include <algorithm>
+
+#include "ctl/terminal.h"
+#include "engine/base/strings.h"
+#include "engine/settings/table.h"
+
+namespace strata::ctl {
+namespace {
+
+constexpr std::string_view kSettingsRoute = "/control/settings";
+
+// A daemon of another version may know a name that this program does not.
+std::string name_in(const json::Value& settings, const std::string& name) {
+  return settings[name] ? name : std::string(setting_named(name).name);
+}
+
+void print_table(const json::Value& settings) {
+  constexpr std::string_view kColumns = "{:24}{:13}{:9}{}\n";
+  print(stdout, fmt::format(kColumns, "SETTING", "ORIGIN", "CHANGE", "VALUE"), Style::bold);
+  for (const auto& [name, setting] : settings.members()) {
+    print(stdout, fmt::format(kColumns, name, setting["origin"].text(),
+                              setting["live"].flag() ? "live" : "restart", setting["value"].text()));
+  }
+}
+
+// Prints the settings in `named` and any other that has changed, and the notes that the change has caused.
+void change(const Client& daemon, std::string_view route, const std::string& body, const Words& named,
+            bool as_json) {
+  daemon.wait_until_ready();
+  const json::Document before = daemon.ask(kSettingsRoute);
+  const json::Document after = daemon.ask(route, body);
+  if (as_json) return print_line(after.root().dump());
+
+  for (const auto& [name, setting] : after.root()["settings"].members()) {
+    const bool changed = setting.dump() != before.root()["settings"][name].dump();
+    const auto names_it = [known = find_setting(name)](const std::string& word) {
+      return find_setting(word) == known;
+    };
+    if (!changed && std::ranges::none_of(named, names_it)) continue;
+    print_line(fmt::format("{} = {} ({}){}", name, setting["value"].text(), setting["origin"].text(),
+                           changed && setting["changes_bits"].flag() ? ", from the next request on" : ""));
+  }
+  const std::vector<json::Value> old_notes = before.root()["notes"].items();
+  for (const json::Value& note : after.root()["notes"].items()) {
+    if (std::ranges::count(old_notes, note.text(), &json::Value::text) == 0)
+      print_note(fmt::format("note: {}", note.text()));
+  }
+}
+
+}  // namespace
+
+void get_settings(const Client& daemon, const Words& names, bool as_json) {
+  const json::Document answer = daemon.ask(kSettingsRoute);
+  const json::Value settings = answer.root()["settings"];
+  if (names.empty()) return as_json ? print_line(answer.root().dump()) : print_table(settings);
+
+  std::string lines;
+  for (const std::string& name : names) {
+    const json::Value setting = settings[name_in(settings, name)];
+    lines += (as_json ? setting.dump() : std::string(setting["value"].text())) + '\n';
+  }
+  print(stdout, lines);
+}
+
+void set_settings(const Client& daemon, const Words& assignments, bool as_json) {
+  json::Writer body;
+  body.begin_object();
+  Words names;
+  for (const std::string& assignment : assignments) {
+    const size_t equals = assignment.find('=');
+    if (equals == std::string::npos)
+      throw Error("\"{}\" is not NAME=VALUE, such as expert-cache=4GiB", printable(assignment));
+    body.field(names.emplace_back(assignment, 0, equals), assignment.substr(equals + 1));
+  }
+  change(daemon, "/control/set", body.end().str(), names, as_json);
+}
+
+void reset_settings(const Client& daemon, const ResetOptions& options, bool as_json) {
+  if (options.calibration) return change(daemon, "/control/forget-calibration", "{}", {}, as_json);
+  json::Writer body;
+  body.begin_object().field("all", options.names.empty()).field("names", options.names).end();
+  change(daemon, "/control/reset", body.str(), options.names, as_json);
+}
+
+}  // namespace strata::ctl

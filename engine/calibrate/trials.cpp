@@ -1,0 +1,108 @@
+#include "engine/calibrate/trials.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/base/error.h"
+
+namespace strata {
+namespace {
+
+// Subjects far apart, which a trained model routes to different experts.
+constexpr std::array kOpenings = {
+    "The harbour was empty when the ferry came in, and",
+    "def merge_intervals(intervals):\n    result = []\n    for",
+    "Theorem. Every bounded sequence has a convergent subsequence. Proof.",
+    "To make a dark rye loaf, begin the evening before:",
+    "Die Geschichte der Stadt beginnt im zwölften Jahrhundert, als",
+    "SELECT customer_id, SUM(total) FROM orders\nWHERE",
+    "The patient, aged 54, presented with a week of",
+    "The tenant shall, within thirty days of notice,",
+    "长江是中国最长的河流，它",
+    "template <class T>\nclass RingBuffer {\n public:",
+    "Interest rates fell again this quarter, because",
+    "Q: Why do glaciers look blue?\nA:",
+    "El partido empezó con lluvia, y a los diez minutos",
+};
+
+}  // namespace
+
+// Seeded by the clock, so that a second calibration does not replay the first one's texts.
+Trials::Trials(Backend& backend, const CalibrationHost& host, double budget_seconds)
+    : backend_(backend),
+      host_(host),
+      budget_seconds_(budget_seconds),
+      start_(host.seconds()),
+      random_(static_cast<uint64_t>(start_ * 1e3)) {}
+
+// The last token is random, so that even a model that ignores all the others goes a new way each time.
+void Trials::append_opening(std::vector<Token>& text) {
+  const std::vector<Token> opening = host_.tokenize(kOpenings[openings_++ % kOpenings.size()]);
+  text.insert(text.end(), opening.begin(), opening.end());
+  text.push_back(static_cast<Token>(random_() % host_.vocabulary));
+}
+
+Passage Trials::for_steps(int settling_steps, int timed_steps) {
+  constexpr int kMostOpeningTokens = 2 * kMaxWindow;
+  Passage passage{.seed = random_()};
+  std::vector<Token>& prompt = passage.prompt;
+  append_opening(prompt);
+  const int kept = std::min({static_cast<int>(prompt.size()), kMostOpeningTokens, backend_.context() / 2});
+  prompt.erase(prompt.begin() + kept - 1, prompt.end() - 1);
+  const int room = backend_.context() - kept;
+  passage.settling_steps = std::min(settling_steps, room / 2);
+  passage.timed_steps = std::min(timed_steps, room - passage.settling_steps);
+  return passage;
+}
+
+Passage Trials::for_prefill(int tokens) {
+  Passage passage{.seed = random_()};
+  const size_t length = std::min({tokens, backend_.chunk_tokens(), backend_.context()});
+  // Half of it is random tokens, since the openings alone would reach few experts.
+  while (passage.prompt.size() < length / 2) append_opening(passage.prompt);
+  while (passage.prompt.size() < length)
+    passage.prompt.push_back(static_cast<Token>(random_() % host_.vocabulary));
+  passage.prompt.resize(length);
+  return passage;
+}
+
+bool Trials::may_step() {
+  const double before = host_.seconds();
+  if (!host_.give_way()) return seconds_left() > 0;
+  start_ += host_.seconds() - before;
+  return false;
+}
+
+std::optional<Trial> Trials::run(const Passage& passage, const Placement& placement) {
+  constexpr int kTopK = 40;
+  Readout readout{
+      .sampler = {.temperature = 1, .top_k = kTopK < host_.vocabulary ? kTopK : 0, .seed = passage.seed}};
+  const bool prefill = passage.timed_steps == 0;
+  const size_t timed_from = prefill ? 0 : passage.prompt.size() + passage.settling_steps;
+  const size_t end = passage.prompt.size() + passage.settling_steps + passage.timed_steps;
+  Trial trial{.tokens = passage.prompt};
+  std::vector<Row> rows;
+
+  backend_.set_placement(placement);
+  for (size_t read = 0; read < end; read += rows.size()) {
+    if (!may_step()) return std::nullopt;
+    const size_t known = trial.tokens.size();
+    const size_t until = prefill ? known : std::min(known, read + kMaxWindow);
+    rows.clear();
+    for (size_t length = read + 1; length <= until; ++length)
+      rows.push_back({.text = std::span(trial.tokens).first(length)});
+    if (until == known) rows.back().readout = &readout;
+    if (until == end) readout.sampler.top_logprobs = 0;
+
+    const double before = host_.seconds();
+    prefill ? backend_.prefill(rows) : backend_.decode(rows);
+    if (read >= timed_from) trial.seconds += host_.seconds() - before;
+    if (until < known) continue;
+    if (readout.choice.chosen.token == kNoToken) throw Error("the model's logits are not finite");
+    trial.tokens.push_back(readout.choice.chosen.token);
+  }
+  trial.last_logprob = readout.choice.chosen.logprob;
+  return trial;
+}
+
+}  // namespace strata

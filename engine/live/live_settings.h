@@ -1,0 +1,56 @@
+// The settings in force: those that the daemon started with, between what calibration has found and what has
+// been set at run time. The last two are kept in state files, and a change is stored before it shows.
+//
+// Any thread may call the const methods. The others wait for the disk, and are for one thread at a time.
+#pragma once
+
+#include <filesystem>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "engine/settings/settings.h"
+
+namespace strata {
+
+struct SettingsChange {
+  SettingValues set;
+  std::vector<std::string> reset;
+  bool reset_all = false;
+};
+
+// An Error with the nearest name or the valid range, or for a setting that needs a restart.
+void check_change(const SettingsChange& change);
+
+class LiveSettings {
+ public:
+  // Reads the run-time values, and logs each that overrides a flag, a variable or the file.
+  explicit LiveSettings(Settings at_start);
+
+  [[nodiscard]] const Settings& at_start() const { return at_start_; }
+  [[nodiscard]] Settings current() const;
+
+  // All of it, or an Error and none of it.
+  void change(const SettingsChange& change);
+
+  // `subject` tells a reader of the file which hardware and model it is for.
+  void read_calibration(std::filesystem::path file, std::string subject);
+  // These two come after read_calibration(). Storing replaces all of the calibration.
+  [[nodiscard]] const std::filesystem::path& calibration_file() const { return calibration_file_; }
+  void store_calibration(SettingValues values);
+
+ private:
+  void resolve();
+
+  const Settings at_start_;
+  const std::filesystem::path run_time_file_;
+  std::filesystem::path calibration_file_;
+  std::string calibration_subject_;
+  SettingValues run_time_;
+  SettingValues calibration_;
+
+  mutable std::mutex mutex_;
+  Settings current_;
+};
+
+}  // namespace strata

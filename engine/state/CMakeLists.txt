@@ -1,0 +1,1 @@
+strata_library(strata_state strata_json strata_platform)

@@ -1,0 +1,31 @@
+// The thread that waits for the disk, so that neither decoding nor the event loop has to.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "engine/platform/cpu_set.h"
+
+namespace strata {
+
+// Its destructor waits for all the tasks.
+class Scribe {
+ public:
+  explicit Scribe(const CpuSet& cpus);
+
+  // Any thread may call it. Tasks run one at a time, in order. What one throws becomes a warning.
+  void post(std::function<void()> task);
+
+ private:
+  std::function<void()> next(const std::stop_token& stop);
+
+  std::mutex mutex_;
+  std::condition_variable_any posted_;
+  std::deque<std::function<void()>> tasks_;
+  std::jthread thread_;  // Last, so that it is joined before the rest goes.
+};
+
+}  // namespace strata
