@@ -3,6 +3,7 @@
 #include <iostream>
 #include <iterator>
 
+#include "ctl/line_editor.h"
 #include "ctl/reports.h"
 #include "ctl/terminal.h"
 
@@ -39,9 +40,11 @@ std::string request_body(const std::vector<Message>& messages, const ChatOptions
 std::string describe_speed(const json::Value& timings) {
   const int64_t generated = timings["generated_tokens"].integer();
   const int64_t prompt = timings["prompt_tokens"].integer();
-  return fmt::format("{} tokens at {:.1f} tokens/s, after a prompt of {} at {:.0f} tokens/s", generated,
+  const int64_t cached = timings["cached_tokens"].integer_or(0);
+  return fmt::format("{} tokens at {:.1f} tokens/s, after a prompt of {}{} at {:.0f} tokens/s", generated,
                      token_rate(generated - 1, timings["generated_ms"].number()), prompt,
-                     token_rate(prompt, timings["prompt_ms"].number()));
+                     cached > 0 ? fmt::format(" ({} cached)", cached) : "",
+                     token_rate(prompt - cached, timings["prompt_ms"].number()));
 }
 
 // Shows a reply as its events arrive, and keeps it.
@@ -105,12 +108,12 @@ bool take_turn(const Client& daemon, std::vector<Message>& messages, const ChatO
 }
 
 // What the user types next, or nothing at the end of input. A backslash continues a line.
-std::optional<std::string> read_entry() {
-  print(stderr, "\n> ", Style::bold);
+std::optional<std::string> read_entry(LineEditor& editor) {
+  print(stderr, "\n");
   std::string entry;
-  for (std::string line; std::getline(std::cin, line); print(stderr, ". ", Style::bold)) {
-    entry += line;
-    if (!line.ends_with('\\')) return entry;
+  while (const std::optional<std::string> line = editor.read(entry.empty() ? "> " : ". ")) {
+    entry += *line;
+    if (!line->ends_with('\\')) return entry;
     entry.back() = '\n';
   }
   print(stderr, "\n");
@@ -123,8 +126,9 @@ void converse(const Client& daemon, const ChatOptions& options) {
   print_note(fmt::format("{} on {}. Ctrl-C stops a reply, /clear starts afresh, Ctrl-D leaves.",
                          status.root()["model"]["name"].text(), device_in_status(status.root())));
   for (const json::Value& note : status.root()["backend"]["notes"].items()) print_note(note.text());
+  LineEditor editor;
   std::vector<Message> messages;
-  for (std::optional<std::string> entry; (entry = read_entry()) && entry != "/exit";) {
+  for (std::optional<std::string> entry; (entry = read_entry(editor)) && entry != "/exit";) {
     if (entry == "/clear") {
       messages.clear();
     } else if (!is_blank(*entry)) {
