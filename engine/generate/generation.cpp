@@ -152,7 +152,9 @@ void Generation::accept(const Choice& choice) {
 }
 
 void Generation::keep_progress() {
-  if (uses_cache()) prompts_.keep(text_read());
+  if (!uses_cache()) return;
+  prompts_.keep(text_read());
+  prompts_.get_ready();
 }
 
 Finished Generation::finished() const {

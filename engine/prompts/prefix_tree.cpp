@@ -91,6 +91,16 @@ void PrefixTree::store(std::optional<Blob>& place, Blob blob) {
   place = std::move(blob);
 }
 
+void PrefixTree::prepare_standby(uint64_t bytes) {
+  if (standby_ || Blob::footprint(bytes) > limit_bytes_ - bytes_) return;
+  if (std::optional<Blob> blob = Blob::allocate(bytes)) {
+    blob->fault_in();
+    store(standby_, std::move(*blob));
+  }
+}
+
+std::optional<Blob> PrefixTree::take_standby() { return take(standby_); }
+
 void PrefixTree::remove(Run& run) {
   std::unordered_set<const Run*> members{&run};
   std::vector<Run*> subtree{&run};
@@ -112,6 +122,7 @@ void PrefixTree::set_limit(uint64_t bytes) {
 
 // A run with children can lose only its state, since they need its history.
 bool PrefixTree::evict_one() {
+  if (take_standby()) return true;
   const auto worth = [](const Run& run) { return std::pair(!is_spare(run), run.last_used); };
   Run* victim = nullptr;
   for (Run& run : std::views::values(runs_)) {
@@ -121,7 +132,7 @@ bool PrefixTree::evict_one() {
   if (victim == nullptr) return false;
 
   if (victim->children > 0) {
-    discard(victim->state);
+    take(victim->state);
   } else {
     Run* parent = victim->parent;
     erase(*victim);
@@ -130,14 +141,14 @@ bool PrefixTree::evict_one() {
   return true;
 }
 
-void PrefixTree::discard(std::optional<Blob>& place) {
+std::optional<Blob> PrefixTree::take(std::optional<Blob>& place) {
   if (place) bytes_ -= Blob::footprint(place->bytes().size());
-  place.reset();
+  return std::exchange(place, std::nullopt);
 }
 
 void PrefixTree::erase(Run& leaf) {
-  discard(leaf.history);
-  discard(leaf.state);
+  take(leaf.history);
+  take(leaf.state);
   bytes_ -= bookkeeping_bytes(leaf.tokens.size());
   if (leaf.parent != nullptr) --leaf.parent->children;
   const uint64_t id = leaf.id;

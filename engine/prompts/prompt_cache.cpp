@@ -44,9 +44,19 @@ int PromptCache::resume(std::span<const Token> text, std::span<const int> save_p
   do {
     match = tree_.longest(text);
     tree_.set_tip(match);
+    note_use(match, save_points);
   } while (!load_history(match));
   if (match.run == nullptr) return 0;
 
+  if (current_state_ != match.run->id) {
+    current_state_ = 0;
+    std::optional<Blob>& state = match.run->state;
+    copier_.resume(kSequence, match.length, state ? state->bytes() : std::span<uint8_t>());
+  }
+  return match.length;
+}
+
+void PromptCache::note_use(const PrefixTree::Match& match, std::span<const int> save_points) {
   for (Run* run : PrefixTree::path_to(match.run)) {
     if (!needs_states() || run == match.run || std::ranges::binary_search(save_points, run->to())) {
       tree_.touch(*run);
@@ -54,12 +64,6 @@ int PromptCache::resume(std::span<const Token> text, std::span<const int> save_p
       run->outgrown = true;
     }
   }
-  if (current_state_ != match.run->id) {
-    current_state_ = 0;
-    std::optional<Blob>& state = match.run->state;
-    copier_.resume(kSequence, match.length, state ? state->bytes() : std::span<uint8_t>());
-  }
-  return match.length;
 }
 
 bool PromptCache::load_history(const PrefixTree::Match& match) {
@@ -124,8 +128,9 @@ void PromptCache::keep(std::span<const Token> text) {
 }
 
 void PromptCache::save_state(Run& run) {
-  if (!tree_.make_room(Blob::footprint(copier_.state_bytes()))) return;
-  std::optional<Blob> blob = Blob::allocate(copier_.state_bytes());
+  std::optional<Blob> blob = tree_.take_standby();
+  if (!blob && tree_.make_room(Blob::footprint(copier_.state_bytes())))
+    blob = Blob::allocate(copier_.state_bytes());
   if (!blob) return;
   if (!copier_.save_state(kSequence, blob->bytes())) {
     log::warning("the model's state after {} tokens is not finite, so it is not saved", run.to());
@@ -133,6 +138,10 @@ void PromptCache::save_state(Run& run) {
   }
   tree_.store(run.state, std::move(*blob));
   current_state_ = run.id;
+}
+
+void PromptCache::get_ready() {
+  if (current_state_ != 0) tree_.prepare_standby(copier_.state_bytes());
 }
 
 void PromptCache::release() { tree_.set_tip({}); }

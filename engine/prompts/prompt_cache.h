@@ -56,16 +56,20 @@ class PromptCache {
   void before_step(int from, int to);
   // `text` is all that the sequence holds now. Does nothing if it has no room or its state is not finite.
   void keep(std::span<const Token> text);
-  // Ends a request. Each of these three does.
+  // After a request's last keep: if there is free room, gets memory for the next request's first state. That
+  // copy comes before a first token, and fresh pages can take ten times as long as it does.
+  void get_ready();
+  // Ends a request.
   void release();
-  // After a failed step: forgets what only the back end had.
+  // Ends one whose step failed, and forgets what only the back end had.
   void lose_sequence();
-  // After logits that were not finite: forgets all that the request built on, too.
+  // After logits that were not finite: forgets all that the request built on.
   void distrust();
 
  private:
   using Run = PrefixTree::Run;
 
+  void note_use(const PrefixTree::Match& match, std::span<const int> save_points);
   bool load_history(const PrefixTree::Match& match);
   void save_history(uint64_t id);
   void save_state(Run& run);

@@ -18,7 +18,7 @@ using testing::FieldsAre;
 constexpr std::string_view kCall =
     "<tool_call>\n<function=write>\n<parameter=text>\n\t  total += "
     "3;\n\n</parameter>\n</function>\n</tool_call>";
-constexpr std::string_view kCallShown = R"([call write{"text": "\t  total += 3;\n"}])";
+constexpr std::string_view kCallShown = R"([call write{"text":"\t  total += 3;\n"}])";
 
 std::vector<tools::Tool> tool_list() {
   return {{"write", R"({"type": "object", "properties": {"text": {"type": "string"}}})"}};
@@ -104,7 +104,7 @@ TEST_F(Replying, ACallKeepsItsValuesWhiteSpaceAndEndsTheReplyAsACall) {
 TEST_F(Replying, TheLimitInsideACallIsALength) {
   EXPECT_EQ(generate(with_tools({.max_tokens = 45}),
                      "<tool_call>\n<function=write>\n<parameter=text>\nRoses are red"),
-            R"([call write{"text": "Roses are...])");
+            R"([call write{"text":"Roses are...])");
   EXPECT_EQ(reason, FinishReason::length);
 }
 
