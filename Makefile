@@ -43,10 +43,14 @@ interop: all
 	@scripts/setup test
 	tests/interop/run
 
-gpu-test:
+gpu-test: configure
+	@scripts/setup test
+	cmake --build $(BUILD) -j $(JOBS) --target all test_gpu_ptx75 test_gpu_ptx86
 	scripts/gpu-test
 
-bench:
+bench: configure
+	@scripts/setup test
+	cmake --build $(BUILD) -j $(JOBS)
 	scripts/benchmark
 
 clean:

@@ -18,11 +18,16 @@ function(strata_library name)
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
+# A program for tests or benchmarks, kept apart from those that users run. The other arguments are add_executable's.
+function(strata_test_program name)
+  add_executable(${name} ${ARGN})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/test-bin)
+endfunction()
+
 # A GoogleTest program of the current folder's sources. The other arguments are what it links.
 function(strata_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-  add_executable(${name} ${sources})
+  strata_test_program(${name} ${sources})
   target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main ${ARGN})
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/test-bin)
   gtest_discover_tests(${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST)
 endfunction()

@@ -32,7 +32,7 @@ class Decoder::WindowPass final : public Pass {
                  {.layer = layer.index,
                   .width = shape_.width,
                   .input = at_.input,
-                  .resident = device.table + index * router.experts,
+                  .resident = decoder_.slabs_.table() + index * router.experts,
                   .pinned = model_.pinned_experts(layer.index),
                   .expert_bytes = layout.bytes,
                   .pcie_share = &device.inputs.header->pcie_share,
@@ -73,7 +73,7 @@ Decoder::Outputs::Outputs(Arena& arena, const Shape& shape)
 Decoder::DeviceSide::DeviceSide(Arena& arena, const Shape& shape, const ExpertSizes& sizes, int context)
     : inputs(arena, sizes),
       outputs(arena, shape),
-      table(arena.take<const uint8_t*>(sizes.experts())),
+
       jobs(arena.take<JobList>(1)),
       activations(arena, shape, context, kMaxWindow) {}
 
@@ -107,7 +107,7 @@ size_t Decoder::device_bytes(const Shape& shape, const ExpertSizes& sizes, int c
 void Decoder::enqueue(int rows) {
   const Queue& queue = model_.gpu().queue();
   copy_bytes(queue, device_.inputs.header, host_.inputs.header, host_.inputs.bytes);
-  edit_table(queue, device_.table, host_.edits, &device_.inputs.header->edit_count);
+  edit_table(queue, slabs_.table(), host_.edits, &device_.inputs.header->edit_count);
   WindowPass(*this, rows).run();
   const Outputs& outputs = device_.outputs;
   const Outcome* end = outputs.outcomes + model_.shape().layers.size() * rows * model_.shape().mixture.used;

@@ -70,7 +70,7 @@ class Decoder {
 
     Inputs inputs;
     Outputs outputs;
-    const uint8_t** table;  // by ExpertId
+
     JobList* jobs;
     Activations activations;
   };

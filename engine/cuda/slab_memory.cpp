@@ -25,6 +25,7 @@ struct Driver {
   decltype(cuMemMap)* map = STRATA_DRIVER(cuMemMap);
   decltype(cuMemUnmap)* unmap = STRATA_DRIVER(cuMemUnmap);
   decltype(cuMemSetAccess)* set_access = STRATA_DRIVER(cuMemSetAccess);
+  decltype(cuStreamWriteValue64)* write_value = STRATA_DRIVER(cuStreamWriteValue64);
 };
 
 const Driver& driver() {
@@ -38,6 +39,7 @@ SlabMemory::SlabMemory(const DeviceModel& model, ExpertSizes sizes, int most_sla
     : ordinal_(model.gpu().ordinal()),
       sizes_(std::move(sizes)),
       range_bytes_(most_slabs * sizes_.slab_bytes),
+      table_(allocate_device(sizes_.experts() * sizeof(void*))),
       link_(model) {
   // The driver numbers its errors as the runtime does.
   cuda::check(static_cast<cudaError_t>(driver().reserve(&range_, range_bytes_, 0, 0, 0)),
@@ -81,20 +83,25 @@ void SlabMemory::unmap_down_to(int slabs) noexcept {
   while (mapped_ > slabs) driver().unmap(range_ + --mapped_ * sizes_.slab_bytes, sizes_.slab_bytes);
 }
 
-void SlabMemory::queue_copies(std::span<const Placed> experts) {
-  for (const auto [expert, slot] : experts) {
-    link_.send(sizes_.layer_of(expert), expert % sizes_.experts_per_layer, 1, address(slot));
-  }
+void SlabMemory::send(Placed placed) {
+  link_.send(sizes_.layer_of(placed.expert), placed.expert % sizes_.experts_per_layer, 1,
+             address(placed.slot));
 }
 
 void SlabMemory::copy(std::span<const Placed> experts) {
-  queue_copies(experts);
+  for (const Placed& placed : experts) send(placed);
   finish(link_.stream());
 }
 
 void SlabMemory::start_copy(std::span<const Placed> experts, uint64_t batch, std::atomic<uint64_t>& landed) {
   cuda::check(cudaSetDevice(ordinal_), "choose the GPU");
-  queue_copies(experts);
+  for (const Placed& placed : experts) {
+    send(placed);
+    const auto entry = reinterpret_cast<CUdeviceptr>(table() + placed.expert);
+    cuda::check(
+        static_cast<cudaError_t>(driver().write_value(link_.stream(), entry, range_ + placed.slot, 0)),
+        "enter an expert in the table");
+  }
   announcement_ = {&landed, batch};
   const auto announce = [](void* data) {
     name_callback_thread();

@@ -1,5 +1,5 @@
 // The expert cache's VRAM: one address range, reserved once since graphs and the residency table hold
-// addresses in it, and mapped slab by slab.
+// addresses in it, and mapped slab by slab. The table is here too.
 #pragma once
 
 #include <cuda.h>
@@ -18,6 +18,8 @@ class SlabMemory final : public CacheMemory {
 
   // Null for kNoSlot.
   [[nodiscard]] uint8_t* address(Slot slot) const;
+  // In VRAM, by ExpertId: the address of each resident expert, and null for the others.
+  [[nodiscard]] const uint8_t** table() const { return reinterpret_cast<const uint8_t**>(table_.get()); }
   [[nodiscard]] Link& link() { return link_; }
 
   int resize(int slabs) override;
@@ -33,13 +35,14 @@ class SlabMemory final : public CacheMemory {
 
   bool map_next_slab();
   void unmap_down_to(int slabs) noexcept;
-  void queue_copies(std::span<const Placed> experts);
+  void send(Placed placed);
 
   int ordinal_;
   ExpertSizes sizes_;
   size_t range_bytes_;
   CUdeviceptr range_ = 0;
   int mapped_ = 0;
+  DeviceMemory table_;
   Link link_;
   Announcement announcement_{};
 };

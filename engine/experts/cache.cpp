@@ -160,7 +160,8 @@ void ExpertCache::commit(std::span<const Placed> copied) {
     marks_[placed.expert].incoming = false;
     if (slots_[placed.expert] == kNoSlot) {
       admit(placed);
-    } else {  // A step has fetched it meanwhile.
+    } else {  // A step has fetched it meanwhile. The GPU's table may name either slot.
+      set_slot(placed.expert, slots_[placed.expert]);
       classes_[sizes_.class_of(placed.expert)].empty.push_back(placed.slot);
     }
   }

@@ -18,8 +18,9 @@ class CacheMemory {
   // Returns when the experts are in their slots.
   virtual void copy(std::span<const Placed> experts) = 0;
 
-  // Only queues the copies, beside the steps. When all have landed, some other thread stores `batch` in
-  // `landed` with release. After a failure nobody does, so whoever waits must call `check` too.
+  // Only queues the copies, beside the steps. Each expert enters the GPU's table as soon as it has landed, so
+  // even the running step can use it. When all have, some other thread stores `batch` in `landed` with
+  // release. After a failure nobody does, so whoever waits must call `check` too.
   virtual void start_copy(std::span<const Placed> experts, uint64_t batch, std::atomic<uint64_t>& landed) = 0;
   virtual void check() = 0;
 

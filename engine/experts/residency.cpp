@@ -134,6 +134,7 @@ void Residency::begin_step() {
   std::vector<Placed> experts = cache_.plan_swaps(placement_->adapt_swaps);
   for (const Placed& placed : experts) ++totals_[cache_.sizes().layer_of(placed.expert)].swaps;
   if (overlap_.overlaps()) {
+    std::ranges::sort(experts, {}, &Placed::expert);  // So they stay ahead of the step's layers.
     swapper_.start(std::move(experts));
   } else {
     copy_now(experts);

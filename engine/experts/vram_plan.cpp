@@ -120,7 +120,7 @@ ChunkPlan plan_chunk(const VramNeeds& needs, const VramPlan& plan, std::optional
   };
   const int wanted = std::min(asked.value_or(kMostAutomaticChunk), plan.context);
   int tokens = std::min(wanted, kMostChunk);
-  while (tokens > 1 && slabs(tokens) > plan.most_slabs / (asked || tokens <= kLeastAutomaticChunk ? 1 : 3)) {
+  while (tokens > 1 && slabs(tokens) > plan.most_slabs / (asked || tokens <= kLeastAutomaticChunk ? 1 : 2)) {
     tokens = static_cast<int>(std::bit_floor(tokens - 1U));
   }
   const bool cut = asked && tokens < wanted;

@@ -130,7 +130,8 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
   const int choices = rows * router.used;
   const int choice = threadIdx.x;
   const int expert = choice < choices ? chosen[choice] : 0;
-  const uint8_t* slot = dispatch.resident[expert];
+  // A swap may enter its expert at any moment. Only the reading of the choice that speaks decides anything.
+  const uint8_t* slot = *static_cast<const uint8_t* const volatile*>(dispatch.resident + expert);
   int first = 0;
   uint64_t its_rows = 0;
   uint64_t its_places = 0;

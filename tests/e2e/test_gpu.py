@@ -18,7 +18,9 @@ def test_the_warmed_callback_worker_stays_off_the_decode_core(start_daemon, seed
 
 
 def test_without_the_warm_up_the_callback_worker_lands_on_the_decode_core(start_daemon, seeded_model):
-    daemon = start_daemon(seeded_model, "--adapt-callback-warmup", "off", "--expert-cache", 8, "--adapt-overlap", "on")
+    daemon = start_daemon(
+        seeded_model, "--adapt-callback-warmup", "off", "--expert-cache", 8, "--adapt-overlap", "on"
+    )
     assert masks_of("cuda-callback", daemon.get("/control/threads")) == []
     daemon.complete("Swaps need a callback.", max_tokens=100, ignore_eos=True)
     report = daemon.get("/control/threads")
@@ -28,7 +30,9 @@ def test_without_the_warm_up_the_callback_worker_lands_on_the_decode_core(start_
 def test_a_sampled_reply_does_not_depend_on_placement(start_daemon, seeded_model):
     request = {"max_tokens": 60, "temperature": 1, "seed": 3, "logprobs": 2, "ignore_eos": True}
     replies = [
-        start_daemon(seeded_model, *flags).complete("A prompt that is long enough to be read as one chunk.", **request)
+        start_daemon(seeded_model, *flags).complete(
+            "A prompt that is long enough to be read as one chunk.", **request
+        )
         for flags in ([], ["--expert-cache", 0, "--pcie-frac", 0], ["--expert-cache", 9, "--pcie-frac", 0.5])
     ]
     assert replies[0] == replies[1] == replies[2]

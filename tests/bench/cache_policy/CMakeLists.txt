@@ -1,3 +1,2 @@
-add_executable(bench_cache_policy main.cpp)
+strata_test_program(bench_cache_policy main.cpp)
 target_link_libraries(bench_cache_policy PRIVATE strata_backend strata_experts)
-set_target_properties(bench_cache_policy PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/test-bin)

@@ -1,3 +1,2 @@
-add_executable(bench_cpu_kernels main.cpp)
+strata_test_program(bench_cpu_kernels main.cpp)
 target_link_libraries(bench_cpu_kernels PRIVATE strata_pool strata_test_support)
-set_target_properties(bench_cpu_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/test-bin)

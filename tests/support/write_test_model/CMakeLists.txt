@@ -1,3 +1,2 @@
-add_executable(write_test_model main.cpp)
+strata_test_program(write_test_model main.cpp)
 target_link_libraries(write_test_model PRIVATE strata_test_support)
-set_target_properties(write_test_model PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/test-bin)

@@ -66,7 +66,7 @@ TEST(VramPlan, LetsTheChunkFollowTheBudget) {
         .chunk;
   };
   EXPECT_EQ(chunk(16).tokens, 8192);
-  EXPECT_EQ(chunk(8).tokens, 2048);
+  EXPECT_EQ(chunk(8).tokens, 4096);
   EXPECT_EQ(chunk(8, 5000).tokens, 5000);
   EXPECT_THAT(chunk(8, 20000).note, HasSubstr("prefill-chunk is 8192, not 20000"));
 }

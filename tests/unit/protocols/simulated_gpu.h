@@ -21,7 +21,9 @@ class SimulatedGpu final : public CacheMemory {
   static constexpr int kNever = 1 << 30;
 
   SimulatedGpu(const ExpertSizes& sizes, int most_slabs)
-      : sizes_(sizes), slots_(most_slabs * sizes.slab_bytes / kUnit, -1), table_(sizes.experts(), kNoSlot) {}
+      : sizes_(sizes), slots_(most_slabs * sizes.slab_bytes / kUnit, -1), table_(sizes.experts()) {
+    for (auto& entry : table_) entry = kNoSlot;
+  }
 
   ~SimulatedGpu() { hurried_ = true; }
 
@@ -55,6 +57,7 @@ class SimulatedGpu final : public CacheMemory {
               std::this_thread::yield();
             }
             write(left.back());
+            table_[left.back().expert].store(left.back().slot, std::memory_order_release);
             left.pop_back();
           }
           landed.store(batch, std::memory_order_release);
@@ -76,13 +79,14 @@ class SimulatedGpu final : public CacheMemory {
       const auto offered = residency.spares(size_class);
       spares.emplace_back(offered.begin(), offered.end());
     }
-    residency.take_edits([&](Placed edit) { table_[edit.expert] = edit.slot; });
+    residency.take_edits(
+        [&](Placed edit) { table_[edit.expert].store(edit.slot, std::memory_order_relaxed); });
 
     residency.while_stepping();
     int hits = 0;
     for (const ExpertId expert : chosen) {
-      if (table_[expert] != kNoSlot) {
-        expect_whole({expert, table_[expert]});
+      if (const Slot slot = table_[expert].load(std::memory_order_acquire); slot != kNoSlot) {
+        expect_whole({expert, slot});
         residency.record(expert, ExpertSource::resident);
         ++hits;
       } else if (++misses_ % fetch_every != 0) {
@@ -115,7 +119,7 @@ class SimulatedGpu final : public CacheMemory {
 
   ExpertSizes sizes_;
   std::vector<ExpertId> slots_;
-  std::vector<Slot> table_;
+  std::vector<std::atomic<Slot>> table_;
   int mapped_ = 0;
   int misses_ = 0;
   std::atomic<int> steps_ = 0;
