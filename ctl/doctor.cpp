@@ -82,7 +82,7 @@ void check_daemon(const Client& daemon, std::vector<Finding>& findings) {
             check_callback_mask(cpus_in(thread["cpus"]), static_cast<int>(plan["decode"].integer())));
     }
   } catch (const Error& error) {
-    findings.push_back({"daemon", fmt::format("not checked: {}", error.what())});
+    findings.push_back(Finding::unchecked("daemon", error.what()));
   }
 }
 
@@ -92,11 +92,15 @@ void print_findings(const std::vector<Finding>& findings, bool as_json) {
   for (const Finding& finding : findings) {
     const bool ok = finding.remedy.empty();
     if (as_json) {
-      out.begin_object().field("subject", finding.subject).field("ok", ok);
+      out.begin_object().field("subject", finding.subject).field("ok", ok).field("checked", finding.checked);
       out.field("fact", finding.fact).field("remedy", finding.remedy).end();
       continue;
     }
-    print(stdout, ok ? "ok    " : "warn  ", ok ? Style::green : Style::yellow);
+    if (finding.checked) {
+      print(stdout, ok ? "ok    " : "warn  ", ok ? Style::green : Style::yellow);
+    } else {
+      print(stdout, "skip  ", Style::dim);
+    }
     print_line(fmt::format("{:12}{}", finding.subject, finding.fact));
     if (!ok) print_line(fmt::format("{:18}remedy: {}", "", finding.remedy));
   }

@@ -143,7 +143,7 @@ void print_map(std::span<const json::Value> layers, double average_uses, Termina
 
 void print_layer(const json::Value& layer, int number, double average_uses, TerminalSize room) {
   constexpr size_t kGroup = 8;
-  constexpr size_t kListed = 6;
+  constexpr size_t kListed = 4;
   Band band({&layer, 1});
   print_row("layer", fmt::format("{}: {} of {} experts in VRAM, {} each, {} in all", number, band.resident,
                                  band.experts.size(), format_bytes(layer["expert_bytes"].integer(0)),

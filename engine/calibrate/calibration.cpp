@@ -155,6 +155,8 @@ class Calibration {
   // time ran out.
   std::optional<double> noise_of(bool prefill) {
     if (const auto known = noise_.find(prefill); known != noise_.end()) return known->second;
+    // The first prompt has costs of its own, which would pass for noise.
+    if (prefill) trials_.run(passage_for(Workload::prompts), best_.backend.placement);
     Tally tally;
     double squares = 0;
     for (int round = 0; round < (prefill ? kPromptControlRounds : kStepControlRounds); ++round) {

@@ -29,7 +29,9 @@ std::vector<Knob> knobs_for(const BackendStatus& backend, const Settings& settin
   using std::to_string;
   const bool has_gpu = backend.device != "cpu";
   const bool misses = backend.resident_experts < backend.experts || !has_gpu;
-  const bool adapts = misses && backend.resident_experts > 0;
+  const Placement& placement = settings.backend.placement;
+  const bool adapts =
+      misses && backend.resident_experts > 0 && placement.adapt_every > 0 && placement.adapt_swaps > 0;
   const int workers = backend.most_pool_workers;
   const Placement usual;
 
@@ -40,7 +42,7 @@ std::vector<Knob> knobs_for(const BackendStatus& backend, const Settings& settin
     add("pool-workers", Workload::steps,
         {to_string(workers), to_string(std::max(fewest, workers * 3 / 4)),
          to_string(std::max(fewest, workers / 2))},
-        settings.backend.placement.pool_workers ? "" : to_string(workers));
+        placement.pool_workers ? "" : to_string(workers));
   }
   if (adapts) add("adapt-overlap", Workload::steps, {"auto", "on", "off"});
   if (backend.fused_prefill.on)

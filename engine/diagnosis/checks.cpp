@@ -39,7 +39,7 @@ Finding check_driver(const GpuFacts& gpu) {
 
 Finding check_link(const GpuFacts& gpu, const fs::path& root) {
   constexpr double kSlowBytesPerSecond = 10e9;  // PCIe 3.0 x16, or 4.0 x8, gives 12 to 13 GB/s.
-  if (!gpu.obstacle.empty()) return {"link", "not measured, for want of a GPU"};
+  if (!gpu.obstacle.empty()) return Finding::unchecked("link", "there is no GPU to measure");
   const fs::path device = root / "sys/bus/pci/devices" / gpu.pci_address;
   const std::string lanes = first_line(device / "current_link_width");
   const std::string most_lanes = first_line(device / "max_link_width");
@@ -59,7 +59,7 @@ Finding check_link(const GpuFacts& gpu, const fs::path& root) {
 
 Finding check_memory(const fs::path& root) {
   const std::optional<uint64_t> total_kib = labelled_number(root / "proc/meminfo", "MemTotal:");
-  if (!total_kib) return {"memory", "unknown"};
+  if (!total_kib) return Finding::unchecked("memory", "the kernel does not tell");
   const uint64_t total = *total_kib * kKiB;
   const uint64_t available = available_ram_bytes(root);
   Finding finding{"memory", fmt::format("{} of {} available", format_bytes(available), format_bytes(total))};
@@ -78,7 +78,7 @@ Finding check_huge_pages(const fs::path& root) {
     if (modes.find(fmt::format("[{}]", mode)) != std::string::npos)
       return {"huge pages", fmt::format("on ({})", mode)};
   }
-  if (modes.empty()) return {"huge pages", "unknown: the kernel does not show its transparent huge pages"};
+  if (modes.empty()) return Finding::unchecked("huge pages", "the kernel does not tell");
   return {"huge pages", "off, which slows loading and the CPU's experts",
           "echo madvise | sudo tee /sys/kernel/mm/transparent_hugepage/enabled"};
 }

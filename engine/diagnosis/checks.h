@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/platform/cpu_plan.h"
@@ -17,6 +18,11 @@ struct Finding {
   std::string subject;
   std::string fact;
   std::string remedy;  // empty if all is well
+  bool checked = true;
+
+  static Finding unchecked(std::string subject, std::string why) {
+    return {std::move(subject), std::move(why), "", false};
+  }
 };
 
 // What a process that tried the GPU has found.

@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "engine/base/log.h"
+#include "engine/base/units.h"
 #include "engine/live/records.h"
+#include "engine/platform/memory.h"
 
 namespace strata {
 namespace {
@@ -27,7 +29,7 @@ void Steward::apply_placement() {
   ++applications_;
   // "auto" goes by the RAM that is free at the moment, so it is not worked out again without need.
   if (!applied_ || applied_->prompt_cache_bytes != next.prompt_cache_bytes)
-    prompts_.set_limit(next.prompt_cache_bytes);
+    limit_prompt_cache(next.prompt_cache_bytes);
   backend_.set_placement(next.backend.placement);
   applied_ = std::move(next);
 }
@@ -35,6 +37,19 @@ void Steward::apply_placement() {
 void Steward::apply_prefill() {
   const BackendOptions options = settings_.current().backend;
   backend_.set_prefill(options.prefill_chunk, options.pf_fused);
+}
+
+void Steward::limit_prompt_cache(std::optional<uint64_t> bytes) {
+  const uint64_t held = prompts_.status().bytes;
+  const uint64_t available = available_ram_bytes();
+  prompt_cache_note_.clear();
+  if (bytes && *bytes > held && *bytes - held > available) {
+    prompt_cache_note_ = fmt::format("the prompt cache may take {}, not {}, since there is no more RAM",
+                                     format_bytes(held + available), format_bytes(*bytes));
+    log::warning("{}", prompt_cache_note_);
+    bytes = held + available;
+  }
+  prompts_.set_limit(bytes);
 }
 
 void Steward::log_changes(const Settings& next) const {
@@ -57,6 +72,7 @@ void Steward::review(BackendStatus& status) {
   };
   credit("adapt-overlap", status.overlap);
   credit("pf-prefetch-one", status.prefetch_one);
+  if (!prompt_cache_note_.empty()) status.notes.push_back(prompt_cache_note_);
   if (!calibrating_ && Clock::now() - saved_at_ >= kProfilePeriod) save_profile();
 }
 
@@ -86,6 +102,7 @@ CalibrationResult Steward::calibrate(Scheduler& scheduler, CalibrationHost host,
   const auto finish = [&] {
     calibrating_ = false;
     restore();
+    scheduler.publish_backend();
     saved_steps_ = backend_.status().step_times.steps;  // Its texts alone are no reason to save the profile.
   };
 

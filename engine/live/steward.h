@@ -26,8 +26,8 @@ class Steward {
   // The others. Only between requests.
   void apply_prefill();
 
-  // For the scheduler, whenever it publishes the back end's status. It puts in the reasons that the back end
-  // cannot know, and saves the profile now and then.
+  // For the scheduler, whenever it publishes the back end's status. It puts in the reasons and notes that the
+  // back end cannot know, and saves the profile now and then.
   void review(BackendStatus& status);
   // Does nothing if the model has not run since the last time.
   void save_profile();
@@ -39,6 +39,7 @@ class Steward {
                               const std::stop_token& cancelled, const std::stop_token& stop);
 
  private:
+  void limit_prompt_cache(std::optional<uint64_t> bytes);
   void log_changes(const Settings& next) const;
 
   Backend& backend_;
@@ -48,6 +49,7 @@ class Steward {
   const std::filesystem::path profile_file_;
 
   std::optional<Settings> applied_;
+  std::string prompt_cache_note_;
   uint64_t applications_ = 0;
   bool calibrating_ = false;
   uint64_t saved_steps_ = 0;

@@ -41,6 +41,8 @@ TEST_F(SettingsTest, DefaultsLeaveEverythingAutomatic) {
   EXPECT_FALSE(settings.backend.context || settings.backend.vram_budget_bytes ||
                settings.backend.prefill_chunk);
   EXPECT_TRUE(settings.backend.callback_warmup);
+  EXPECT_EQ(settings.backend.placement, Placement{});
+  EXPECT_EQ(settings.listen, "");
   EXPECT_EQ(settings.config, "");
   EXPECT_EQ(settings.values.size(), setting_table().size());
 }
@@ -98,6 +100,8 @@ TEST_F(SettingsTest, ABadValueGetsTheValidRange) {
   EXPECT_THAT(refusal({"--vram-budget", "16"}), says("with a unit"));
   EXPECT_THAT(refusal({"--device", "cuda:x"}), says("auto, cpu, cuda or cuda:N"));
   EXPECT_THAT(refusal({"--kv", "int4"}), says("must be f16 or int8"));
+  EXPECT_THAT(refusal({"--listen", "8080"}), says("HOST:PORT"));
+  EXPECT_THAT(refusal({"--prompt-cache", "8"}), says("size such as"));
   EXPECT_THAT(refusal({"--batch", "2"}), says("must be 1"));
   EXPECT_THAT(refusal({"--context", "--kv", "f16"}), says("--context needs a value"));
   EXPECT_THAT(refusal({"m.gguf"}), says("--model FILE"));
@@ -168,12 +172,18 @@ TEST(Locations, FollowXdgAndSystemd) {
   EXPECT_EQ(default_state_dir(environment), "/var/lib/strata-0");
 }
 
-TEST(SettingTable, HelpAndTheManualNameEveryRow) {
+TEST(SettingTable, HelpAndTheManualHaveEveryRowAndItsDefault) {
   const std::string help = help_or_version(std::array{"--model", "m", "--help"}).value_or("");
+  const Settings defaults =
+      load_settings(std::array{"--model", "m"}, Environment{{{"HOME", "/nonexistent"}}});
   const std::string manual = test::read_file("docs/settings.md");
   for (const Setting& setting : setting_table()) {
     EXPECT_THAT(help, says(fmt::format("--{} ", setting.name)));
     EXPECT_THAT(manual, says(fmt::format("| `{}` |", setting.name)));
+    if (setting.is_path) continue;
+    const size_t row = manual.find(fmt::format("| `{}` |", setting.name));
+    EXPECT_THAT(manual.substr(row, manual.find('\n', row) - row),
+                says(fmt::format("| `{}` |", defaults.value(setting.name))));
   }
   EXPECT_EQ(help_or_version(std::array{"--version"}), fmt::format("stratad {}\n", version()));
   EXPECT_EQ(help_or_version(std::array{"--model", "m"}), std::nullopt);

@@ -1,0 +1,245 @@
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "engine/live/records.h"
+#include "engine/live/steward.h"
+#include "engine/platform/cpu_plan.h"
+#include "tests/support/tiny_model.h"
+#include "tests/unit/checks.h"
+#include "tests/unit/control/simulated_backend.h"
+
+namespace strata {
+namespace {
+
+namespace fs = std::filesystem;
+using test::error_of;
+using test::says;
+using testing::ElementsAre;
+
+std::string log_of(const std::function<void()>& action) {
+  testing::internal::CaptureStderr();
+  action();
+  return testing::internal::GetCapturedStderr();
+}
+
+class Live : public testing::Test {
+ protected:
+  LiveSettings& start(std::vector<const char*> flags = {}) {
+    flags.insert(flags.end(), {"--model", "m", "--state-dir", state.c_str()});
+    return live.emplace(load_settings(flags, Environment{{{"HOME", folder.path()}}}));
+  }
+
+  std::string refusal(const SettingValues& values) {
+    return error_of([&] { live->change({.set = values}); });
+  }
+
+  std::string shown(std::string_view name) {
+    const Settings settings = live->current();
+    return fmt::format("{} ({})", settings.value(name), origin_name(settings.origin(name)));
+  }
+
+  test::TemporaryFolder folder;
+  fs::path state = folder / "deep/state";
+  fs::path file = state / "settings.json";
+  std::optional<LiveSettings> live;
+};
+
+TEST_F(Live, CalibrationYieldsToAFlagAndThatToRunTime) {
+  start({"--pcie-frac", "0.2"}).read_calibration(state / "c.json", "");
+  live->store_calibration({{"pcie-frac", "0.5"}, {"pool-workers", "3"}});
+  EXPECT_EQ(shown("pcie-frac"), "0.2 (flag)");
+  EXPECT_EQ(shown("pool-workers"), "3 (calibration)");
+  live->change({.set = {{"PCIE_frac", "0.9"}, {"pool-workers", "1"}}});
+  EXPECT_EQ(live->current().backend.placement.pcie_frac, 0.9);
+  live->change({.reset = {"pool-workers"}});
+  EXPECT_EQ(shown("pool-workers"), "3 (calibration)");
+
+  EXPECT_THAT(log_of([&] {
+                start({"--pcie-frac", "0.2"});
+              }),
+              says("pcie-frac is 0.9", "not 0.2 (--pcie-frac)"));
+  EXPECT_EQ(shown("pcie-frac"), "0.9 (run time)");
+  live->change({.reset_all = true});
+  start().read_calibration(state / "c.json", "");
+  EXPECT_EQ(shown("pcie-frac"), "0.5 (calibration)");
+}
+
+TEST_F(Live, AChangeIsAllOrNothing) {
+  start();
+  EXPECT_THAT(refusal({{"adapt-swaps", "7"}, {"pcie-frac", "2"}}), says("from 0 to 1"));
+  EXPECT_THAT(refusal({{"adapt-swaps", "7"}, {"pcie-frc", "1"}}), says("nearest is pcie-frac"));
+  EXPECT_THAT(refusal({{"adapt-swaps", "7"}, {"context", "9"}}), says("context needs a restart"));
+  EXPECT_EQ(live->current().backend.placement, Placement{});
+  EXPECT_FALSE(fs::exists(file));
+}
+
+TEST_F(Live, EachDamagedFileIsSetAside) {
+  const std::vector<std::string> damaged = {"", R"({"version":1,"sett)", "[]",
+                                            R"({"version":1,"settings":{"adapt-swaps":"7","x":[]}})"};
+  std::vector<std::string> kept;
+  for (const std::string& text : damaged) {
+    test::write_file(file, text);
+    EXPECT_THAT(log_of([&] { start(); }), says("warning", file, "set aside"));
+    EXPECT_EQ(live->current().backend.placement, Placement{});
+  }
+  for (const auto& entry : fs::directory_iterator(state)) kept.push_back(test::read_file(entry));
+  EXPECT_THAT(kept, testing::UnorderedElementsAreArray(damaged));
+}
+
+TEST_F(Live, OneUnusableValueCostsOnlyItself) {
+  test::write_file(file, R"({"version":1,"settings":{"adapt-swaps":"7","pcie-frac":"8","model":"other"}})");
+  EXPECT_THAT(log_of([&] { start(); }), says("pcie-frac must be", "model needs a restart"));
+  EXPECT_EQ(shown("adapt-swaps"), "7 (run time)");
+  EXPECT_EQ(shown("model"), "m (flag)");
+}
+
+TEST_F(Live, ANewerFileIsLeftUntouched) {
+  const std::string newer = R"({"version":2,"settings":[]})";
+  test::write_file(file, newer);
+  EXPECT_THAT(log_of([&] { start(); }), says("newer Strata"));
+  EXPECT_THAT(refusal({{"adapt-swaps", "7"}}), says(file, "newer Strata"));
+  EXPECT_EQ(test::read_file(file), newer);
+}
+
+TEST_F(Live, AFullDiskLosesNothing) {
+  start().change({.set = {{"adapt-swaps", "7"}}});
+  rlimit usual{};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit tight{10, usual.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &tight);
+  const std::string message = refusal({{"adapt-swaps", "8"}});
+  setrlimit(RLIMIT_FSIZE, &usual);
+  EXPECT_THAT(message, says("cannot store", file, "File too large", "--state-dir"));
+  EXPECT_EQ(shown("adapt-swaps"), "7 (run time)");
+  EXPECT_EQ(std::distance(fs::directory_iterator(state), {}), 1);
+  start();
+  EXPECT_EQ(shown("adapt-swaps"), "7 (run time)");
+}
+
+TEST_F(Live, RecordsAreKeptByModelAndHardware) {
+  const auto key = [&](const std::vector<std::string>& reply, const char* name, const char* at) {
+    return model_key(name, gguf::Files(test::make_scripted_model(reply).write(folder / at)));
+  };
+  EXPECT_EQ(key({"x"}, "../m", "a.gguf"), key({"x"}, "../m", "b.gguf"));
+  EXPECT_NE(key({"x"}, "../m", "a.gguf"), key({"x"}, "_./m", "a.gguf"));
+  EXPECT_THAT(key({"x"}, "../m", "a.gguf"), testing::StartsWith("___m-"));
+  EXPECT_NE(calibration_file(state, "m", describe_hardware({.device_name = "A"})),
+            calibration_file(state, "m", describe_hardware({.device_name = "B"})));
+}
+
+// The decode thread's parts, run on the test's thread.
+class Stewarding : public Live {
+ protected:
+  Stewarding() { steward.apply_placement(); }
+
+  void submit(int max_tokens) {
+    queue.push({{.prompt = {1}, .max_tokens = max_tokens, .ignore_eos = true}, [](const Event&) {}, {}});
+  }
+
+  void at_step(uint64_t step, const std::function<void()>& action) {
+    backend.before_step = [this, step, action] {
+      if (board.read().running) seen.emplace_back(backend.placement.pcie_frac, backend.chunk_tokens());
+      if (backend.facts.step_times.steps == step) action();
+    };
+  }
+
+  // Does it in the first step of an arm that differs from the settings.
+  std::string calibrate_with(const std::function<void()>& action) {
+    backend.before_step = [this, action, done = false]() mutable {
+      if (board.read().running) seen.emplace_back(backend.placement.pcie_frac, backend.chunk_tokens());
+      if (backend.placement.pcie_frac && !std::exchange(done, true)) action();
+    };
+    const CalibrationHost host{.vocabulary = test::SimulatedBackend::kVocabulary,
+                               .tokenize = [](std::string_view) { return std::vector<Token>{1}; },
+                               .report = [](const CalibrationProgress&) {}};
+    return error_of([&] { return steward.calibrate(scheduler, host, 3600, cancel.get_token(), {}); });
+  }
+
+  using Seen = std::pair<std::optional<double>, int>;
+  std::vector<Seen> seen;  // by the steps of requests: pcie-frac and the chunk
+  const Tokenizer tokenizer{gguf::Files(test::make_scripted_model({"x"}).write(folder / "model.gguf"))};
+  const Lexicon lexicon{tokenizer, tokenizer.size()};
+  test::SimulatedBackend backend;
+  PromptCache prompts{backend};
+  std::optional<Scribe> scribe{CpuSet(plan_cpus(probe_machine()).allowed)};
+  Steward steward{backend, prompts, start({"--prompt-cache", "off"}), *scribe, state / "profile.json"};
+  JobQueue queue{4};
+  ActivityBoard board;
+  Scheduler scheduler{backend, lexicon, prompts, queue, board};
+  std::stop_source cancel;
+};
+
+TEST_F(Stewarding, PlacementChangesAtTheNextStepAndPrefillAtTheNextRequest) {
+  submit(3);
+  submit(1);
+  at_step(0, [&] {
+    live->change({.set = {{"pcie-frac", "0.5"}, {"prefill-chunk", "64"}}});
+    queue.post({Errand::Moment::between_requests, [&] { steward.apply_prefill(); }});
+    queue.post({Errand::Moment::between_steps, [&] { steward.apply_placement(); }});
+  });
+  scheduler.serve_waiting({});
+  EXPECT_THAT(seen, ElementsAre(Seen({}, 4096), Seen(0.5, 4096), Seen(0.5, 4096), Seen(0.5, 64)));
+}
+
+TEST_F(Stewarding, AnErrandThatCannotRunIsTold) {
+  std::vector<std::string> reasons;
+  const auto note = [&](const RequestError& error) { reasons.emplace_back(error.what()); };
+  queue.post({.run = [] { throw Error("no room"); }, .fail = note});
+  queue.post({.run = [] { throw DeviceFault("lost"); }, .fail = note});
+  queue.post({.fail = note});
+  EXPECT_THROW(scheduler.run({}), DeviceFault);
+  queue.post({.fail = note});
+  EXPECT_THAT(reasons, ElementsAre("no room", "lost", "lost", "lost"));
+}
+
+TEST_F(Stewarding, ARequestDuringCalibrationComesAtOnceAndWithTheSettingsInForce) {
+  uint64_t steps = 0;
+  const std::string end = calibrate_with([&] {
+    steps = backend.facts.step_times.steps;
+    submit(2);
+    cancel.request_stop();
+  });
+  EXPECT_THAT(end, says("interrupted"));
+  EXPECT_THAT(seen, ElementsAre(Seen({}, 4096), Seen({}, 4096)));
+  EXPECT_EQ(backend.facts.step_times.steps, steps + 1 + 2);
+  EXPECT_EQ(board.read().totals.generated_tokens, 2);
+}
+
+TEST_F(Stewarding, InterruptingCalibrationRestoresTheOldValues) {
+  EXPECT_THAT(calibrate_with([&] { cancel.request_stop(); }), says("interrupted", "old values are back"));
+  EXPECT_EQ(backend.placement, Placement{});
+  steward.save_profile();
+  scribe.reset();
+  EXPECT_FALSE(fs::exists(state));
+}
+
+TEST_F(Stewarding, AChangeOfSettingsEndsCalibration) {
+  const std::string end = calibrate_with([&] {
+    live->change({.set = {{"adapt-swaps", "7"}}});
+    queue.post({.run = [&] { steward.apply_placement(); }});
+  });
+  EXPECT_THAT(end, says("a setting was changed"));
+  EXPECT_EQ(backend.placement, Placement{.adapt_swaps = 7});
+}
+
+TEST_F(Stewarding, AReasonSaysWhenItComesFromCalibration) {
+  live->read_calibration(state / "c.json", "");
+  live->store_calibration({{"pf-prefetch-one", "off"}});
+  steward.apply_placement();
+  BackendStatus status = backend.status();
+  steward.review(status);
+  EXPECT_THAT(status.prefetch_one.reason, says("calibration"));
+}
+
+TEST_F(Stewarding, TheProfileIsSavedOnceTheModelHasRun) {
+  submit(2);
+  scheduler.serve_waiting({});
+  steward.save_profile();
+  scribe.reset();
+  EXPECT_THAT(read_profile(state / "profile.json"), ElementsAre(1.5, 0, 3));
+}
+
+}  // namespace
+}  // namespace strata

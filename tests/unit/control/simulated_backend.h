@@ -1,0 +1,87 @@
+// A back end whose steps take simulated time, which depends on the placement as a test says.
+#pragma once
+
+#include <functional>
+#include <random>
+#include <set>
+
+#include "tests/support/fake_backend.h"
+
+namespace strata::test {
+
+class SimulatedBackend final : public Backend {
+ public:
+  static constexpr int kVocabulary = 256;
+
+  void decode(std::span<const Row> window) override {
+    const bool replayed = !seen_.insert(text_hash(window.back())).second;
+    run(window, step_seconds * step_cost(placement) * (replayed ? replay_cost : 1));
+    ++facts.step_times.steps;
+  }
+
+  void prefill(std::span<const Row> chunk) override {
+    run(chunk, 1.2 / 4096 * static_cast<double>(chunk.size()) * prompt_cost(placement));
+  }
+
+  [[nodiscard]] int context() const override { return context_tokens; }
+  [[nodiscard]] int chunk_tokens() const override { return facts.prefill_chunk; }
+  [[nodiscard]] BackendStatus status() const override { return facts; }
+  [[nodiscard]] std::vector<float> use_profile() const override { return {1.5, 0, 3}; }
+  [[nodiscard]] SequenceCopier& copier() override { return copier_; }
+
+  void set_placement(const Placement& next) override { placement = next; }
+  void set_prefill(std::optional<int> tokens, bool /*fused*/) override {
+    facts.prefill_chunk = tokens.value_or(4096);
+  }
+
+  // A large model on a GPU.
+  BackendStatus facts{.device = "cuda:0",
+                      .most_pool_workers = 12,
+                      .experts = 1000,
+                      .resident_experts = 250,
+                      .prefill_chunk = 4096,
+                      .fused_prefill = {true, ""},
+                      .prefetch_one = {false, "by setting"}};
+  int context_tokens = 65536;
+  double step_seconds = 0.0075;
+  std::function<double(const Placement&)> step_cost = [](const Placement&) { return 1; };
+  std::function<double(const Placement&)> prompt_cost = step_cost;
+  double replay_cost = 1;  // of a step on a text that has been seen
+  double jitter = 0;       // the spread of a slowdown that changes every half second
+  double drift = 0;        // slowdown for each second that has passed
+  std::function<bool(const Placement&)> miscomputes = [](const Placement&) { return false; };
+  std::function<void()> before_step = [] {};
+
+  Placement placement;
+  double now = 0;
+
+ private:
+  static uint64_t text_hash(const Row& row) {
+    uint64_t hash = row.readout != nullptr ? row.readout->sampler.seed : 0;
+    for (const Token token : row.text.last(std::min<size_t>(row.text.size(), 8)))
+      hash = hash * 1000003 + token;
+    return hash + row.text.size();
+  }
+
+  void run(std::span<const Row> rows, double seconds) {
+    before_step();
+    if (std::ssize(rows.back().text) > context_tokens) throw std::length_error("the context is full");
+    if (now > slowdown_until_) {
+      slowdown_ = std::exp(jitter * std::normal_distribution()(random_));
+      slowdown_until_ = now + 0.5;
+    }
+    now += seconds * slowdown_ * (1 + drift * now);
+    if (Readout* readout = rows.back().readout) {
+      readout->choice.chosen = {static_cast<Token>(text_hash(rows.back()) % 251),
+                                miscomputes(placement) ? -2.0F : -1.0F};
+    }
+  }
+
+  FakeBackend copier_;
+  std::set<uint64_t> seen_;
+  std::mt19937 random_{std::seed_seq::result_type{1}};  // NOLINT(cert-msc32-c,cert-msc51-cpp): tests repeat
+  double slowdown_ = 1;
+  double slowdown_until_ = 0;
+};
+
+}  // namespace strata::test
