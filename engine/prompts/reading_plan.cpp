@@ -74,7 +74,9 @@ std::vector<PromptStep> plan_reading(const Reading& reading) {
     read_and_keep(end);
   } else if (reading.keeps_states) {
     for (const int point : reading.save_points) {
-      if (point > from && point < end && costs.split_pays(point - from, end - point)) read_and_keep(point);
+      // Every later turn starts from the last point, so it is kept however near the one before it is.
+      const int head = point == reading.save_points.back() ? point : point - from;
+      if (point > from && point < end && costs.split_pays(head, end - point)) read_and_keep(point);
     }
   }
   costs.cover(from, end, steps);
