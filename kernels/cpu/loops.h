@@ -43,9 +43,15 @@ static void delta_rule(const DeltaStep& step, float* __restrict state, float* __
   }
 }
 
+// As sampling::mass, but in two exact halves of 20 bits, since AVX2 converts only to 32-bit integers.
 static void masses(const uint64_t* ranks, int count, float best, float temperature,
                    uint64_t* __restrict masses) {
-  for (int i = 0; i < count; ++i) masses[i] = sampling::mass(sampling::value_of(ranks[i]), best, temperature);
+  for (int i = 0; i < count; ++i) {
+    const float scaled = exact::exp((sampling::value_of(ranks[i]) - best) / temperature) * 0x1p20F;
+    const auto high = static_cast<int32_t>(scaled);
+    const auto low = static_cast<int32_t>((scaled - static_cast<float>(high)) * 0x1p20F);
+    masses[i] = static_cast<uint64_t>(high) << 20 | static_cast<uint64_t>(low);
+  }
 }
 
 }  // namespace strata::cpu

@@ -40,78 +40,92 @@ std::span<uint64_t> best_ranks(std::span<const float> values, size_t count, floa
   return space.first(kept);
 }
 
-// Gives ranks their sampling::mass.
-struct Scales {
-  float best;
-  float temperature;
-
-  template <class Use>
-  void weigh(std::span<const uint64_t> ranks, const Use& use) const {
-    constexpr size_t kTile = 256;
-    const Kernels& kernels = kernels_for(best_isa());
-    for (size_t first = 0; first < ranks.size(); first += kTile) {
-      uint64_t masses[kTile];
-      const int count = static_cast<int>(std::min(kTile, ranks.size() - first));
-      kernels.masses(&ranks[first], count, best, temperature, masses);
-      for (int i = 0; i < count; ++i) use(ranks[first + i], masses[i]);
-    }
+// The ranks of all the values above `floor`. Without a branch, which would go either way at random.
+std::span<uint64_t> ranks_above(std::span<const float> values, float floor, std::span<uint64_t> space) {
+  for (size_t i = 0; i < values.size(); ++i) space[i] = rank(values[i], static_cast<int>(i));
+  size_t kept = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    space[kept] = space[i];
+    kept += static_cast<size_t>(values[i] > floor);
   }
+  return space.first(kept);
+}
 
-  [[nodiscard]] uint64_t total(std::span<const uint64_t> ranks) const {
+// A lower bound on what sampling::race_score divides a mass by, as -log(u) >= 1 - u for its uniform number.
+// Nearly every token has lost by this, and is spared the logarithm.
+double least_race_time(uint64_t seed, int position, Token token) {
+  const uint64_t key = static_cast<uint64_t>(position) << 32 | static_cast<uint32_t>(token);
+  const uint64_t bits = sampling::scramble(sampling::scramble(seed + 0x9E3779B97F4A7C15) ^ key);
+  return static_cast<double>(~bits >> 12) * 0x1p-52;
+}
+
+// Ranks in no order, each with its sampling::mass.
+struct Candidates {
+  std::span<uint64_t> ranks;
+  std::span<uint64_t> masses;
+
+  [[nodiscard]] uint64_t mass_above(uint64_t bound) const {
     uint64_t sum = 0;
-    weigh(ranks, [&](uint64_t /*rank*/, uint64_t mass) { sum += mass; });
+    for (size_t i = 0; i < ranks.size(); ++i) sum += masses[i] * static_cast<uint64_t>(ranks[i] > bound);
     return sum;
   }
 
-  // Every logit up to this one has less than `mass`, with a factor of 2 to spare for rounding.
-  [[nodiscard]] float floor_for(double mass) const {
-    return std::nextafter(static_cast<float>(best + temperature * std::log(mass * 0x1p-41)), kDropped);
+  void keep_above(uint64_t bound) {
+    size_t kept = 0;
+    for (size_t i = 0; i < ranks.size(); ++i) {
+      masses[kept] = masses[i];
+      ranks[kept] = ranks[i];
+      kept += static_cast<size_t>(ranks[i] > bound);
+    }
+    ranks = ranks.first(kept);
+  }
+
+  // The rank of the one with the highest race_score.
+  [[nodiscard]] uint64_t race(const Sampler& sampler, int position) const {
+    const uint64_t least = sampling::least_mass(sampler.min_p);
+    uint64_t leader = rank(0, kNoToken);
+    uint64_t winner = 0;
+    double to_beat = 0;
+    for (size_t i = 0; i < ranks.size(); ++i) {
+      const Token token = index_of(ranks[i]);
+      const auto mass = static_cast<double>(static_cast<int64_t>(masses[i]));
+      if (mass < to_beat * least_race_time(sampler.seed, position, token) || masses[i] < least) continue;
+      const uint64_t score = rank(sampling::race_score(masses[i], sampler.seed, position, token), token);
+      if (score < leader) continue;
+      leader = score;
+      winner = ranks[i];
+      to_beat = 0.999 * value_of(leader);  // with room for rounding
+    }
+    return winner;
   }
 };
 
-// The fewest best ranks that have top_p of all the ranks' mass, in no order. Halving needs no sort.
-std::span<uint64_t> nucleus(std::span<uint64_t> ranks, float top_p, const Scales& scales) {
-  const uint64_t total = scales.total(ranks);
-  uint64_t missing = sampling::nucleus_mass(total, top_p);
-  // Most tokens are so light that all of them together can be spared.
-  const double spare_each =
-      std::min(static_cast<double>(total - missing) / static_cast<double>(ranks.size()), 0x1p40);
-  const float floor = scales.floor_for(spare_each);
-  const auto light =
-      std::remove_if(ranks.begin(), ranks.end(), [&](uint64_t rank) { return value_of(rank) <= floor; });
-  size_t too_few = 0;
-  size_t enough = light - ranks.begin();
-  while (enough - too_few > 1) {
-    const size_t middle = (too_few + enough) / 2;
-    std::nth_element(&ranks[too_few], &ranks[middle], ranks.data() + enough, std::greater{});
-    if (const uint64_t mass = scales.total(ranks.subspan(too_few, middle - too_few)); mass >= missing) {
-      enough = middle;
-    } else {
-      missing -= mass;
-      too_few = middle;
-    }
+Token draw(std::span<const float> logits, const Sampler& sampler, int position, Candidates space) {
+  const std::span<uint64_t> first = best_ranks(logits, 1, kDropped, space.ranks);
+  if (first.empty()) return kNoToken;
+  if (!(sampler.temperature > 0)) return index_of(first[0]);
+
+  // No logit up to the floor has any mass, with a factor of 2 to spare for rounding.
+  const float best = value_of(first[0]);
+  const float floor =
+      std::nextafter(static_cast<float>(best + sampler.temperature * std::log(0x1p-41)), kDropped);
+  Candidates candidates{sampler.top_k > 0 ? best_ranks(logits, sampler.top_k, floor, space.ranks)
+                                          : ranks_above(logits, floor, space.ranks),
+                        space.masses};
+  kernels_for(best_isa())
+      .masses(candidates.ranks.data(), static_cast<int>(candidates.ranks.size()), best, sampler.temperature,
+              candidates.masses.data());
+
+  // Top-p needs no sort. A winner is in the nucleus if the tokens above it do not fill that, and then it has
+  // won there too. If they do, the nucleus is among them, and they race again.
+  uint64_t winner = candidates.race(sampler, position);
+  if (sampler.top_p >= 1) return index_of(winner);
+  const uint64_t nucleus = sampling::nucleus_mass(candidates.mass_above(0), sampler.top_p);
+  while (candidates.mass_above(winner) >= nucleus) {
+    candidates.keep_above(winner);
+    winner = candidates.race(sampler, position);
   }
-  return ranks.first(enough);
-}
-
-Token draw(std::span<const float> logits, const Sampler& sampler, int position, std::span<uint64_t> space) {
-  const std::span<uint64_t> winner = best_ranks(logits, 1, kDropped, space);
-  if (winner.empty()) return kNoToken;
-  if (!(sampler.temperature > 0)) return index_of(winner[0]);
-
-  const Scales scales{value_of(winner[0]), sampler.temperature};
-  const uint64_t least = sampling::least_mass(sampler.min_p);
-  const size_t top_k = sampler.top_k > 0 ? sampler.top_k : logits.size();
-  std::span<uint64_t> ranks = best_ranks(logits, top_k, scales.floor_for(1), space);
-  if (sampler.top_p < 1) ranks = nucleus(ranks, sampler.top_p, scales);
-
-  uint64_t leader = rank(kDropped, kNoToken);
-  scales.weigh(ranks, [&](uint64_t candidate, uint64_t mass) {
-    if (mass < least) return;
-    const Token token = index_of(candidate);
-    leader = std::max(leader, rank(sampling::race_score(mass, sampler.seed, position, token), token));
-  });
-  return index_of(leader);
+  return index_of(winner);
 }
 
 void report_logprobs(std::span<const float> logits, int wanted, std::span<uint64_t> space, Choice& choice) {
@@ -128,7 +142,7 @@ void report_logprobs(std::span<const float> logits, int wanted, std::span<uint64
 
 }  // namespace
 
-TokenChooser::TokenChooser(int vocabulary) : adjusted_(vocabulary), ranks_(vocabulary) {}
+TokenChooser::TokenChooser(int vocabulary) : adjusted_(vocabulary), ranks_(vocabulary), masses_(vocabulary) {}
 
 Choice TokenChooser::choose(std::span<const float> logits, const Sampler& sampler, int position,
                             std::span<const Adjustment> adjustments, std::span<const uint32_t> allowed) {
@@ -140,7 +154,7 @@ Choice TokenChooser::choose(std::span<const float> logits, const Sampler& sample
   if (sampler.given != kNoToken) {
     if (is_token(sampler.given)) choice.chosen.token = sampler.given;
   } else if (adjustments.empty() && allowed.empty()) {
-    choice.chosen.token = draw(logits, sampler, position, ranks_);
+    choice.chosen.token = draw(logits, sampler, position, {ranks_, masses_});
   } else {
     std::ranges::copy(logits, adjusted_.begin());
     for (const Adjustment& adjustment : adjustments) {
@@ -153,7 +167,7 @@ Choice TokenChooser::choose(std::span<const float> logits, const Sampler& sample
       if (token / 32 >= allowed.size() || (allowed[token / 32] >> token % 32 & 1) == 0)
         adjusted_[token] = kDropped;
     }
-    choice.chosen.token = draw(adjusted_, sampler, position, ranks_);
+    choice.chosen.token = draw(adjusted_, sampler, position, {ranks_, masses_});
   }
 
   if (choice.chosen.token != kNoToken && sampler.top_logprobs >= 0) {

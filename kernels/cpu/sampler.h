@@ -15,7 +15,7 @@ class TokenChooser {
   explicit TokenChooser(int vocabulary);
 
   // The RAM that the constructor takes.
-  static uint64_t bytes(int vocabulary) { return vocabulary * (sizeof(float) + sizeof(uint64_t)); }
+  static uint64_t bytes(int vocabulary) { return vocabulary * (sizeof(float) + 2 * sizeof(uint64_t)); }
 
   // `position` is that of the row which gave the logits.
   // Bit t % 32 of allowed[t / 32] allows token t, and an empty mask allows all. A given token is taken
@@ -26,6 +26,7 @@ class TokenChooser {
  private:
   std::vector<float> adjusted_;
   std::vector<uint64_t> ranks_;
+  std::vector<uint64_t> masses_;
 };
 
 }  // namespace strata::cpu

@@ -205,5 +205,22 @@ TEST_P(EachIsa, GatesAndAddsAsScalarDoes) {
   });
 }
 
+TEST(Kernels, GiveExactlyTheSamplersMasses) {
+  std::vector<float> logits = Random(9).floats(1001, 12);
+  const float best = std::ranges::max(logits);
+  std::vector<uint64_t> ranks;
+  std::vector<uint64_t> expected;
+  for (const float logit : logits) {
+    ranks.push_back(sampling::rank(logit, static_cast<int>(ranks.size())));
+    expected.push_back(sampling::mass(logit, best, 2.5F));
+  }
+  for (const cpu::Isa isa : cpu::kAllIsas) {
+    if (!cpu::is_supported(isa)) continue;
+    std::vector<uint64_t> masses(ranks.size());
+    cpu::kernels_for(isa).masses(ranks.data(), static_cast<int>(ranks.size()), best, 2.5F, masses.data());
+    EXPECT_EQ(masses, expected) << cpu::isa_name(isa);
+  }
+}
+
 }  // namespace
 }  // namespace strata::test
