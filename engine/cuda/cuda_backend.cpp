@@ -97,7 +97,9 @@ class CudaBackend final : public Backend {
   void expect_chunk(std::span<const Token> text, int from) override { prefiller_->read_ahead(text, from); }
 
   void set_placement(const Placement& placement) override {
+    const bool other_workers = placement.pool_workers != placement_.pool_workers;
     placement_ = placement;
+    if (other_workers && !workers_note().empty()) log::warning("{}", workers_note());
     server_.set_workers(placement.pool_workers.value_or(server_.most_workers()));
     residency_.place(placement);
   }
@@ -139,15 +141,19 @@ class CudaBackend final : public Backend {
       status.ram.push_back({"experts", model.expert_bytes()});
     if (!model_.pinned()) status.notes.push_back(model_.why_not_pinned());
     if (!plan_.chunk.note.empty()) status.notes.push_back(plan_.chunk.note);
-    if (placement_.pool_workers > server_.most_workers()) {
-      status.notes.push_back(fmt::format("the pool has {} workers, not {}, since there are no more cores",
-                                         server_.most_workers(), *placement_.pool_workers));
-    }
+    if (!workers_note().empty()) status.notes.push_back(workers_note());
     residency_.describe(status);
     return status;
   }
 
  private:
+  [[nodiscard]] std::string workers_note() const {
+    const int asked = placement_.pool_workers.value_or(0);
+    if (asked <= server_.most_workers()) return "";
+    return fmt::format("the pool has {} workers, not {}, since there are no more cores",
+                       server_.most_workers(), asked);
+  }
+
   [[nodiscard]] bool pcie_only() const { return model_.pinned() && placement_.pool_workers == 0; }
 
   [[nodiscard]] double pcie_frac() const {
