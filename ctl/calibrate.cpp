@@ -1,5 +1,7 @@
 #include "ctl/calibrate.h"
 
+#include <algorithm>
+
 #include "ctl/terminal.h"
 
 namespace strata::ctl {
@@ -39,7 +41,9 @@ void print_result(const json::Value& result) {
   std::string values;
   for (const auto& [name, value] : result["values"].members())
     values += fmt::format(" {}={}", name, value.text());
-  print_line(values.empty() ? "Nothing was found to beat the settings in force." : "Calibrated:" + values);
+  print_line(values.empty() ? "The settings stay as they were." : "Calibrated:" + values);
+  if (std::ranges::any_of(lines, [](const json::Value& line) { return line["verdict"].text() == "no time"; }))
+    print_line("The time ran out before every candidate was judged; --seconds allows more.");
 }
 
 }  // namespace

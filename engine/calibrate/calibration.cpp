@@ -36,6 +36,11 @@ double mean(const std::vector<double>& values) {
   return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
 }
 
+struct Pace {
+  double opening_seconds = 0;  // of a trial, before its first timed step
+  double step_seconds = 0;
+};
+
 // The rounds of one comparison.
 struct Tally {
   std::vector<double> gains;  // logarithms, so that winning and losing by the same factor cancel
@@ -57,10 +62,10 @@ class Calibration {
       : backend_(backend), host_(host), trials_(backend, host, budget_seconds), best_(std::move(settings)) {}
 
   CalibrationResult run() {
-    const double step_seconds = warm_up();
+    const Pace pace = warm_up();
     std::vector<Knob> knobs = knobs_for(backend_.status(), best_);
     std::erase_if(knobs, [&](const Knob& knob) { return leave_alone(knob); });
-    plan(knobs, step_seconds);
+    plan(knobs, pace);
     for (Knob& knob : knobs) sweep(knob);
 
     for (const Assignment& value : best_.values) {
@@ -71,19 +76,20 @@ class Calibration {
   }
 
  private:
-  // Returns the time of a step.
-  double warm_up() {
+  Pace warm_up() {
     report("warming up");
-    const auto time_steps = [&](int steps) {
-      const Passage passage = trials_.for_steps(0, steps);
-      while (trials_.seconds_left() > 0) {
-        if (const auto trial = trials_.run(passage, best_.backend.placement))
-          return trial->seconds / passage.timed_steps;
-      }
-      throw Error("the time ran out before the model had warmed up; allow more with --seconds");
-    };
-    const double affordable = trials_.seconds_left() / 50 / time_steps(kLeastSteps);
-    return time_steps(static_cast<int>(std::clamp<double>(affordable, kLeastSteps, kSettlingSteps)));
+    const double affordable = trials_.seconds_left() / 50 / measure_pace(kLeastSteps).step_seconds;
+    return measure_pace(static_cast<int>(std::clamp<double>(affordable, kLeastSteps, kSettlingSteps)));
+  }
+
+  Pace measure_pace(int steps) {
+    const Passage passage = trials_.for_steps(0, steps);
+    while (trials_.seconds_left() > 0) {
+      const double start = trials_.seconds_used();
+      if (const std::optional<Trial> trial = trials_.run(passage, best_.backend.placement))
+        return {trials_.seconds_used() - start - trial->seconds, trial->seconds / passage.timed_steps};
+    }
+    throw Error("the time ran out before the model had warmed up; allow more with --seconds");
   }
 
   bool leave_alone(const Knob& knob) {
@@ -98,9 +104,9 @@ class Calibration {
 
   // Shortens the trials until the sweep fits the time. Settling cannot be shortened, so the knobs that need
   // it come last, and get what time is left.
-  void plan(const std::vector<Knob>& knobs, double step_seconds) {
-    constexpr double kShareOfPlainSteps = 0.35;
-    double rounds = kStepControlRounds;
+  void plan(const std::vector<Knob>& knobs, const Pace& pace) {
+    constexpr double kShareOfPlainSteps = 0.4;
+    double rounds = kStepControlRounds + kRoundsToKeep;  // Even a lone candidate must have time to win.
     bool only_plain_steps = true;
     for (const Knob& knob : knobs) {
       comparisons_planned_ += knob.candidates.size();
@@ -109,10 +115,12 @@ class Calibration {
       only_plain_steps = only_plain_steps && knob.workload == Workload::steps;
     }
     const double seconds = trials_.seconds_left() * (only_plain_steps ? 2 : 1) * kShareOfPlainSteps;
-    const double scale = std::min(1.0, seconds / (rounds * kTrialsInRound * kTimedSteps * step_seconds));
+    const double steps = (seconds / (rounds * kTrialsInRound) - pace.opening_seconds) / pace.step_seconds;
+    const double scale = std::clamp(steps / kTimedSteps, 0.0, 1.0);
     timed_steps_ = std::max(kLeastSteps, static_cast<int>(scale * kTimedSteps));
     prompt_tokens_ = std::max(kLeastPromptTokens, static_cast<int>(scale * kPromptTokens));
-    round_seconds_[Workload::settled_steps] = kTrialsInRound * (kSettlingSteps + timed_steps_) * step_seconds;
+    round_seconds_[Workload::settled_steps] =
+        kTrialsInRound * (kSettlingSteps + timed_steps_) * pace.step_seconds;
   }
 
   void sweep(Knob& knob) {

@@ -43,11 +43,12 @@ void Trials::append_opening(std::vector<Token>& text) {
 }
 
 Passage Trials::for_steps(int settling_steps, int timed_steps) {
-  constexpr int kMostOpeningTokens = 2 * kMaxWindow;
+  // A short trial should not be mostly its opening.
+  const int most_tokens = timed_steps < 4 * kMaxWindow ? kMaxWindow : 2 * kMaxWindow;
   Passage passage{.seed = random_()};
   std::vector<Token>& prompt = passage.prompt;
   append_opening(prompt);
-  const int kept = std::min({static_cast<int>(prompt.size()), kMostOpeningTokens, backend_.context() / 2});
+  const int kept = std::min({static_cast<int>(prompt.size()), most_tokens, backend_.context() / 2});
   prompt.erase(prompt.begin() + kept - 1, prompt.end() - 1);
   const int room = backend_.context() - kept;
   passage.settling_steps = std::min(settling_steps, room / 2);

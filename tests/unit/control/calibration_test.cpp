@@ -98,6 +98,14 @@ TEST_F(Calibrating, ASlowMachineOrAShortBudgetIsBoundByTime) {
   }
 }
 
+TEST_F(Calibrating, ALoneCandidateHasTimeToWinThoughTheMachineSlowsDown) {
+  backend.facts = {.device = "cpu", .most_pool_workers = 1};
+  backend.step_seconds = 0.04;
+  backend.drift = 0.03;
+  backend.step_cost = [](const Placement& placement) { return placement.pool_workers == 0 ? 0.7 : 1; };
+  EXPECT_THAT(run(20).values, ElementsAre(Pair("pool-workers", "0")));
+}
+
 TEST_F(Calibrating, OnlyWhatAppliesIsSwept) {
   backend.facts.resident_experts = backend.facts.experts;
   EXPECT_THAT(measured(run()), ElementsAre("pf-prefetch-one"));
