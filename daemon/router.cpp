@@ -16,7 +16,7 @@ namespace strata {
 namespace {
 
 // Above this a body is huge. Reading one can take seconds and many times its size in memory.
-constexpr size_t kHugeBodyBytes = kMiB;
+constexpr size_t kHugeBodyBytes = 2 * kMiB;
 
 // A response, or work for the engine.
 using Answer = std::variant<http::Response, api::Call>;

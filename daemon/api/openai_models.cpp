@@ -25,7 +25,7 @@ std::string describe_model(const ServedModel& model) {
   out.begin_object().field("id", model.name).field("object", "model").field("created", file.st_mtime);
   out.field("owned_by", "strata").field("max_model_len", model.context);
   out.field("type", "model").field("display_name", model.name).field("created_at", rfc3339(file.st_mtime));
-  return out.field("max_input_tokens", model.context).end().take();
+  return out.field("lifecycle", "active").field("max_input_tokens", model.context).end().take();
 }
 
 std::string list_models(const ServedModel& model) {

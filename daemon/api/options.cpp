@@ -90,8 +90,9 @@ int read_count(const Value& value, int least) {
 std::optional<grammar::Grammar> read_format(const Value& format) {
   const std::string_view type = format["type"].text();
   if (type == "text") return std::nullopt;
-  if (type == "json_object") return grammar::Grammar::json_object();
-  if (type != "json_schema") format["type"].reject("text, json_object or json_schema");
+  if (type == "json_object" && !format["schema"]) return grammar::Grammar::json_object();
+  if (type != "json_schema" && type != "json_object")
+    format["type"].reject("text, json_object or json_schema");
   const Value schema = (format["json_schema"] ? format["json_schema"] : format)["schema"];
   if (!schema) schema.reject("a JSON schema");
   return grammar::Grammar::json_schema(schema);

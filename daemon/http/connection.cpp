@@ -66,7 +66,8 @@ void Connection::accept(uv_stream_t* listener, bool surplus) {
 }
 
 std::optional<Connection::Clock::time_point> Connection::idle_since() const {
-  const bool idle = state_ == State::lingering || (state_ == State::reading && !parser_.inside_request());
+  const bool idle =
+      state_ == State::lingering || (state_ == State::reading && !parser_.inside_request() && !input_waits());
   return idle ? std::optional(last_progress_) : std::nullopt;
 }
 
@@ -278,6 +279,11 @@ bool Connection::client_closed() const {
   pollfd query{.fd = descriptor(), .events = POLLRDHUP};
   const int gone = POLLHUP | POLLERR | (peer_.tcp ? POLLRDHUP : 0);
   return ::poll(&query, 1, 0) > 0 && (query.revents & gone) != 0;
+}
+
+bool Connection::input_waits() const {
+  char byte = 0;
+  return ::recv(descriptor(), &byte, 1, MSG_PEEK | MSG_DONTWAIT) > 0;
 }
 
 size_t Connection::backlog_bytes() const { return uv_stream_get_write_queue_size(as_stream(pipe_)); }

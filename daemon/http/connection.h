@@ -76,6 +76,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void on_tick();
   [[nodiscard]] int descriptor() const;
   [[nodiscard]] bool client_closed() const;
+  [[nodiscard]] bool input_waits() const;
   [[nodiscard]] size_t backlog_bytes() const;
 
   Service& service_;

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -33,7 +34,7 @@ def private_environment(folder):
     environment = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("STRATA_") and name != "NOTIFY_SOCKET"
+        if not name.startswith("STRATA_") and name not in ("NOTIFY_SOCKET", "CREDENTIALS_DIRECTORY")
     }
     for name in (
         "XDG_RUNTIME_DIR",
@@ -59,12 +60,17 @@ def connect(path):
 
 
 class Connection(http.client.HTTPConnection):
-    def __init__(self, path):
-        super().__init__("strata")
+    """To the socket at `path`, or else to `port` on loopback."""
+
+    def __init__(self, path=None, port=None):
+        super().__init__("strata" if path else "127.0.0.1", port, PATIENCE_SECONDS)
         self.socket_path = path
 
     def connect(self):
-        self.sock = connect(self.socket_path)
+        if self.socket_path:
+            self.sock = connect(self.socket_path)
+        else:
+            super().connect()
 
     def __enter__(self):
         return self
@@ -127,6 +133,10 @@ class Daemon:
     def log(self):
         return self.log_path.read_text()
 
+    def port(self):
+        """The one that the kernel chose for `--listen 127.0.0.1:0`."""
+        return int(re.search(r"listening on http://127\.0\.0\.1:(\d+)", self.log())[1])
+
     def health(self):
         """The status of /health, or None before the daemon listens."""
         assert self.process.poll() is None, f"stratad has exited:\n{self.log()}"
@@ -157,10 +167,11 @@ class Daemon:
         finally:
             self.process.kill()
 
-    def begin(self, method, path, body=None):
+    def begin(self, method, path, body=None, headers=None, tcp=False):
         """Sends a request, and returns the connection without waiting for the response."""
-        connection = Connection(self.socket)
-        connection.request(method, path, body if isinstance(body, bytes | None) else json.dumps(body))
+        connection = Connection(port=self.port()) if tcp else Connection(self.socket)
+        data = body if isinstance(body, bytes | None) else json.dumps(body)
+        connection.request(method, path, data, headers or {})
         return connection
 
     def request(self, method, path, body=None):

@@ -18,9 +18,9 @@ class Models:
         """Random weights and plain ChatML. The options are write_test_model's; returns the first shard."""
         return self._write(*options, architecture, seed, self._new_path())
 
-    def scripted(self, pieces, thinks=False):
+    def scripted(self, pieces, *options, thinks=False):
         """Answers anything with `pieces`, text or bytes, one token each."""
-        options = ["--template", THINKING_TEMPLATE] if thinks else []
+        options += ("--template", THINKING_TEMPLATE) if thinks else ()
         return self._write(*options, "scripted", self._new_path(), "--", *pieces)
 
     @staticmethod

@@ -33,7 +33,7 @@ SHARED = {
     "ignore_eos": [1],
     "n": [0, 2],
     "best_of": [2],
-    "response_format": [{"type": "json_object"}, {"type": "json_schema"}, "text"],
+    "response_format": [{"type": "yaml"}, {"type": "json_schema"}, "text"],
 }
 BAD = {
     COMPLETIONS: SHARED
@@ -46,7 +46,7 @@ BAD = {
     CHAT: SHARED
     | {
         "messages": [None, [], "hi", ["hi"], [{"content": "hi"}], [{"role": "user"}]],
-        "tools": [[{"type": "function", "function": {"name": "f"}}], "f"],
+        "tools": [[{"type": "function", "function": {}}], [{"type": "web_search"}], "f"],
         "tool_choice": ["required", {"type": "function"}],
         "functions": [[{"name": "f"}]],
         "audio": [{"voice": "x"}],

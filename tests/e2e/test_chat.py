@@ -92,7 +92,7 @@ def test_the_model_sees_the_rendered_conversation(daemon):
         "<|im_start|>system\nBe brief.<|im_end|>\n"
         "<|im_start|>user\nName a tree.<|im_end|>\n<|im_start|>assistant\n"
     )
-    fields = {"seed": 5, "max_tokens": 20, "return_token_ids": True}
+    fields = {"temperature": 0, "presence_penalty": 0, "max_tokens": 20, "return_token_ids": True}
     (choice,) = daemon.post(PATH, {"messages": messages} | fields)["choices"]
     assert choice["token_ids"] == daemon.complete(rendered, **fields)["token_ids"]
 

@@ -10,7 +10,7 @@ from mock_daemon import HOLD, chat_reply
 
 pytest_plugins = ["mock_daemon"]
 
-PROMPT = "\r\n> "
+PROMPT = "\x1b[?2004h> "  # The terminal is asked to mark what is pasted.
 DIM = "\x1b[2m"
 
 
@@ -88,6 +88,19 @@ def test_a_conversation_keeps_its_turns_until_cleared(mock):
         [("user", "three")],
     ]
     assert mock.requests[1]["messages"][1]["reasoning_content"] == "Hm."
+
+
+def test_a_line_can_be_edited_recalled_and_pasted(mock):
+    mock.reply = lambda _: chat_reply("So.")
+    left, up, rub_out = "\x1b[D", "\x1b[A", "\x7f"
+    with Terminal(STRATACTL, "chat", "--socket", mock.socket, env={"TERM": "xterm"}) as terminal:
+        for keys in (f"Bär{left}{rub_out}ee\r", f"{up}\x01Root \r", "See: \x1b[200~a\r\tb\x1b[201~?\r"):
+            terminal.read_through(PROMPT)
+            terminal.type(keys)
+        terminal.read_through(PROMPT)
+        terminal.type("\x04")
+        assert terminal.exit_status() == 0
+    assert [text for _, text in conversation(mock.requests[-1])[::2]] == ["Beer", "Root Beer", "See: a\n\tb?"]
 
 
 def test_ctrl_c_stops_a_reply_and_a_refusal_ends_no_conversation(mock):

@@ -76,6 +76,32 @@ TEST(ChatFormat, ALateSystemMessageStaysInPlaceAndExtendsThePrompt) {
   EXPECT_EQ(speaker_from_role("robot"), std::nullopt);
 }
 
+// The prompt's turns, each as its role's first letter, with a bar at each save point.
+std::string outline(const Prompt& prompt) {
+  constexpr std::string_view kOpening = "<|im_start|>";
+  std::string letters;
+  for (const Piece& piece : prompt.pieces) {
+    if (piece.save_point) letters += piece.text.starts_with(kOpening) ? '|' : '?';
+    for (size_t at = 0; (at = piece.text.find(kOpening, at)) != std::string::npos;) {
+      at += kOpening.size();
+      letters += piece.text[at];
+    }
+  }
+  return letters;
+}
+
+TEST(ChatFormat, SavesWhereLaterPromptsWillPart) {
+  const Message call = {Speaker::assistant, "", "Hm.", {{"f", "{}"}}};
+  const Message result = {Speaker::tool, "ok"};
+  const Chat chat = {.messages = {{Speaker::system, "S"}, {Speaker::user, "Q"}, call, result, call, result}};
+  EXPECT_EQ(outline(format_of("Qwen3.jinja").render(chat)), "s|u|auau|a");
+  EXPECT_EQ(outline(format_of("Qwen3.6.jinja").render(chat)), "s|u|auau|a");
+  EXPECT_EQ(outline(format_of("Qwen3-Coder.jinja").render(chat)), "s|uauau|a");  // It drops no reasoning.
+  EXPECT_EQ(outline(format_of("SmolLM2.jinja").render({.messages = {{Speaker::user, "Q"}}})), "su|a");
+  EXPECT_EQ(outline(format_of("Qwen3.jinja").render({.messages = {{Speaker::user, "Q"}}})), "u|a");
+  EXPECT_EQ(outline(format_of("Qwen3.jinja").render({.messages = {{Speaker::system, "S"}}})), "s|a");
+}
+
 TEST(ChatFormat, NothingFromTheRequestIsMarkup) {
   const Chat chat = {
       .messages = {{Speaker::system, "@"},

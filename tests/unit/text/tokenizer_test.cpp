@@ -1,7 +1,10 @@
 #include "engine/text/tokenizer.h"
 
+#include <random>
+
 #include "engine/gguf/writer.h"
 #include "engine/json/reader.h"
+#include "engine/text/bpe.h"
 #include "engine/text/pretokenizer.h"
 #include "tests/support/model_file.h"
 #include "tests/unit/checks.h"
@@ -116,6 +119,26 @@ TEST_F(TokenizerTest, CopesWithEndlessWords) {
   std::string marks = "b";
   for (size_t i = 0; i < kLength; ++i) marks += "\u0301\u0316";
   EXPECT_THAT(encode(marks + "\xFF"), ElementsAre(b));  // This vocabulary lacks the other bytes.
+}
+
+// A merge may make a pair that ranks above itself, as "ab c" does here.
+TEST(BytePairs, MergesALongWordAsItDoesItsParts) {
+  const std::vector<std::string_view> spellings = {"a",  "b",  "c",    "x",    "ab", "abc",
+                                                   "aa", "ca", "abab", "aaaa", "bb"};
+  const std::vector<std::string_view> merges = {"ab c", "aa aa", "ab ab", "b b", "a b", "c a", "a a"};
+  const BytePairs pairs(spellings, merges);
+  std::mt19937 random(1);
+  std::string word;
+  std::vector<Token> in_parts;
+  for (int i = 0; i < 500; ++i) {
+    std::string part = "x";  // It merges with nothing.
+    while (part.size() < 30) part += "aabbc"[random() % 5];
+    pairs.encode(part, in_parts);
+    word += part;
+  }
+  std::vector<Token> at_once;
+  pairs.encode(word, at_once);
+  EXPECT_EQ(at_once, in_parts);
 }
 
 TEST_F(TokenizerTest, RefusesAnUnknownOrDamagedTokenizerByName) {
