@@ -1,7 +1,6 @@
 #include "engine/prompts/prefix_tree.h"
 
 #include <algorithm>
-#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -27,7 +26,7 @@ bool is_spare(const Run& run) {
 PrefixTree::Match PrefixTree::longest(std::span<const Token> text) {
   Match best;
   std::unordered_map<const Run*, int> matched{{nullptr, 0}};
-  for (Run& run : std::views::values(runs_)) {
+  for (auto& [id, run] : runs_) {
     const auto parent = matched.find(run.parent);
     if (parent == matched.end() || parent->second < run.from) continue;
     const auto differs = std::ranges::mismatch(run.tokens, text.subspan(run.from)).in1;
@@ -104,14 +103,15 @@ std::optional<Blob> PrefixTree::take_standby() { return take(standby_); }
 void PrefixTree::remove(Run& run) {
   std::unordered_set<const Run*> members{&run};
   std::vector<Run*> subtree{&run};
-  for (Run& later : std::views::values(runs_)) {
+  for (auto& [id, later] : runs_) {
     if (!members.contains(later.parent)) continue;
     members.insert(&later);
     subtree.push_back(&later);
   }
   Run* parent = run.parent;
   if (members.contains(tip_.run)) tip_ = {parent, run.from};
-  for (Run* member : std::views::reverse(subtree)) erase(*member);
+  std::ranges::reverse(subtree);  // Children first.
+  for (Run* member : subtree) erase(*member);
   prune(parent);
 }
 
@@ -125,7 +125,7 @@ bool PrefixTree::evict_one() {
   if (take_standby()) return true;
   const auto worth = [](const Run& run) { return std::pair(!is_spare(run), run.last_used); };
   Run* victim = nullptr;
-  for (Run& run : std::views::values(runs_)) {
+  for (auto& [id, run] : runs_) {
     if (&run == tip_.run || (run.children > 0 && !run.state)) continue;
     if (victim == nullptr || worth(run) < worth(*victim)) victim = &run;
   }

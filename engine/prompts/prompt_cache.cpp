@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <ranges>
 #include <utility>
 
 #include "engine/base/log.h"
@@ -28,7 +27,7 @@ void PromptCache::set_limit(std::optional<uint64_t> bytes) {
 
 PromptCacheStatus PromptCache::status() const {
   PromptCacheStatus status{.limit_bytes = tree_.limit_bytes(), .bytes = tree_.bytes()};
-  for (const Run& run : std::views::values(tree_.runs())) {
+  for (const auto& [id, run] : tree_.runs()) {
     status.conversations += run.children == 0 ? 1 : 0;
     status.states += run.state ? 1 : 0;
     status.tokens += std::ssize(run.tokens);
@@ -87,11 +86,11 @@ void PromptCache::before_step(int from, int to) {
     return std::max(from, run.from) < std::min(to, run.resident_to);
   };
   std::vector<uint64_t> unsaved;
-  for (Run& run : std::views::values(tree_.runs())) {
-    if (in_the_way(run) && !run.history) unsaved.push_back(run.id);
+  for (auto& [id, run] : tree_.runs()) {
+    if (in_the_way(run) && !run.history) unsaved.push_back(id);
   }
   for (const uint64_t id : unsaved) save_history(id);
-  for (Run& run : std::views::values(tree_.runs())) {
+  for (auto& [id, run] : tree_.runs()) {
     if (in_the_way(run)) run.resident_to = std::max(from, run.from);
   }
 }
@@ -150,9 +149,9 @@ void PromptCache::lose_sequence() {
   release();
   current_state_ = 0;
   std::vector<uint64_t> lost;
-  for (Run& run : std::views::values(tree_.runs())) {
+  for (auto& [id, run] : tree_.runs()) {
     run.resident_to = run.from;
-    if (!run.history) lost.push_back(run.id);
+    if (!run.history) lost.push_back(id);
   }
   for (const uint64_t id : lost) {
     if (Run* run = tree_.find(id)) tree_.remove(*run);

@@ -43,10 +43,12 @@ class Costs {
     return cost;
   }
 
-  // Whether stopping after `head` tokens is repaid by the first prompt that resumes there.
+  // Whether stopping after `head` tokens costs only a window, or is repaid by the first prompt that resumes
+  // there.
   [[nodiscard]] bool split_pays(int head, int tail) const {
     const double whole = of(head + tail);
-    return whole - of(tail) > of(head) + of(tail) + kStateCopy - whole;
+    const double extra = of(head) + of(tail) - whole;
+    return extra <= kMaxWindow || extra + kStateCopy < whole - of(tail);
   }
 
  private:

@@ -102,8 +102,30 @@ def test_an_unsupported_model(refusal, seeded_model, bad, keys, named):
     assert named in refusal(Gguf(seeded_model).set(keys).write(bad))
 
 
-def test_a_model_that_does_not_fit_gets_the_figures(refusal, seeded_model, bad):
-    experts, width = 4096, 65536  # 768 GiB of F16 in two layers, and all of it a hole in the file
+def write_grown(file, shapes, path):
+    """Gives tensors of both layers these shapes, as F16 in a hole at the end of the file."""
+    hole_bytes = 0
+    for layer, (name, shape) in itertools.product(range(2), shapes.items()):
+        tensor = file.tensors[f"blk.{layer}.{name}"]
+        tensor.shape, tensor.type, tensor.offset = shape, 1, len(file.data) + hole_bytes
+        hole_bytes += 2 * math.prod(shape)
+    file.write(path)
+    os.truncate(path, path.stat().st_size + hole_bytes)
+
+
+def test_a_model_that_does_not_fit_gets_the_figures(refusal, models, bad):
+    heads, context = 256, 1 << 24  # 4 TiB of keys and values
+    file = Gguf(models.seeded("--context", context, architecture="qwen3moe")).set(
+        {"qwen3moe.attention.head_count": heads, "qwen3moe.attention.head_count_kv": heads}
+    )
+    grown = {f"attn_{name}.weight": [256, heads * 128] for name in "qkv"}
+    write_grown(file, grown | {"attn_output.weight": [heads * 128, 256]}, bad)
+    message = refusal(bad, "--context", context, "--device", "cpu")
+    assert re.search(r"needs .*iB of RAM, but .*iB is available", message)
+
+
+def test_experts_that_do_not_fit_stay_in_the_file(start_daemon, seeded_model, bad):
+    experts, width = 4096, 65536  # 768 GiB of F16 in two layers
     file = Gguf(seeded_model).set(
         {"qwen4exp.expert_count": experts, "qwen4exp.expert_feed_forward_length": width}
     )
@@ -113,14 +135,9 @@ def test_a_model_that_does_not_fit_gets_the_figures(refusal, seeded_model, bad):
         "ffn_up_exps.weight": [256, width, experts],
         "ffn_down_exps.weight": [width, 256, experts],
     }
-    hole_bytes = 0
-    for layer, (name, shape) in itertools.product(range(2), grown.items()):
-        tensor = file.tensors[f"blk.{layer}.{name}"]
-        tensor.shape, tensor.type, tensor.offset = shape, 1, len(file.data) + hole_bytes
-        hole_bytes += 2 * math.prod(shape)
-    file.write(bad)
-    os.truncate(bad, bad.stat().st_size + hole_bytes)
-    assert re.search(r"768\.\d GiB.*iB", refusal(bad))
+    write_grown(file, grown, bad)
+    notes = start_daemon(bad, "--device", "cpu").status()["backend"]["notes"]
+    assert re.search(r"mapped file.*768\.\d GiB.*iB", " ".join(notes))
 
 
 def test_an_unknown_chat_template_refuses_only_chat(start_daemon, seeded_model, bad):

@@ -17,7 +17,6 @@ namespace {
 
 using testing::ElementsAre;
 using testing::FieldsAre;
-using testing::IsEmpty;
 using Tokens = std::vector<Token>;
 
 constexpr test::FakeBackend::Sizes kRecurrent{.state_bytes = 1024, .chunk_tokens = 8192};
@@ -314,7 +313,7 @@ TEST(ReadingPlan, SplitsAPromptOnlyWhereThatPays) {
   EXPECT_THAT(outline(2505, {500, 2500}), FieldsAre(ElementsAre(2500), 1));
   EXPECT_THAT(outline(555, {500, 550}), FieldsAre(ElementsAre(500, 550), 1));
   EXPECT_THAT(outline(16389, {20, 16384}), FieldsAre(ElementsAre(16384), 2));
-  EXPECT_THAT(outline(6, {1, 3}), FieldsAre(IsEmpty(), 0));
+  EXPECT_THAT(outline(3024, {3000, 3011}), FieldsAre(ElementsAre(3000, 3011), 1));
 }
 
 TEST(ReadingPlan, TakesAShortRestThroughWindows) {
