@@ -86,7 +86,8 @@ void take_answer_start(Chat& chat) {
 void read_tools(const Value& list, ToolSet& tools) {
   const std::vector<Value> items = list.items();
   for (const Value& tool : items) {
-    if (tool["type"].text_or("custom") == "custom") tools.add_function(tool, tool["input_schema"]);
+    if (tool["input_schema"] || tool["type"].text_or("custom") == "custom")
+      tools.add_function(tool, tool["input_schema"]);
   }
   if (tools.entries().empty() && !items.empty())
     unsupported(items[0], "only the client's own tools, each with an input_schema, can be called");

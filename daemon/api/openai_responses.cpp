@@ -16,13 +16,19 @@ using json::Value;
 constexpr std::string_view kNothingIsStored =
     "nothing is stored; set store to false and send the whole history as input";
 
-// The other types are tools that OpenAI runs itself, which clients offer unasked.
+// A tool without a name is one that OpenAI runs itself. Clients offer those unasked, so they are left out.
 void read_tools(const Value& list, ToolSet& tools, std::string_view space = {}) {
   for (const Value& tool : list.items()) {
     const std::string_view type = tool["type"].text();
-    if (type == "function") tools.add_function(tool, tool["parameters"], space);
-    if (type == "custom") tools.add_free_text(tool, space);
-    if (type == "namespace") read_tools(tool["tools"], tools, tool["name"].text());
+    if (type == "function") {
+      tools.add_function(tool, tool["parameters"], space);
+    } else if (type == "custom") {
+      tools.add_free_text(tool, space);
+    } else if (type == "namespace") {
+      read_tools(tool["tools"], tools, tool["name"].text());
+    } else if (tool["name"]) {
+      tool["type"].reject("function, custom or namespace");
+    }
   }
 }
 

@@ -86,6 +86,7 @@ def test_a_probe_is_answered(caller):
         (RESPONSES, {"input": [{"type": "item_reference", "id": "1"}]}, "whole history"),
         (RESPONSES, {"input": None}, "input"),
         (RESPONSES, {"previous_response_id": "resp_1"}, "previous_response_id"),
+        (RESPONSES, {"tools": [WATER | {"type": "Function"}]}, "tools[0].type"),
         (RESPONSES, {"background": True}, "background"),
         (RESPONSES, {"tool_choice": {"type": "web_search"}}, "tool_choice"),
     ],
