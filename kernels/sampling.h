@@ -89,11 +89,14 @@ STRATA_INLINE uint64_t scramble(uint64_t bits) {
   return bits ^ bits >> 31;
 }
 
+STRATA_INLINE uint64_t random_bits(uint64_t seed, int position, Token token) {
+  const uint64_t key = static_cast<uint64_t>(position) << 32 | static_cast<uint32_t>(token);
+  return scramble(scramble(seed + 0x9E3779B97F4A7C15) ^ key);
+}
+
 // The mass over an exponential random number: a token has the highest with its own probability.
 STRATA_INLINE float race_score(uint64_t mass, uint64_t seed, int position, Token token) {
-  const uint64_t key = static_cast<uint64_t>(position) << 32 | static_cast<uint32_t>(token);
-  const uint64_t bits = scramble(scramble(seed + 0x9E3779B97F4A7C15) ^ key);
-  const double uniform = (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52;
+  const double uniform = (static_cast<double>(random_bits(seed, position, token) >> 12) + 0.5) * 0x1p-52;
   return static_cast<float>(static_cast<double>(mass) / -::log(uniform));
 }
 

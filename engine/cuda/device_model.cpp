@@ -135,9 +135,8 @@ void DeviceModel::pin_experts() {
       cudaGetLastError();
       pinnings_.clear();
       why_not_pinned_ = fmt::format(
-          "the CPU computes every miss, and experts reach the GPU through a small buffer, since the driver "
-          "cannot pin "
-          "{} of RAM ({})",
+          "the CPU computes every miss, and experts reach the GPU through a small buffer, "
+          "since the driver cannot pin {} of RAM ({})",
           format_bytes(model_.expert_bytes()), cudaGetErrorString(status));
       return;
     }

@@ -14,9 +14,9 @@ namespace strata {
 
 class OverlapChoice {
  public:
-  // What the answer depends on. A change to any of it starts the measurement afresh.
+  // What the measurement depends on. It holds, whatever the setting does meanwhile, until one of these
+  // changes.
   struct Conditions {
-    std::optional<bool> setting;
     int slots = 0;
     int experts = 0;
     int adapt_every = 0;
@@ -25,7 +25,7 @@ class OverlapChoice {
     bool operator==(const Conditions&) const = default;
   };
 
-  void reconsider(const Conditions& conditions);
+  void reconsider(std::optional<bool> setting, const Conditions& conditions);
 
   // For the next step, whose time `observe` is then told.
   [[nodiscard]] bool overlaps() const;
@@ -34,15 +34,20 @@ class OverlapChoice {
   [[nodiscard]] const Decision& decision() const { return decision_; }
 
  private:
-  void conclude();
-  void decide(bool on, std::string reason);
+  struct Trial {
+    int steps = 0;
+    double pair_seconds[2] = {};  // without and with overlap
+    std::vector<double> ratios;   // of the finished pairs: with over without
+    std::optional<Decision> verdict;
+  };
 
-  std::optional<Conditions> conditions_;
-  Decision decision_;
+  void conclude();
+  void decide(const Decision& decision);
+
+  Conditions conditions_;
+  Trial trial_;
   int spell_steps_ = 0;  // 0 unless it is measuring
-  int steps_ = 0;
-  double pair_seconds_[2] = {};  // without and with overlap
-  std::vector<double> ratios_;   // of the finished pairs: with over without
+  Decision decision_;
 };
 
 }  // namespace strata

@@ -47,8 +47,8 @@ void Residency::place(const Placement& placement) {
   if (resizes) resize();
   const int slots =
       std::transform_reduce(slabs_.begin(), slabs_.end(), 0, std::plus{}, std::mem_fn(&Slab::slots));
-  overlap_.reconsider({placement.adapt_overlap, slots, cache_.sizes().experts(), placement.adapt_every,
-                       placement.adapt_swaps});
+  overlap_.reconsider(placement.adapt_overlap,
+                      {slots, cache_.sizes().experts(), placement.adapt_every, placement.adapt_swaps});
 }
 
 void Residency::set_scratch_slabs(int slabs) {

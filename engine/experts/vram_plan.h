@@ -37,7 +37,8 @@ struct VramPlan {
 VramPlan plan_vram(const VramNeeds& needs, const BackendOptions& options);
 
 // The chunk for a plan whose context and slabs stand. A chunk streams all the absent experts whatever its
-// length, but what it borrows must be fetched again, so "auto" is the longest that takes half the cache or less.
+// length, but what it borrows must be fetched again, so "auto" is the longest that takes half the cache or
+// less.
 ChunkPlan plan_chunk(const VramNeeds& needs, const VramPlan& plan, std::optional<int> asked);
 
 }  // namespace strata

@@ -54,9 +54,7 @@ std::span<uint64_t> ranks_above(std::span<const float> values, float floor, std:
 // A lower bound on what sampling::race_score divides a mass by, as -log(u) >= 1 - u for its uniform number.
 // Nearly every token has lost by this, and is spared the logarithm.
 double least_race_time(uint64_t seed, int position, Token token) {
-  const uint64_t key = static_cast<uint64_t>(position) << 32 | static_cast<uint32_t>(token);
-  const uint64_t bits = sampling::scramble(sampling::scramble(seed + 0x9E3779B97F4A7C15) ^ key);
-  return static_cast<double>(~bits >> 12) * 0x1p-52;
+  return static_cast<double>(~sampling::random_bits(seed, position, token) >> 12) * 0x1p-52;
 }
 
 // Ranks in no order, each with its sampling::mass.

@@ -16,6 +16,7 @@ HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / os.environ.get("BUILD", "build")
 MODELS = Path(os.environ.get("STAND_INS", "/dev/shm/strata-stand-ins"))
 GIB = 1 << 30
+PLAIN_IDS = 248000  # The tags come after these, so longer texts start over.
 
 
 def stand_in(name: str) -> Path:
@@ -75,14 +76,15 @@ class Daemon:
     def extend(self, prompt: int, generate: int) -> Turn:
         """Adds `prompt` ids to the conversation, and checks that the model counts on from there."""
         end = self.text.stop + prompt
-        request = {"prompt": list(range(self.text.start, end)), "max_tokens": generate, "temperature": 0}
+        ids = [number % PLAIN_IDS for number in range(self.text.start, end + generate)]
+        request = {"prompt": ids[:-generate], "max_tokens": generate, "temperature": 0}
         body = json.dumps(request | {"ignore_eos": True, "return_token_ids": True})
         curl = ["curl", "-sS", "--fail-with-body", "--unix-socket", str(self.socket), "--data-binary", "@-"]
         started = time.perf_counter()
         output = subprocess.check_output([*curl, "http://strata/v1/completions"], input=body, text=True)
         seconds = time.perf_counter() - started
         reply = json.loads(output)
-        if reply["choices"][0]["token_ids"] != list(range(end, end + generate)):
+        if reply["choices"][0]["token_ids"] != ids[-generate:]:
             raise RuntimeError(f"the model miscounted after {end - 1}")
         self.text = range(self.text.start, end + generate)
         decode_rate = 1000 * (generate - 1) / reply["timings"]["generated_ms"] if generate > 1 else 0

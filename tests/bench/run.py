@@ -4,12 +4,13 @@ import argparse
 import subprocess
 import time
 from collections.abc import Callable
-from statistics import mean, median, stdev
+from statistics import mean, median
 
 from rig import BUILD, GIB, MODELS, Daemon, serve, stand_in, vram_in_use
 
 BUSY = {"adapt_every": 1, "adapt_swaps": 160, "adapt_decay": 0.97, "pcie_frac": 0.4}
 SHARES = (0.1, 0.25, 0.5)
+TOPIC_TOKENS = 832  # A change of topic costs misses, so runs that are compared each get exactly one.
 
 
 def spread(rates: list[float]) -> str:
@@ -78,29 +79,35 @@ def long_context() -> None:
         )
 
 
-def settled_rate(daemon: Daemon) -> float:
-    while "being measured" in daemon.report("status")["backend"]["overlap"]["reason"]:
-        daemon.start(8, 64)
-    return daemon.start(8, 256).decode_rate
+def longest_context() -> None:
+    for kv in ("f16", "int8"):
+        with serve("flash", vram_budget="24GiB", context=262144, kv=kv) as daemon:
+            rate = 262000 / daemon.start(262000, 1).seconds
+            decode_rate = daemon.extend(0, 143).decode_rate
+            print(
+                f"Flash at 24 GiB, kv {kv}: reads 262,000 tokens at {rate:.0f}, decodes {decode_rate:.1f} tokens/s"
+            )
 
 
 def overlap() -> None:
     with serve("flash", **BUSY) as daemon:
+
+        def reason() -> str:
+            return str(daemon.report("status")["backend"]["overlap"]["reason"])
+
         experts = daemon.report("status")["backend"]["experts"]
         for share in SHARES:
-            daemon.set(expert_cache=round(share * experts), adapt_overlap="on")
-            daemon.start(8, 256)
+            daemon.set(expert_cache=round(share * experts), adapt_overlap="auto")
+            while "being measured" in reason():
+                daemon.start(8, 256)
+            verdict = reason()
             rates: dict[str, list[float]] = {"off": [], "on": [], "auto": []}
-            for value in [*rates, *reversed(rates)] * 2:
+            for value in [*rates, *reversed(rates)]:
                 daemon.set(adapt_overlap=value)
-                rates[value].append(settled_rate(daemon))
-                if value == "auto":
-                    reason = daemon.report("status")["backend"]["overlap"]["reason"]
-            noise = mean(stdev(arm) / mean(arm) for arm in rates.values())
+                rates[value].append(daemon.start(8, TOPIC_TOKENS - 8).decode_rate)
+            noise = mean(abs(first / second - 1) for first, second in rates.values())
             arms = ", ".join(f"{value} {mean(arm):.1f}" for value, arm in rates.items())
-            print(
-                f"{share:.0%} resident, overlap {arms} tokens/s; equal runs differ by {noise:.1%}; {reason}"
-            )
+            print(f"{share:.0%} resident, overlap {arms} tokens/s; A/A {noise:.1%}; {verdict}")
 
 
 def callbacks() -> None:
@@ -145,6 +152,7 @@ SUITES: dict[str, Callable[[], None]] = {
     "flash": flash,
     "flash-prefill": flash_prefill,
     "long-context": long_context,
+    "longest-context": longest_context,
     "overlap": overlap,
     "callbacks": callbacks,
     "policy": policy,

@@ -1,10 +1,14 @@
 """Later turns are not read again, and that changes no result on the CPU."""
 
+import os
+
 import pytest
 from harness import wait_for
 from models import THINKING_TEMPLATE
 
 MIB = 1 << 20
+# A GPU reads chunks and windows with different kernels, so there the reused prefix can change bits.
+ON_CPU = os.environ.get("STRATA_DEVICE", "cpu") == "cpu"
 TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]
 CALL = {"id": "call_1", "type": "function", "function": {"name": "look", "arguments": "{}"}}
 
@@ -66,7 +70,8 @@ def test_a_new_question_reuses_all_before_the_first_assistant_turn(thinker):
     messages += [say("assistant", "Nowhere."), say("user", "And the lock?")]
     _, cached, reply = chat(thinker, messages, **fields)
     assert cached >= first_prompt - len("?assistant\n?\n")
-    assert chat(thinker, messages, cache_prompt=False, **fields)[1:] == (0, reply)
+    if ON_CPU:
+        assert chat(thinker, messages, cache_prompt=False, **fields)[1:] == (0, reply)
 
     _, cached, _ = chat(thinker, [system, say("user", "Another conversation.")], **fields)
     assert cached > 3000
@@ -75,15 +80,19 @@ def test_a_new_question_reuses_all_before_the_first_assistant_turn(thinker):
 @pytest.mark.parametrize("kv", ["f16", "int8"])
 @pytest.mark.parametrize("architecture", ["qwen4exp", "qwen35moe", "llama"])
 def test_a_resumed_completion_has_the_same_log_probabilities(start_daemon, models, architecture, kv):
-    daemon = start_daemon(models.seeded(architecture=architecture), "--kv", kv)
+    model = models.seeded(architecture=architecture)
+    daemon, undisturbed = start_daemon(model, "--kv", kv), start_daemon(model, "--kv", kv)
     prompt = [number * 7 % 256 for number in range(150)]
     _, _, first = complete(daemon, prompt)
     complete(daemon, [9] * 170)
+    complete(undisturbed, prompt)
 
     longer = prompt + first["token_ids"] + [1, 2, 3]
     _, cached, resumed = complete(daemon, longer)
     assert cached == 152
-    assert complete(daemon, longer, cache_prompt=False)[1:] == (0, resumed)
+    assert complete(undisturbed, longer)[1:] == (cached, resumed)
+    if ON_CPU:
+        assert complete(daemon, longer, cache_prompt=False)[1:] == (0, resumed)
     assert complete(daemon, longer, echo=True, max_tokens=0)[1] == 0
 
 

@@ -8,6 +8,20 @@
 #include "tests/support/logits.h"
 #include "tests/support/random.h"
 
+namespace {
+
+// How many more registrations succeed. WSL2 refuses large amounts in this way.
+int pinnings_left = INT32_MAX;
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the names that --wrap demands.
+extern "C" cudaError_t __real_cudaHostRegister(void* memory, size_t bytes, unsigned flags);
+extern "C" cudaError_t __wrap_cudaHostRegister(void* memory, size_t bytes, unsigned flags) {
+  return pinnings_left-- > 0 ? __real_cudaHostRegister(memory, bytes, flags) : cudaErrorMemoryAllocation;
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
 namespace strata::test {
 namespace {
 
@@ -104,20 +118,26 @@ TEST_F(GpuTuning, ShrinkingTheCacheGivesVramBackAndAutoTakesItAgain) {
   EXPECT_EQ(backend->status().resident_experts, backend->status().experts);
 }
 
-TEST_F(GpuTuning, ExpertsThatDoNotFitInRamRunFromTheFileWithTheSameBits) {
+TEST_F(GpuTuning, ExpertsThatDoNotFitInRamOrCannotBePinnedGiveTheSameBits) {
   const WrittenModel model(quantised("qwen4exp"));
   const std::vector<Token> tokens = Random(5).tokens(70, kVocabulary);
   const BackendOptions options{.placement = {.expert_cache = {.slots = 24}, .adapt_overlap = true}};
   const auto pinned = model.on_gpu(options);
   const auto mapped = model.on_gpu(options, 0);
-  EXPECT_TRUE(
-      identical(prefill_logits(*mapped, tokens, kVocabulary), prefill_logits(*pinned, tokens, kVocabulary)));
-  EXPECT_TRUE(
-      identical(decode_logits(*mapped, tokens, kVocabulary), decode_logits(*pinned, tokens, kVocabulary)));
-  const BackendStatus status = mapped->status();
-  EXPECT_THAT(status.notes, testing::Contains(testing::HasSubstr("read from the mapped file")));
-  EXPECT_EQ(status.expert_counts.pcie_misses, 0);
-  EXPECT_GT(status.swaps.experts, 0);
+  pinnings_left = 2;
+  const auto unpinned = model.on_gpu(options);
+  pinnings_left = INT32_MAX;
+  for (const auto& [backend, reason] :
+       {std::pair{mapped.get(), "read from the mapped file"}, {unpinned.get(), "cannot pin"}}) {
+    EXPECT_TRUE(identical(prefill_logits(*backend, tokens, kVocabulary),
+                          prefill_logits(*pinned, tokens, kVocabulary)));
+    EXPECT_TRUE(
+        identical(decode_logits(*backend, tokens, kVocabulary), decode_logits(*pinned, tokens, kVocabulary)));
+    const BackendStatus status = backend->status();
+    EXPECT_THAT(status.notes, testing::Contains(testing::HasSubstr(reason)));
+    EXPECT_EQ(status.expert_counts.pcie_misses, 0);
+    EXPECT_GT(status.swaps.experts, 0);
+  }
 }
 
 TEST_F(GpuTuning, ASavedProfileChoosesTheFirstResidents) {

@@ -145,11 +145,12 @@ Decision measure(OverlapChoice& choice, double with, double without) {
 
 TEST(Overlap, IsMeasuredAndMeasuredAgainWhenTheResidentShareChanges) {
   OverlapChoice choice;
-  choice.reconsider({std::nullopt, 100, 400, 1, 64});
+  choice.reconsider(std::nullopt, {100, 400, 1, 64});
   EXPECT_THAT(measure(choice, 0.95, 1), testing::FieldsAre(true, HasSubstr("measured faster")));
-  choice.reconsider({std::nullopt, 100, 400, 1, 64});
-  EXPECT_TRUE(measure(choice, 1.25, 1).on) << "nothing has changed";
-  choice.reconsider({std::nullopt, 50, 400, 1, 64});
+  choice.reconsider(false, {100, 400, 1, 64});
+  choice.reconsider(std::nullopt, {100, 400, 1, 64});
+  EXPECT_TRUE(measure(choice, 1.25, 1).on) << "only the setting has changed";
+  choice.reconsider(std::nullopt, {50, 400, 1, 64});
   EXPECT_THAT(measure(choice, 1.25, 1),
               testing::FieldsAre(false, testing::ContainsRegex("slower: steps take [0-9.]+% longer")));
 }
@@ -157,11 +158,11 @@ TEST(Overlap, IsMeasuredAndMeasuredAgainWhenTheResidentShareChanges) {
 TEST(Overlap, GivesItsReasonWhenThereIsNothingToMeasure) {
   std::vector<std::string> decisions;
   OverlapChoice choice;
-  for (const OverlapChoice::Conditions& conditions : {OverlapChoice::Conditions{true, 100, 400, 1, 64},
-                                                      {false, 100, 400, 1, 64},
-                                                      {true, 400, 400, 1, 64},
-                                                      {std::nullopt, 100, 400, 0, 64}}) {
-    choice.reconsider(conditions);
+  using Case = std::pair<std::optional<bool>, OverlapChoice::Conditions>;
+  for (const auto& [setting, conditions] :
+       {Case{true, {100, 400, 1, 64}}, Case{false, {100, 400, 1, 64}}, Case{true, {400, 400, 1, 64}},
+        Case{std::nullopt, {100, 400, 0, 64}}}) {
+    choice.reconsider(setting, conditions);
     decisions.push_back((choice.overlaps() ? "on: " : "off: ") + choice.decision().reason);
   }
   EXPECT_THAT(decisions, ElementsAre("on: by setting", "off: by setting", "off: everything is resident",
