@@ -57,7 +57,7 @@ enum class FinishReason {
   stop_token,
   tool_calls,  // a stop token, after at least one complete call
   stop_string,
-  length,  // even if there were calls, the last of which may have been cut
+  length,  // the token limit, even after calls; or any ending after a call that broke off
 };
 
 struct Finished {

@@ -57,6 +57,8 @@ Delta Reply::accept(const Choice& choice) {
 
   if (stopped || tokens_ == request_.max_tokens) finish(stopped, delta.pieces);
   if (!stop_string().empty()) finish_reason_ = FinishReason::stop_string;
+  // No dialect has a word for a broken call, but every client distrusts the calls of a reply that was cut.
+  if (finish_reason_ && parser_.broke_call()) finish_reason_ = FinishReason::length;
   return delta;
 }
 

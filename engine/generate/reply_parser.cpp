@@ -74,7 +74,8 @@ void ReplyParser::find_stop(tools::Events pieces, tools::Events& out) {
       continue;
     }
     release_answer(out);  // No stop string reaches across a call.
-    if (const auto* end = std::get_if<tools::CallEnded>(&piece)) made_call_ |= end->complete;
+    if (const auto* end = std::get_if<tools::CallEnded>(&piece))
+      (end->complete ? made_call_ : broke_call_) = true;
     out.push_back(std::move(piece));
   }
 }

@@ -30,6 +30,7 @@ class ReplyParser {
   [[nodiscard]] bool in_reasoning() const { return splitter_.in_reasoning(); }
   [[nodiscard]] bool in_character() const { return splitter_.in_character(); }
   [[nodiscard]] bool made_call() const { return made_call_; }
+  [[nodiscard]] bool broke_call() const { return broke_call_; }
   // The one that was met, or nothing.
   [[nodiscard]] const std::string& stop_string() const { return stop_strings_.found(); }
 
@@ -44,6 +45,7 @@ class ReplyParser {
   bool may_be_json_;  // the answer is constrained, and has not begun
   MarkerSearch stop_strings_;
   bool made_call_ = false;
+  bool broke_call_ = false;  // some call ended with only a prefix of its arguments
 };
 
 }  // namespace strata

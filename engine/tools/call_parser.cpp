@@ -21,6 +21,12 @@ struct CallParser::State {
     held.erase(held.begin());
   }
 
+  // Emits the rest of the reasoning as the model wrote it: its calls were only drafts.
+  void drop_drafts(Events& out) {
+    held.clear();
+    append_text(Part::reasoning, std::exchange(unsaid, {}), out);
+  }
+
   std::shared_ptr<const Toolbox> toolbox;
   Scanner reasoning;
   Scanner answer;
@@ -48,15 +54,16 @@ void CallParser::feed(Part part, std::string_view text, Events& out) {
   }
   if (!state.answered && !trim(text).empty()) {
     state.answered = true;
-    state.held.clear();
-    append_text(Part::reasoning, std::exchange(state.unsaid, {}), out);
+    state.drop_drafts(out);
   }
   state.answer.feed(text, out);
 }
 
 void CallParser::finish(Ending ending, Events& out) {
   State& state = *state_;
-  if (!state.answered) {
+  if (ending == Ending::cut) {
+    state.drop_drafts(out);
+  } else if (!state.answered) {
     state.reasoning.finish(ending, state.held);
     state.release_reasoning(out);
     std::ranges::move(state.held, std::back_inserter(out));

@@ -12,9 +12,9 @@
 // White space that leads up to a call, or ends the reply after one, is framing. Whatever turns out to be
 // no call comes back as text.
 //
-// A call within reasoning counts if no answer follows, as when the model never closes its reasoning. If
-// one does follow, the call was a draft and stays reasoning. So from such a call on, events wait until
-// the answer starts or the reply ends.
+// A call within reasoning counts if the model stops with no answer, as when it never closes its reasoning.
+// If an answer follows or the reply is cut, the call was a draft and stays reasoning. So from such a call on,
+// events wait until the answer starts or the reply ends.
 //
 // Time and memory are linear in the text. One thread at a time.
 #pragma once

@@ -123,6 +123,22 @@ def test_a_call_cut_by_the_limit_ends_by_length_and_may_come_back(caller, dialec
     assert dialect.ask(caller, [("user", "Hi"), cut, ("tool", "bad JSON")], TOOLS).calls
 
 
+@pytest.mark.parametrize(
+    "broken",
+    [
+        ["<tool_call>", "\n<function=write>\n", "<parameter=text>\nRoses"],
+        ["<tool_call>", '{"name": "write", "arguments": {"text": ', "Roses}}", "</tool_call>", " END"],
+    ],
+    ids=["a stop token in a value", "invalid JSON"],
+)
+def test_a_broken_call_ends_the_reply_by_length(start_daemon, models, broken):
+    daemon = start_daemon(models.scripted(["</think>", *broken], thinks=True))
+    for dialect in DIALECTS:
+        turn = dialect.ask(daemon, tools=TOOLS)
+        assert ([name for name, _ in turn.calls], turn.cut) == (["write"], True)
+    assert CHAT.ask(daemon, tools=TOOLS, stop=["END"]).cut
+
+
 # Text
 
 

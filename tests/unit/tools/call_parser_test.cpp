@@ -185,6 +185,13 @@ TEST(CallParser, CountsACallInReasoningOnlyIfNoAnswerFollows) {
   EXPECT_EQ(parse(call("count", "2"), Ending::natural, reasoning), "(" + reasoning + R"()[f {"count":2}])");
 }
 
+TEST(CallParser, LeavesACallInReasoningThatWasCutAsReasoning) {
+  for (const std::string& reasoning : {"Hm.\n" + call("count", "1") + " No, wait", call("count", "1"),
+                                       call("text", "a long one").substr(0, 45)}) {
+    EXPECT_EQ(parse("", Ending::cut, reasoning), "(" + reasoning + ")");
+  }
+}
+
 // Each would take minutes if the time were quadratic.
 TEST(CallParser, TakesLongRunsByTheByte) {
   for (const std::string unit : {" ", "<", "</parameter>", "<tool_call>{\"a\":", "["}) {
