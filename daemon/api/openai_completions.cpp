@@ -116,7 +116,8 @@ Call read_completion(const Value& body, const ServedModel& model) {
 
   Request request = read_generation_options(body, model, model.sampling);
   if_given(body, "response_format", [&](const Value& format) { request.constraint = read_format(format); });
-  if (!body["max_tokens"] && !body["max_completion_tokens"]) request.max_tokens = kDefaultMaxTokens;
+  if (!body["max_tokens"] && !body["max_completion_tokens"] && !body["max_output_tokens"])
+    request.max_tokens = kDefaultMaxTokens;
   if_given(body, "logprobs", [&](const Value& count) {
     if (count.is_flag() && !count.flag()) return;
     request.top_logprobs = count.is_flag() ? 0 : static_cast<int>(count.integer(0, kMaxTopLogprobs));

@@ -100,6 +100,12 @@ Call read_response(const Value& body, const ServedModel& model) {
   if_given(body, "top_logprobs", [](const Value& count) {
     if (count.integer(0) > 0) unsupported(count, "use /v1/chat/completions");
   });
+  if_given(body, "include", [](const Value& extras) {
+    for (const Value& extra : extras.items()) {
+      if (extra.text() == "message.output_text.logprobs")
+        unsupported(extra, "for logprobs, use /v1/chat/completions");
+    }
+  });
   Conversation conversation = read_conversation(body);
   if_given(body, "text", [&](const Value& text) {
     if (text["format"]) conversation.format = read_format(text["format"]);

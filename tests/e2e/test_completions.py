@@ -55,6 +55,11 @@ def test_a_reply_has_openais_form_and_timings(daemon):
     assert timings["generated_ms"] > 0
 
 
+@pytest.mark.parametrize("name", ["max_tokens", "max_completion_tokens", "max_output_tokens"])
+def test_each_name_of_the_limit_replaces_the_default(daemon, name):
+    assert len(daemon.complete(PROMPT, ignore_eos=True, **{name: 20})["token_ids"]) == 20
+
+
 def test_a_prompt_may_be_text_or_ids_alone_or_in_a_list(daemon):
     ids = daemon.tokenize(PROMPT)
     replies = [generate(daemon, prompt, temperature=0) for prompt in (PROMPT, ids, [PROMPT], [ids])]

@@ -88,6 +88,11 @@ def test_a_probe_is_answered(caller):
         (RESPONSES, {"previous_response_id": "resp_1"}, "previous_response_id"),
         (RESPONSES, {"tools": [WATER | {"type": "Function"}]}, "tools[0].type"),
         (RESPONSES, {"background": True}, "background"),
+        (
+            RESPONSES,
+            {"include": ["reasoning.encrypted_content", "message.output_text.logprobs"]},
+            "include[1]",
+        ),
         (RESPONSES, {"tool_choice": {"type": "web_search"}}, "tool_choice"),
     ],
 )
