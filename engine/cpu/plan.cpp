@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 
+#include "engine/base/error.h"
 #include "engine/base/units.h"
 #include "engine/cpu/step.h"
 
@@ -15,6 +17,7 @@ namespace {
 constexpr int kDefaultChunkTokens = 256;
 // Below this a refusal serves better than a context that no conversation fits in.
 constexpr int kLeastAutomaticContext = 2048;
+constexpr int kContextStep = 256;
 
 Plan plan_for(const Model& model, const BackendOptions& options, int threads, int context,
               ExpertStore::Home home) {
@@ -54,6 +57,23 @@ Plan fit_context(const Model& model, const BackendOptions& options, int threads,
   return plan;
 }
 
+// Returns if not even a short context fits, since the context is then not the cause.
+void refuse_context(const Model& model, const BackendOptions& options, const Plan& plan,
+                    uint64_t available_bytes) {
+  const auto fits = [&](int step) {
+    return plan_for(model, options, plan.limits.threads, step * kContextStep, plan.expert_home)
+               .total_bytes() <= available_bytes;
+  };
+  const auto steps = std::views::iota(1, ceil_div(plan.limits.context, kContextStep));
+  const auto longest = (std::ranges::partition_point(steps, fits) - steps.begin()) * kContextStep;
+  if (longest == 0) return;
+  throw Error(
+      "at a context of {} the model needs {} of RAM, but {} is available; "
+      "the longest context that fits is {}",
+      plan.limits.context, format_bytes(plan.total_bytes()), format_bytes(available_bytes),
+      static_cast<int>(longest));
+}
+
 }  // namespace
 
 std::vector<MemoryUse> Plan::ram() const {
@@ -76,6 +96,8 @@ Plan make_plan(const Model& model, const BackendOptions& options, int threads, u
     plan = fit_context(model, options, threads, available_bytes, ExpertStore::Home::file);
     plan.notes.push_back(*reason);
   }
+  if (options.context && plan.total_bytes() > available_bytes)
+    refuse_context(model, options, plan, available_bytes);
   return plan;
 }
 

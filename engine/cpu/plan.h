@@ -28,7 +28,8 @@ struct Plan {
 };
 
 // An automatic context shrinks to what fits in `available_bytes`. If that does not make room for the experts,
-// they stay in the file. The plan may still need more.
+// they stay in the file. A context that was asked for and is still too long is an Error that names the
+// longest that fits. Where none does, the plan needs more than is available.
 Plan make_plan(const Model& model, const BackendOptions& options, int threads, uint64_t available_bytes);
 
 // What the setting comes to in that context.

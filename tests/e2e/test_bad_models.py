@@ -122,6 +122,7 @@ def test_a_model_that_does_not_fit_gets_the_figures(refusal, models, bad):
     write_grown(file, grown | {"attn_output.weight": [heads * 128, 256]}, bad)
     message = refusal(bad, "--context", context, "--device", "cpu")
     assert re.search(r"needs .*iB of RAM, but .*iB is available", message)
+    assert 0 < int(re.search(r"the longest context that fits is (\d+)", message)[1]) < context
 
 
 def test_experts_that_do_not_fit_stay_in_the_file(start_daemon, seeded_model, bad):

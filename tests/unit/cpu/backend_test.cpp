@@ -316,7 +316,19 @@ TEST(CpuBackend, ShrinksOnlyAnAutomaticContextToFit) {
   const cpu::Plan shrunk = cpu::make_plan(model.model(), {}, 1, 64 * kMiB);
   EXPECT_EQ(shrunk.limits.context, 16384);
   EXPECT_THAT(shrunk.notes, Contains(HasSubstr("only 64.0 MiB of RAM")));
-  EXPECT_EQ(cpu::make_plan(model.model(), {.context = 65536}, 1, 64 * kMiB).limits.context, 65536);
+}
+
+TEST(CpuBackend, RefusesAContextThatWasAskedForWithTheLongestThatFits) {
+  const TinyModel model({.architecture = "qwen3moe", .context = 1 << 20});
+  const auto plan = [&](int context, uint64_t ram) {
+    return cpu::make_plan(model.model(), {.context = context}, 1, ram);
+  };
+  const uint64_t ram = plan(5120, kGiB).total_bytes() - model.model().expert_bytes();
+  EXPECT_EQ(plan(5120, ram).total_bytes(), ram);
+  EXPECT_THAT([&] { plan(65536, ram); },
+              ThrowsMessage<Error>(testing::EndsWith("context that fits is 5120")));
+  EXPECT_THAT([&] { plan(5120, ram - 1); },
+              ThrowsMessage<Error>(testing::EndsWith("context that fits is 4864")));
 }
 
 TEST(CpuBackend, RefusesAPlanThatDoesNotFitBeforeReadingAWeight) {
