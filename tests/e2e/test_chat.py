@@ -124,7 +124,12 @@ def test_what_can_be_honoured_is_accepted(plain):
 
 
 def test_a_stream_has_openais_form(thinker):
-    body = {"messages": QUESTION, "temperature": 0, "stream_options": {"include_usage": True}}
+    body = {
+        "messages": QUESTION,
+        "temperature": 0,
+        "cache_prompt": False,
+        "stream_options": {"include_usage": True},
+    }
     *chunks, last = thinker.stream(PATH, body)
     assert {(chunk["id"], chunk["object"]) for chunk in chunks} == {(last["id"], "chat.completion.chunk")}
     assert chunks[0]["choices"][0]["delta"] == {"role": "assistant", "content": ""}

@@ -1,5 +1,6 @@
 """The official SDKs drive the daemon, over the socket and over TCP, and so do the manual's snippets."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -211,6 +212,57 @@ def test_a_wrong_key_raises_the_sdks_own_error(connect, gardener):
     for sdk, start in starters(connect, gardener, key="sk-barley"):
         with pytest.raises(sdk.AuthenticationError):
             start(QUESTION)
+
+
+def assert_each_sdk_raises(connect, daemon, messages, status, openai_type, anthropic_type, words):
+    for sdk, start in starters(connect, daemon):
+        with pytest.raises(sdk.APIStatusError) as caught:
+            start(messages)
+        error = caught.value.body if sdk is openai else caught.value.body["error"]
+        assert caught.value.status_code == status
+        assert error["type"] == (openai_type if sdk is openai else anthropic_type)
+        assert words in error["message"]
+
+
+def test_too_large_a_body_raises_the_sdks_own_error(connect, gardener):
+    messages = [{"role": "user", "content": "7" * (33 << 20)}]
+    assert_each_sdk_raises(
+        connect, gardener, messages, 413, "invalid_request_error", "request_too_large", "32.0 MiB"
+    )
+
+
+def test_a_full_queue_raises_the_sdks_own_error(connect, endless):
+    with contextlib.ExitStack() as stack:
+
+        def enqueue():
+            body = {"prompt": "hi", "max_tokens": 10**6, "ignore_eos": True, "stream": True}
+            assert (
+                stack.enter_context(endless.begin("POST", "/v1/completions", body)).getresponse().status
+                == 200
+            )
+
+        enqueue()
+        wait_for(lambda: endless.status()["running"], "the request to start")
+        for _ in range(endless.status()["queue"]["capacity"]):
+            enqueue()
+        assert_each_sdk_raises(
+            connect, endless, QUESTION, 429, "rate_limit_error", "rate_limit_error", "waiting"
+        )
+    wait_for(lambda: not endless.status()["queue"]["waiting"], "the waiters to leave")
+    wait_for(lambda: not endless.status()["running"], "the cancellation")
+
+
+@pytest.mark.parametrize("connect", ["socket"], indirect=True)
+def test_too_many_busy_connections_raise_the_sdks_own_error(connect, start_daemon, seeded_model):
+    daemon = start_daemon(seeded_model)
+    with contextlib.ExitStack() as stack:
+        for _ in range(256):
+            headers = {"Content-Length": "1", "Expect": "100-continue"}
+            connection = stack.enter_context(daemon.begin("POST", "/tokenize", headers=headers))
+            assert connection.sock.recv(64).startswith(b"HTTP/1.1 100")
+        assert_each_sdk_raises(
+            connect, daemon, QUESTION, 503, "server_error", "overloaded_error", "256 connections"
+        )
 
 
 def test_a_failure_within_a_stream_reaches_the_sdk(connect, serve, models):
