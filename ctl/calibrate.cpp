@@ -7,7 +7,6 @@
 namespace strata::ctl {
 namespace {
 
-constexpr int kInterruptedStatus = 130;
 constexpr std::string_view kColumns = "{:17}{:14}{:>17}{:>8}{:>7}  {}\n";
 
 void print_comparison(const json::Value& line) {

@@ -11,7 +11,6 @@ namespace strata::ctl {
 namespace {
 
 constexpr std::string_view kRoute = "/v1/chat/completions";
-constexpr int kInterruptedStatus = 128 + SIGINT;
 
 struct Message {
   std::string role;

@@ -67,6 +67,9 @@ class ProgressBar {
   Clock::time_point drawn_;
 };
 
+// The exit status of a command that Ctrl-C cut short.
+inline constexpr int kInterruptedStatus = 128 + SIGINT;
+
 // From now on, Ctrl-C is a way to leave, with the status 0.
 void leave_on_interrupt();
 

@@ -107,8 +107,7 @@ void calibrate(const Visit& visit, const json::Value& body) {
   };
   visit.engine.calibrate(std::move(order));
   // Events are posted to this thread, so they come after the headers.
-  visit.exchange.begin_stream(
-      [] { return ": calibrating\n\n"; });  // Events are posted to this thread, so they come later.
+  visit.exchange.begin_stream([] { return ": calibrating\n\n"; });
 }
 
 template <auto kServe>

@@ -65,8 +65,7 @@ Gate::Gate(std::string_view listen, bool loopback, std::string key)
   if (loopback_ || !key_.empty()) return;
   throw Error(
       "listening on {} would let other machines in, so it needs an API key; give one with --api-key-file or "
-      "as "
-      "the systemd credential api-key, or listen on 127.0.0.1",
+      "as the systemd credential api-key, or listen on 127.0.0.1",
       printable(listen));
 }
 

@@ -109,8 +109,7 @@ Prompt ChatFormat::render(const Chat& chat) const {
     case Family::unknown:
       throw Error(
           "the model's chat template is missing, or is not one that Strata knows (Qwen3, Qwen3-Coder, "
-          "Qwen3.5 "
-          "and later, plain ChatML); format the prompt yourself and use /v1/completions");
+          "Qwen3.5 and later, plain ChatML); format the prompt yourself and use /v1/completions");
   }
 
   const bool thinking = wants_thinking(chat, traits_) && chat.answer_start.empty();

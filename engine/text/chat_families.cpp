@@ -1,5 +1,7 @@
 #include "engine/text/chat_families.h"
 
+#include <fmt/core.h>
+
 #include <array>
 
 #include "engine/base/error.h"
@@ -88,6 +90,32 @@ void write_tool_result(PromptWriter& out, std::span<const Message> messages, siz
   if (index > 0 && messages[index - 1].speaker != Speaker::tool) out.markup("<|im_start|>user");
   out.markup("\n<tool_response>\n").text(content).markup("\n</tool_response>");
   if (index + 1 == messages.size() || messages[index + 1].speaker != Speaker::tool) out.close();
+}
+
+void write_call_instructions(PromptWriter& out, const CallWording& wording) {
+  constexpr std::string_view kInstructions = R"(
+
+If you choose to call a {} ONLY reply in the following format with NO suffix:
+
+<tool_call>
+<function=example_function_name>
+<parameter=example_parameter_1>
+value_1
+</parameter>
+<parameter=example_parameter_2>
+{}
+</parameter>
+</function>
+</tool_call>
+
+<IMPORTANT>
+Reminder:
+- Function calls MUST follow the specified format: {}
+- Required parameters MUST be specified
+- You may provide optional reasoning for your function call in natural language BEFORE the function call, but NOT after
+- If there is no function call available, answer the question like normal with your current knowledge and do not tell the user about function calls
+</IMPORTANT>)";
+  out.markup(fmt::format(kInstructions, wording.callee, wording.second_value, wording.format_rule));
 }
 
 void write_tagged_call(PromptWriter& out, const ToolCall& call, const ChatTraits& traits) {

@@ -70,6 +70,14 @@ void write_json_tools(PromptWriter& out, const Chat& chat);
 void write_tool_result(PromptWriter& out, std::span<const Message> messages, size_t index,
                        std::string_view content);
 
+// Tells the model how to write a call in tags. The families' texts differ only in these places.
+struct CallWording {
+  std::string_view callee;
+  std::string_view second_value;
+  std::string_view format_rule;
+};
+void write_call_instructions(PromptWriter& out, const CallWording& wording);
+
 // A <tool_call> of <function=...> and <parameter=...> tags.
 void write_tagged_call(PromptWriter& out, const ToolCall& call, const ChatTraits& traits);
 

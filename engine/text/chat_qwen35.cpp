@@ -8,30 +8,12 @@
 namespace strata {
 namespace {
 
-constexpr std::string_view kCallInstructions = R"(
-
-If you choose to call a function ONLY reply in the following format with NO suffix:
-
-<tool_call>
-<function=example_function_name>
-<parameter=example_parameter_1>
-value_1
-</parameter>
-<parameter=example_parameter_2>
-This is the value for the second parameter
-that can span
-multiple lines
-</parameter>
-</function>
-</tool_call>
-
-<IMPORTANT>
-Reminder:
-- Function calls MUST follow the specified format: an inner <function=...></function> block must be nested within <tool_call></tool_call> XML tags
-- Required parameters MUST be specified
-- You may provide optional reasoning for your function call in natural language BEFORE the function call, but NOT after
-- If there is no function call available, answer the question like normal with your current knowledge and do not tell the user about function calls
-</IMPORTANT>)";
+constexpr CallWording kCallWording{
+    .callee = "function",
+    .second_value = "This is the value for the second parameter\nthat can span\nmultiple lines",
+    .format_rule =
+        "an inner <function=...></function> block must be nested within "
+        "<tool_call></tool_call> XML tags"};
 
 std::string_view effort_sentence(const Chat& chat, const ChatTraits& traits) {
   if (!traits.has_effort || !wants_thinking(chat, traits)) return "";
@@ -43,9 +25,8 @@ std::string_view effort_sentence(const Chat& chat, const ChatTraits& traits) {
   }
   if (effort == "high" || effort == "xhigh" || effort == "max") {
     return "Reasoning effort is set to xhigh. Please think carefully through the task, validate key "
-           "assumptions, "
-           "consider plausible alternatives, and prioritize correctness, consistency, and clarity in the "
-           "final answer.";
+           "assumptions, consider plausible alternatives, and prioritize correctness, consistency, and "
+           "clarity in the final answer.";
   }
   throw Error("reasoning_effort must be minimal, low, medium, high, xhigh or max, not \"{}\"",
               printable(effort));
@@ -72,7 +53,7 @@ size_t write_system(PromptWriter& out, const Chat& chat, const ChatTraits& trait
     out.markup(effort.empty() ? "" : "\n\n")
         .markup("# Tools\n\nYou have access to the following functions:\n\n");
     write_json_tools(out, chat);
-    out.markup(kCallInstructions);
+    write_call_instructions(out, kCallWording);
   }
   if (!system.empty()) out.markup(has_tools || !effort.empty() ? "\n\n" : "").text(system);
   out.close();

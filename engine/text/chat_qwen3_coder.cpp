@@ -9,28 +9,11 @@
 namespace strata {
 namespace {
 
-constexpr std::string_view kCallInstructions = R"(
-
-If you choose to call a tool ONLY reply in the following format with NO suffix:
-
-<tool_call>
-<function=example_function_name>
-<parameter=example_parameter_1>
-value_1
-</parameter>
-<parameter=example_parameter_2>
-value_2
-</parameter>
-</function>
-</tool_call>
-
-<IMPORTANT>
-Reminder:
-- Function calls MUST follow the specified format: the tool calling block MUST begin with an opening <tool_call> tag and end with a closing </tool_call> tag.
-- Required parameters MUST be specified
-- You may provide optional reasoning for your function call in natural language BEFORE the function call, but NOT after
-- If there is no function call available, answer the question like normal with your current knowledge and do not tell the user about function calls
-</IMPORTANT>)";
+constexpr CallWording kCallWording{.callee = "tool",
+                                   .second_value = "value_2",
+                                   .format_rule =
+                                       "the tool calling block MUST begin with an opening <tool_call> tag "
+                                       "and end with a closing </tool_call> tag."};
 
 // As in Jinja, what is no object has no fields, and a null field is there.
 json::Value field(const json::Value& value, std::string_view key) {
@@ -94,7 +77,8 @@ void write_system(PromptWriter& out, const Chat& chat) {
   if (!chat.tools.empty()) {
     out.markup("\n\n# Tools\n\nYou have access to the following tools:\n\n<tools>");
     for (const std::string& tool : chat.tools) write_tool(out, json::Document(tool, "a tool").root());
-    out.markup("\n</tools>").markup(kCallInstructions);
+    out.markup("\n</tools>");
+    write_call_instructions(out, kCallWording);
   }
   out.close();
 }
