@@ -84,9 +84,7 @@ def longest_context() -> None:
         with serve("flash", vram_budget="24GiB", context=262144, kv=kv) as daemon:
             rate = 262000 / daemon.start(262000, 1).seconds
             decode_rate = daemon.extend(0, 143).decode_rate
-            print(
-                f"Flash at 24 GiB, kv {kv}: reads 262,000 tokens at {rate:.0f}, decodes {decode_rate:.1f} tokens/s"
-            )
+            print(f"Flash at 24 GiB, kv {kv}: 262,000 tokens at {rate:.0f}, then decode {decode_rate:.1f}")
 
 
 def overlap() -> None:
