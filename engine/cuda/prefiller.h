@@ -26,7 +26,7 @@ class Prefiller {
   class ChunkPass;
 
   struct Scratch {
-    Scratch(Arena& arena, const Shape& shape, const ExpertSizes& sizes, int context, int rows);
+    Scratch(Arena& arena, const Shape& shape, const ExpertSizes& sizes, int context, int row_count);
 
     RowInfo* rows;
     Activations activations;
@@ -35,7 +35,7 @@ class Prefiller {
   };
 
   struct HostSide {
-    HostSide(Arena& arena, const DeviceModel& model, size_t rows);
+    HostSide(Arena& arena, const DeviceModel& model, size_t row_count);
 
     RowInfo* rows;
     TokenRows tokens;

@@ -1,8 +1,8 @@
 // Decides which experts live in GPU memory: the hottest.
 //
 // An expert's heat has two parts. Its use count decays slowly and follows the topic. A bonus for each use
-// fades within a few steps, since a token shares a third of its experts with the one before. Either part
-// alone loses to LRU at some size of cache: see docs/benchmarks.md.
+// fades within a few steps, since a token shares a third of its experts with the one before. A slow count
+// alone loses to LRU in a small cache, and a quick one only matches it in a large one.
 //
 // This is bookkeeping only. The cache names the slots to fill and the caller copies the weights, so every
 // policy can be tested by replaying a routing trace. An expert counts as resident once its copy has been

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <ranges>
+#include <numeric>
 
 #include "engine/base/error.h"
 #include "engine/base/units.h"
@@ -53,10 +53,12 @@ class Planner {
 
   // The longest context below `limit` that fits, or 0.
   [[nodiscard]] int longest_context(int limit, int chunk) const {
-    const auto steps = std::views::iota(1, ceil_div(limit, kContextStep));
-    const auto too_long =
-        std::ranges::partition_point(steps, [&](int step) { return fits(step * kContextStep, chunk); });
-    return static_cast<int>(too_long - steps.begin()) * kContextStep;
+    int fitting = 0;
+    for (int too_long = ceil_div(limit, kContextStep); too_long - fitting > 1;) {
+      const int middle = std::midpoint(fitting, too_long);
+      (fits(middle * kContextStep, chunk) ? fitting : too_long) = middle;
+    }
+    return fitting * kContextStep;
   }
 
   [[noreturn]] void refuse(int context, int chunk) const {
