@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <ranges>
 
+#include "engine/backend/context_search.h"
 #include "engine/base/error.h"
 #include "engine/base/units.h"
 #include "engine/cpu/step.h"
@@ -17,7 +17,6 @@ namespace {
 constexpr int kDefaultChunkTokens = 256;
 // Below this a refusal serves better than a context that no conversation fits in.
 constexpr int kLeastAutomaticContext = 2048;
-constexpr int kContextStep = 256;
 
 Plan plan_for(const Model& model, const BackendOptions& options, int threads, int context,
               ExpertStore::Home home) {
@@ -60,18 +59,15 @@ Plan fit_context(const Model& model, const BackendOptions& options, int threads,
 // Returns if not even a short context fits, since the context is then not the cause.
 void refuse_context(const Model& model, const BackendOptions& options, const Plan& plan,
                     uint64_t available_bytes) {
-  const auto fits = [&](int step) {
-    return plan_for(model, options, plan.limits.threads, step * kContextStep, plan.expert_home)
-               .total_bytes() <= available_bytes;
-  };
-  const auto steps = std::views::iota(1, ceil_div(plan.limits.context, kContextStep));
-  const auto longest = (std::ranges::partition_point(steps, fits) - steps.begin()) * kContextStep;
+  const int longest = longest_context(plan.limits.context, [&](int context) {
+    return plan_for(model, options, plan.limits.threads, context, plan.expert_home).total_bytes() <=
+           available_bytes;
+  });
   if (longest == 0) return;
   throw Error(
       "at a context of {} the model needs {} of RAM, but {} is available; "
       "the longest context that fits is {}",
-      plan.limits.context, format_bytes(plan.total_bytes()), format_bytes(available_bytes),
-      static_cast<int>(longest));
+      plan.limits.context, format_bytes(plan.total_bytes()), format_bytes(available_bytes), longest);
 }
 
 }  // namespace

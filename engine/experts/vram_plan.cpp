@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
+#include "engine/backend/context_search.h"
 #include "engine/base/error.h"
 #include "engine/base/units.h"
 #include "kernels/portable.h"
@@ -16,7 +16,6 @@ constexpr uint64_t kDriverReserveBytes = 160 * kMiB;
 // Without a budget, the desktop keeps room to open a window.
 constexpr uint64_t kHeadroomBytes = 512 * kMiB;
 
-constexpr int kContextStep = 256;
 constexpr int kLeastAutomaticContext = 2048;
 constexpr int kLeastAutomaticChunk = 256;
 constexpr int kMostAutomaticChunk = 8192;
@@ -51,14 +50,8 @@ class Planner {
     return least_bytes(context, chunk) <= budget_bytes_;
   }
 
-  // The longest context below `limit` that fits, or 0.
   [[nodiscard]] int longest_context(int limit, int chunk) const {
-    int fitting = 0;
-    for (int too_long = ceil_div(limit, kContextStep); too_long - fitting > 1;) {
-      const int middle = std::midpoint(fitting, too_long);
-      (fits(middle * kContextStep, chunk) ? fitting : too_long) = middle;
-    }
-    return fitting * kContextStep;
+    return strata::longest_context(limit, [&](int context) { return fits(context, chunk); });
   }
 
   [[noreturn]] void refuse(int context, int chunk) const {
