@@ -18,8 +18,8 @@ void Copier::load_history(int sequence, int from, int to, std::span<const uint8_
   load(history(sequence, from, to), bytes);
 }
 
-void Copier::resume(int sequence, int length, std::span<const uint8_t> bytes) {
-  load(state(sequence), bytes);
+void Copier::resume(int sequence, int length, std::span<const uint8_t> state) {
+  load(this->state(sequence), state);
   lengths_.set_length(sequence, length);
 }
 
