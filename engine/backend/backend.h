@@ -1,7 +1,8 @@
 // A model that is loaded and ready to compute, on the CPU alone or on a GPU with the CPU's help.
 //
 // A back end holds `sequences` conversations of up to `context` tokens. A sequence only grows, one
-// position after another, and a row at position 0 starts it afresh.
+// position after another, and a row at position 0 starts it afresh. Drafts are rows on trial: they are
+// computed like any other, but join their sequence only if they are kept.
 //
 // Owned by the decode thread: no other thread may call it.
 #pragma once
@@ -31,6 +32,7 @@ struct Row {
   int sequence = 0;
   std::span<const Token> text;  // the sequence from its start, ending with this row's token
   Readout* readout = nullptr;   // null when the logits are not wanted
+  bool draft = false;           // only in a decode window, after all its sequence's other rows
 
   [[nodiscard]] Token token() const { return text.back(); }
   [[nodiscard]] int position() const { return static_cast<int>(text.size()) - 1; }
@@ -61,7 +63,7 @@ class SequenceCopier {
   ~SequenceCopier() = default;
 };
 
-// `decode` and `prefill` throw DeviceFault if the back end is lost. After any other Error the rows'
+// `decode`, `guess` and `prefill` throw DeviceFault if the back end is lost. After any other Error the rows'
 // sequences must start afresh.
 class Backend {
  public:
@@ -71,6 +73,20 @@ class Backend {
   // A row's logits do not depend on the other rows.
   virtual void decode(std::span<const Row> window) = 0;
 
+  // Adds to a sequence the first `count` of the drafts that it had in the last step, exactly as if they had
+  // been ordinary rows. Call it at most once, straight after that step. Other drafts leave no trace, but for
+  // the history at their positions.
+  virtual void keep_drafts(int sequence, int count) = 0;
+
+  // Whether the model has a draft layer.
+  [[nodiscard]] virtual bool can_guess() const { return false; }
+
+  // Runs the draft layer alone, which guesses the logits that `decode` would give. Each row is of another
+  // sequence, and has a readout. Its text is the sequence and one more token, or one token longer than in the
+  // last guess, by at most kMaxWindow - 1 in all. The sequence stays as it is, but for the history at those
+  // positions.
+  virtual void guess(std::span<const Row> /*window*/) {}
+
   // Reads 1 to chunk_tokens() consecutive rows of one sequence's prompt.
   virtual void prefill(std::span<const Row> chunk) = 0;
 
@@ -78,6 +94,7 @@ class Backend {
   virtual void expect_chunk(std::span<const Token> /*text*/, int /*from*/) {}
 
   [[nodiscard]] virtual int context() const = 0;
+  [[nodiscard]] virtual int sequences() const = 0;
   [[nodiscard]] virtual int chunk_tokens() const = 0;
   [[nodiscard]] virtual BackendStatus status() const = 0;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -37,6 +38,14 @@ struct Placement {
   bool operator==(const Placement&) const = default;
 };
 
+// How far a step may run ahead on drafts. Neither changes a logit.
+struct DraftLimits {
+  int most = 3;        // for one request in one step; 0 turns drafts off
+  double min_p = 0.5;  // the draft layer goes on only from a draft to which it gave this probability
+
+  bool operator==(const DraftLimits&) const = default;
+};
+
 enum class KvFormat { f16, int8 };
 
 struct BackendOptions {
@@ -51,6 +60,7 @@ struct BackendOptions {
   bool pf_fused = true;
   // How much each expert has been used in earlier runs, layer after layer. Ignored unless the length fits.
   std::vector<float> use_profile;
+  std::filesystem::path draft_model;  // empty takes the model's own draft layer, if it has one
 };
 
 // Told how many more bytes of the model have been read, and how many there are in all. Called from

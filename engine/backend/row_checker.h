@@ -11,32 +11,81 @@ namespace strata {
 class RowChecker {
  public:
   RowChecker(int vocabulary, int context, int sequences)
-      : vocabulary_(vocabulary), context_(context), lengths_(sequences) {}
+      : vocabulary_(vocabulary),
+        context_(context),
+        lengths_(sequences),
+        drafts_(sequences),
+        guesses_(sequences) {}
 
-  // Throws an Error, or notes that the rows' sequences have grown.
+  // These three throw an Error, or note what becomes of the sequences.
   void admit(std::span<const Row> rows, int most) {
-    if (rows.empty() || std::ssize(rows) > most)
-      throw Error("a step takes 1 to {} rows, not {}", most, rows.size());
-    for (const Row& row : rows) admit(row);
+    require_count(rows, most);
+    std::ranges::fill(drafts_, 0);
+    for (const Row& row : rows) admit(row, &row > rows.data() && (&row - 1)->sequence == row.sequence);
   }
 
-  [[nodiscard]] int length(int sequence) const { return lengths_[sequence]; }
-  void set_length(int sequence, int length) { lengths_[sequence] = length; }
+  void admit_guesses(std::span<const Row> rows) {
+    require_count(rows, kMaxWindow);
+    std::ranges::fill(drafts_, 0);
+    for (const Row& row : rows) {
+      check(row);
+      const int ahead = row.position() - lengths_[row.sequence];
+      if (row.position() < 1 || (ahead != 0 && ahead != guesses_[row.sequence]) || ahead >= kMaxWindow - 1 ||
+          std::ranges::count(rows, row.sequence, &Row::sequence) > 1)
+        refuse_position(row);
+      guesses_[row.sequence] = ahead + 1;
+    }
+  }
+
+  void keep_drafts(int sequence, int count) {
+    require_sequence(sequence);
+    if (count < 0 || count > drafts_[sequence])
+      throw Error("sequence {} has {} drafts to keep, not {}", sequence, drafts_[sequence], count);
+    set_length(sequence, lengths_[sequence] + count);
+  }
+
+  [[nodiscard]] int sequences() const { return static_cast<int>(lengths_.size()); }
+
+  void set_length(int sequence, int length) {
+    lengths_[sequence] = length;
+    drafts_[sequence] = guesses_[sequence] = 0;
+  }
 
  private:
-  void admit(const Row& row) {
-    if (row.sequence < 0 || row.sequence >= std::ssize(lengths_)) {
-      throw Error("there is no sequence {}: the back end holds {}", row.sequence, lengths_.size());
+  void admit(const Row& row, bool continues) {
+    check(row);
+    const int next = lengths_[row.sequence] + drafts_[row.sequence];
+    const bool fits = row.draft
+                          ? continues && row.position() == next
+                          : drafts_[row.sequence] == 0 && (row.position() == 0 || row.position() == next);
+    if (!fits) refuse_position(row);
+    if (row.draft) {
+      ++drafts_[row.sequence];
+    } else {
+      set_length(row.sequence, row.position() + 1);
     }
-    int& length = lengths_[row.sequence];
-    if (row.position() != 0 && row.position() != length) {
-      throw Error("position {} does not follow the {} tokens of sequence {}", row.position(), length,
-                  row.sequence);
-    }
+  }
+
+  static void require_count(std::span<const Row> rows, int most) {
+    if (rows.empty() || std::ssize(rows) > most)
+      throw Error("a step takes 1 to {} rows, not {}", most, rows.size());
+  }
+
+  void require_sequence(int sequence) const {
+    if (sequence < 0 || sequence >= sequences())
+      throw Error("there is no sequence {}: the back end holds {}", sequence, sequences());
+  }
+
+  [[noreturn]] void refuse_position(const Row& row) const {
+    throw Error("position {} does not follow the {} tokens of sequence {}", row.position(),
+                lengths_[row.sequence], row.sequence);
+  }
+
+  void check(const Row& row) const {
+    require_sequence(row.sequence);
     if (row.position() >= context_) throw Error("the context of {} tokens is full", context_);
     require_token(row.token());
     if (row.readout != nullptr) check(*row.readout);
-    length = row.position() + 1;
   }
 
   void check(const Readout& readout) const {
@@ -58,7 +107,10 @@ class RowChecker {
 
   int vocabulary_;
   int context_;
+  // By sequence. Neither drafts nor guesses count towards a length.
   std::vector<int> lengths_;
+  std::vector<int> drafts_;
+  std::vector<int> guesses_;
 };
 
 }  // namespace strata

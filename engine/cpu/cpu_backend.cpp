@@ -51,6 +51,8 @@ class CpuBackend final : public Backend {
     decoded_rows_ += window.size();
   }
 
+  void keep_drafts(int sequence, int count) override { checker_.keep_drafts(sequence, count); }
+
   void prefill(std::span<const Row> chunk) override {
     checker_.admit(chunk, chunk_tokens_);
     step_->run(chunk);
@@ -86,6 +88,7 @@ class CpuBackend final : public Backend {
   }
 
   [[nodiscard]] int context() const override { return plan_.limits.context; }
+  [[nodiscard]] int sequences() const override { return plan_.sequences; }
   [[nodiscard]] int chunk_tokens() const override { return chunk_tokens_; }
   [[nodiscard]] SequenceCopier& copier() override { return copier_; }
 

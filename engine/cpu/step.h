@@ -64,6 +64,9 @@ class Step final : public Operations {
   void attention(const Layer& layer) override;
   void experts(const Layer& layer) override;
   void read_out(const Matrix& output) override;
+  void keep_state(Carried /*state*/) override {}
+  void join_state(const DraftLayer& /*draft*/) override {}
+  void cache_keys(const Layer& /*layer*/) override {}
 
   // Multiplies the first `count` vectors of `input`, or every row's, by each matrix.
   void project(const Vectors& input, std::initializer_list<Projection> projections, int count = -1);

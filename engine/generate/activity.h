@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "engine/backend/backend.h"
 #include "engine/generate/generation.h"
@@ -18,6 +19,8 @@ struct Totals {
   uint64_t prompt_tokens = 0;
   uint64_t cached_tokens = 0;  // of the prompts' tokens
   uint64_t generated_tokens = 0;
+  uint64_t drafted_tokens = 0;
+  uint64_t accepted_tokens = 0;  // of the drafted ones
   double prompt_ms = 0;
   double generated_ms = 0;
 };
@@ -25,9 +28,12 @@ struct Totals {
 struct Activity {
   BackendStatus backend;
   PromptCacheStatus prompt_cache;
-  std::optional<Progress> running;
+  std::optional<Progress> running;            // the oldest request of the batch
+  std::vector<Progress> batch;                // all that are running
+  bool draft_layer = false;                   // drafts come from it as well as from lookup
   std::optional<double> calibrated_fraction;  // while a calibration runs
   Totals totals;
+  uint64_t updates = 0;  // at least one for each step, so it stands still only if the thread is idle or stuck
 };
 
 // Any thread may call it.
@@ -37,6 +43,7 @@ class ActivityBoard {
   void update(const Change& change) {
     const std::lock_guard lock(mutex_);
     change(activity_);
+    ++activity_.updates;
   }
 
   [[nodiscard]] Activity read() const {

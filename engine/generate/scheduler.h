@@ -31,6 +31,9 @@ class Scheduler {
   // `make_way` is called before each request. True if there was one.
   bool serve_waiting(const std::stop_token& stop, const std::function<void()>& make_way = {});
 
+  // Between any two steps.
+  void set_drafts(DraftLimits limits) { draft_limits_ = limits; }
+
   // Brings the board up to date with the back end and the prompt cache.
   void publish_backend();
 
@@ -47,6 +50,7 @@ class Scheduler {
   JobQueue& queue_;
   ActivityBoard& board_;
   Review review_;
+  DraftLimits draft_limits_;
   Clock::time_point backend_published_;
 };
 

@@ -1,6 +1,7 @@
 // The coarse operations that an architecture is told in, and the weights that they take.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "engine/model/shape.h"
@@ -33,11 +34,25 @@ struct Layer {
   Mixture mixture;
 };
 
+// One more attention layer, which guesses the token after next from a position's state and the next token.
+struct DraftLayer {
+  const float* token_norm = nullptr;
+  const float* state_norm = nullptr;
+  Matrix join;
+  Layer layer;  // its index follows the model's last
+  Input output_input;
+  Matrix output;
+};
+
 struct Weights {
   std::vector<Layer> layers;
   Input output_input;
   Matrix output;
+  std::optional<DraftLayer> draft;
 };
+
+// What a position hands to the draft layer as its state.
+enum class Carried { residual, input };
 
 // A back end implements these for the rows that it is working on, and fuses them as it likes. Between
 // calls it holds the residual and the current input.
@@ -58,6 +73,14 @@ class Operations {
 
   // Multiplies the input by `output` and serves the rows' readouts.
   virtual void read_out(const Matrix& output) = 0;
+
+  // The rest serve the draft layer. This one remembers each row's state, for the row that follows it.
+  virtual void keep_state(Carried state) = 0;
+  // The residual becomes the join of the row's token with the state before it. From here on, attention
+  // counts a row as standing at that state's position, one lower. A row at position 0 then adds nothing.
+  virtual void join_state(const DraftLayer& draft) = 0;
+  // All that `attention` leaves for later rows, without its result.
+  virtual void cache_keys(const Layer& layer) = 0;
 
  protected:
   ~Operations() = default;

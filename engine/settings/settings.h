@@ -44,6 +44,7 @@ struct Settings {
   std::string listen;  // HOST:PORT as it was written, with a port from 0 to 65535. Empty if off.
   std::filesystem::path api_key_file;  // Empty if none is set.
   BackendOptions backend;
+  DraftLimits drafts;
   std::optional<uint64_t> prompt_cache_bytes;  // Empty for auto.
 
   // The value in force for each row of the table, in the table's order.

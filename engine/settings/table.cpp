@@ -25,11 +25,14 @@ bool store_or_auto(std::optional<T>& target, std::string_view text, const std::o
   return true;
 }
 
+std::optional<std::filesystem::path> read_path(std::string_view text) {
+  if (text.empty() || text.find('\0') != std::string_view::npos) return std::nullopt;
+  return text;
+}
+
 template <std::filesystem::path Settings::*Field>
 bool store_path(Settings& settings, std::string_view text) {
-  if (text.empty() || text.find('\0') != std::string_view::npos) return false;
-  settings.*Field = text;
-  return true;
+  return store(settings.*Field, read_path(text));
 }
 
 std::optional<DeviceChoice> read_device(std::string_view text) {
@@ -82,6 +85,11 @@ std::string placement_default(const Environment& /*environment*/) {
   return fmt::format("{}", Placement{}.*Field);
 }
 
+template <auto Field>
+std::string draft_default(const Environment& /*environment*/) {
+  return fmt::format("{}", DraftLimits{}.*Field);
+}
+
 template <auto kLocate>
 std::string location(const Environment& environment) {
   return kLocate(environment).native();
@@ -94,6 +102,12 @@ constexpr Setting kTable[] = {
      .is_path = true,
      .changes_bits = true,
      .store = store_path<&Settings::model>},
+    {.name = "draft-model",
+     .help = "A GGUF file with the model's draft layer, if the model's own file has none.",
+     .takes = "a path",
+     .is_path = true,
+     .store = [](Settings& to,
+                 std::string_view text) { return store(to.backend.draft_model, read_path(text)); }},
     {.name = "socket",
      .help = "The Unix socket to serve on.",
      .takes = "a path",
@@ -145,10 +159,10 @@ constexpr Setting kTable[] = {
      .store = [](Settings& to, std::string_view text) { return store(to.backend.kv, read_kv_format(text)); }},
     {.name = "batch",
      .help = "Requests decoded together. The others wait in the queue.",
-     .takes = "1",
+     .takes = "a whole number from 1 to 8",
      .default_value = "1",
      .store = [](Settings& to,
-                 std::string_view text) { return store(to.backend.sequences, read_integer(text, 1, 1)); }},
+                 std::string_view text) { return store(to.backend.sequences, read_integer(text, 1, 8)); }},
     {.name = "vram-budget",
      .help = "The most GPU memory to use, the CUDA context included. auto goes by what is free.",
      .takes = "auto or a size with a unit, such as 16GiB or 10.5GiB",
@@ -265,6 +279,20 @@ constexpr Setting kTable[] = {
          [](Settings& to, std::string_view text) {
            return store_or_auto(to.prompt_cache_bytes, text, read_size_or_off(text));
          }},
+    {.name = "spec",
+     .help = "The most drafts that a request verifies in one step. 0 turns speculation off.",
+     .takes = "a whole number from 0 to 7",
+     .derive_default = draft_default<&DraftLimits::most>,
+     .live = true,
+     .store = [](Settings& to,
+                 std::string_view text) { return store(to.drafts.most, read_integer(text, 0, 7)); }},
+    {.name = "spec-min-p",
+     .help = "The least confidence in a draft at which the draft layer makes a further one.",
+     .takes = "a number from 0 to 1",
+     .derive_default = draft_default<&DraftLimits::min_p>,
+     .live = true,
+     .store = [](Settings& to,
+                 std::string_view text) { return store(to.drafts.min_p, read_number(text, 0, 1)); }},
 };
 
 std::string canonical(std::string_view name) {

@@ -32,6 +32,8 @@ class FakeBackend final : public Backend, public SequenceCopier {
   void decode(std::span<const Row> window) override { step("decode", window); }
   void prefill(std::span<const Row> chunk) override { step("prefill", chunk); }
   void expect_chunk(std::span<const Token> text, int from) override;
+  void keep_drafts(int /*sequence*/, int /*count*/) override {}
+  [[nodiscard]] int sequences() const override { return 1; }
   [[nodiscard]] int context() const override { return 1 << 18; }
   [[nodiscard]] int chunk_tokens() const override { return sizes.chunk_tokens; }
   [[nodiscard]] BackendStatus status() const override { return {.expert_counts = {.hits = steps.size()}}; }

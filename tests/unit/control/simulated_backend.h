@@ -23,6 +23,8 @@ class SimulatedBackend final : public Backend {
     run(chunk, 1.2 / 4096 * static_cast<double>(chunk.size()) * prompt_cost(placement));
   }
 
+  void keep_drafts(int /*sequence*/, int /*count*/) override {}
+  [[nodiscard]] int sequences() const override { return 1; }
   [[nodiscard]] int context() const override { return context_tokens; }
   [[nodiscard]] int chunk_tokens() const override { return facts.prefill_chunk; }
   [[nodiscard]] BackendStatus status() const override { return facts; }

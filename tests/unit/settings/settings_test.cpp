@@ -102,7 +102,7 @@ TEST_F(SettingsTest, ABadValueGetsTheValidRange) {
   EXPECT_THAT(refusal({"--kv", "int4"}), says("must be f16 or int8"));
   EXPECT_THAT(refusal({"--listen", "8080"}), says("HOST:PORT"));
   EXPECT_THAT(refusal({"--prompt-cache", "8"}), says("size such as"));
-  EXPECT_THAT(refusal({"--batch", "2"}), says("must be 1"));
+  EXPECT_THAT(refusal({"--batch", "9"}), says("from 1 to 8"));
   EXPECT_THAT(refusal({"--context", "--kv", "f16"}), says("--context needs a value"));
   EXPECT_THAT(refusal({"m.gguf"}), says("--model FILE"));
 }
