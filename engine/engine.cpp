@@ -118,6 +118,7 @@ void Engine::State::load_and_serve(const std::stop_token& stop) {
   steward.apply_placement();
   Scheduler scheduler(*backend, lexicon, prompts, queue, board,
                       [&](BackendStatus& status) { steward.review(status); });
+  scheduler.set_drafts(settings.current().drafts);
   const Workplace place{*backend, scheduler, steward, stop};
   workplace = &place;
 
@@ -152,6 +153,7 @@ void Engine::State::commit(std::function<void()> store, Outcome<> outcome) {
     queue.post({.run =
                     [this, outcome] {
                       workplace->steward.apply_placement();
+                      workplace->scheduler.set_drafts(settings.current().drafts);
                       workplace->scheduler.publish_backend();
                       outcome.done();
                     },
