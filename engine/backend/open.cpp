@@ -22,11 +22,21 @@ std::unique_ptr<Backend> try_cuda([[maybe_unused]] const Model& model,
   return nullptr;
 }
 
+std::shared_ptr<const gguf::Files> open_draft_files(const std::filesystem::path& path) {
+  if (path.empty()) return nullptr;
+  try {
+    return std::make_shared<const gguf::Files>(path);
+  } catch (const Error& error) {
+    throw Error("draft-model: {}", error.what());
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Backend> open_backend(const gguf::Files& files, const BackendOptions& options,
                                       const CpuPlan& cpus, const LoadProgress& progress) {
-  const Model model(files);
+  const Model model(files, open_draft_files(options.draft_model));
+  for (const std::string& note : model.notes()) log::warning("{}", note);
   if (options.device.kind == DeviceChoice::Kind::cpu) return open_cpu_backend(model, options, cpus, progress);
 
   std::string obstacle;

@@ -43,7 +43,8 @@ void ExpertStore::read(const Model& model, const WeightReader& reader) {
     const ExpertLayout& layout = run.tensors->layout;
     const auto read_matrices = [&](const gguf::Tensor& tensor, size_t offset, size_t bytes) {
       for (size_t expert = run.first; expert < run.end; ++expert) {
-        model.files().read(tensor, expert * bytes, {run.layer_start + expert * layout.bytes + offset, bytes});
+        run.tensors->files->read(tensor, expert * bytes,
+                                 {run.layer_start + expert * layout.bytes + offset, bytes});
       }
     };
     read_matrices(*run.tensors->gate, 0, layout.shapes.gate.bytes());
@@ -56,9 +57,9 @@ void ExpertStore::read(const Model& model, const WeightReader& reader) {
 void ExpertStore::map(const Model& model) {
   for (const ExpertTensors& tensors : model.experts()) {
     Expert first = tensors.layout.shapes;
-    first.gate.data = mappings_.emplace_back(model.files().map(*tensors.gate)).data;
-    first.up.data = mappings_.emplace_back(model.files().map(*tensors.up)).data;
-    first.down.data = mappings_.emplace_back(model.files().map(*tensors.down)).data;
+    first.gate.data = mappings_.emplace_back(tensors.files->map(*tensors.gate)).data;
+    first.up.data = mappings_.emplace_back(tensors.files->map(*tensors.up)).data;
+    first.down.data = mappings_.emplace_back(tensors.files->map(*tensors.down)).data;
     layers_.push_back({tensors.layout, first});
   }
 }

@@ -10,6 +10,7 @@ namespace strata {
 struct Architecture {
   std::string_view name;  // general.architecture
   void (*run)(const Weights&, Operations&) = nullptr;
+  void (*guess)(const DraftLayer&, Operations&) = nullptr;  // null in a family without a draft layer
   bool routed = false;           // has a router and experts, rather than one feed-forward network
   bool hybrid = false;           // has DeltaNet layers, gated attention and a shared expert
   bool hyper_connected = false;  // has several streams, an indexer and n-grams

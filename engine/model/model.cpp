@@ -1,5 +1,6 @@
 #include "engine/model/model.h"
 
+#include "engine/base/error.h"
 #include "engine/base/units.h"
 #include "engine/model/architecture.h"
 #include "engine/model/tensors.h"
@@ -8,8 +9,8 @@ namespace strata {
 namespace {
 
 // Reads tensors into one image. Large ones go in pieces, so that all the threads share them.
-HostMemory read_image(const gguf::Files& files, const WeightReader& reader,
-                      std::span<const DenseTensor> tensors, uint64_t image_bytes) {
+HostMemory read_image(const WeightReader& reader, std::span<const DenseTensor> tensors,
+                      uint64_t image_bytes) {
   constexpr uint64_t kPieceBytes = 16 * kMiB;
   std::vector<std::pair<const DenseTensor*, uint64_t>> pieces;
   for (const DenseTensor& placed : tensors) {
@@ -24,11 +25,11 @@ HostMemory read_image(const gguf::Files& files, const WeightReader& reader,
     uint8_t* to = image.data() + placed->offset + from;
     if (placed->floats == 0) {
       const uint64_t bytes = std::min(kPieceBytes, tensor.bytes - from);
-      files.read(tensor, from, {to, bytes});
+      placed->files->read(tensor, from, {to, bytes});
       return bytes;
     }
     std::vector<uint8_t> stored(tensor.bytes);
-    files.read(tensor, 0, stored);
+    placed->files->read(tensor, 0, stored);
     dequantize(tensor.format, stored.data(), {reinterpret_cast<float*>(to), placed->floats});
     return placed->floats * sizeof(float);
   });
@@ -37,10 +38,31 @@ HostMemory read_image(const gguf::Files& files, const WeightReader& reader,
 
 }  // namespace
 
-Model::Model(const gguf::Files& files) : files_(files), shape_(read_shape(files)) {
-  Tensors tensors = find_tensors(files, shape_, nullptr);
+Model::Model(const gguf::Files& files, std::shared_ptr<const gguf::Files> draft_files)
+    : files_(files), draft_files_(std::move(draft_files)), shape_(read_shape(files)) {
+  locate_tensors();
+  if (draft_files_) {
+    add_draft_layer();
+  } else if (declares_draft_layer(files)) {
+    try {
+      add_draft_layer();
+    } catch (const Error& error) {
+      shape_.draft.reset();
+      notes_.push_back(fmt::format("running without the model's draft layer: {}", error.what()));
+    }
+  }
+}
+
+void Model::add_draft_layer() {
+  shape_.draft = read_draft_shape(draft_files(), files_, shape_);
+  locate_tensors();
+}
+
+void Model::locate_tensors() {
+  Tensors tensors = find_tensors(files_, draft_files(), shape_, nullptr);
   dense_bytes_ = tensors.dense_bytes;
   embedding_ = tensors.embedding;
+  draft_embedding_ = tensors.draft_embedding;
   ngram_table_ = tensors.ngram_table;
   experts_ = std::move(tensors.experts);
 }
@@ -49,19 +71,41 @@ void Model::run(const Weights& weights, Operations& operations) const {
   find_architecture(shape_.architecture)->run(weights, operations);
 }
 
-HostMemory Model::read_dense(const WeightReader& reader) const {
-  return read_image(files_, reader, find_tensors(files_, shape_, nullptr).dense, dense_bytes_);
+void Model::guess(const Weights& weights, Operations& operations) const {
+  if (!weights.draft) throw Error("the model has no draft layer to guess with");
+  find_architecture(shape_.architecture)->guess(*weights.draft, operations);
 }
 
-Weights Model::dense_at(const uint8_t* image) const { return find_tensors(files_, shape_, image).weights; }
+HostMemory Model::read_dense(const WeightReader& reader) const {
+  return read_image(reader, find_tensors(files_, draft_files(), shape_, nullptr).dense, dense_bytes_);
+}
+
+Weights Model::dense_at(const uint8_t* image) const {
+  return find_tensors(files_, draft_files(), shape_, image).weights;
+}
+
+uint64_t Model::draft_embedding_offset() const {
+  return round_up<uint64_t>(embedding_->bytes, kMatrixAlignment);
+}
+
+uint64_t Model::embedding_bytes() const {
+  return has_draft_embedding() ? draft_embedding_offset() + draft_embedding_->bytes : embedding_->bytes;
+}
 
 HostMemory Model::read_embedding(const WeightReader& reader) const {
-  const DenseTensor table{embedding_, 0, 0};
-  return read_image(files_, reader, {&table, 1}, embedding_->bytes + kMatrixAlignment);
+  std::vector<DenseTensor> tables{{&files_, embedding_, 0, 0}};
+  if (has_draft_embedding())
+    tables.push_back({&draft_files(), draft_embedding_, draft_embedding_offset(), 0});
+  return read_image(reader, tables, embedding_bytes() + kMatrixAlignment);
 }
 
 Matrix Model::embedding_at(const uint8_t* image) const {
   return {image, embedding_->format, shape_.width, shape_.vocabulary};
+}
+
+Matrix Model::draft_embedding_at(const uint8_t* image) const {
+  if (!has_draft_embedding()) return embedding_at(image);
+  return {image + draft_embedding_offset(), draft_embedding_->format, shape_.width, shape_.vocabulary};
 }
 
 uint64_t Model::expert_bytes() const {

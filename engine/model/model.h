@@ -7,8 +7,11 @@
 //   embedding   one row a token; always in RAM
 //   experts     in RAM (engine/experts/store.h), and some of them in VRAM too
 //   n-grams     a few rows a token; they stay on disk (ngrams.h)
+//
+// A draft layer's weights join the first three, wherever they come from.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "engine/gguf/gguf.h"
@@ -20,6 +23,7 @@ namespace strata {
 
 // The tensors that hold one layer's routed experts.
 struct ExpertTensors {
+  const gguf::Files* files = nullptr;
   const gguf::Tensor* gate = nullptr;
   const gguf::Tensor* up = nullptr;
   const gguf::Tensor* down = nullptr;
@@ -33,24 +37,35 @@ inline constexpr size_t kMatrixAlignment = 256;
 class Model {
  public:
   // `files` must outlive the model. Throws an Error that names a missing, misshapen or unknown tensor.
-  explicit Model(const gguf::Files& files);
+  //
+  // The draft layer comes from `draft_files`, and it is an Error if that has none for this model. Without
+  // those it is the model's own, if there is one that Strata can run.
+  explicit Model(const gguf::Files& files, std::shared_ptr<const gguf::Files> draft_files = nullptr);
 
   [[nodiscard]] const gguf::Files& files() const { return files_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
+  // For the status: why a draft layer was left out.
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
 
-  // Tells the architecture's layers, in order, to a back end.
+  // Tells the architecture's layers, in order, to a back end. It ends by filling the draft layer's cache.
   void run(const Weights& weights, Operations& operations) const;
+  // Tells the whole draft layer, which the model must have.
+  void guess(const Weights& weights, Operations& operations) const;
 
   [[nodiscard]] uint64_t dense_bytes() const { return dense_bytes_; }
   [[nodiscard]] HostMemory read_dense(const WeightReader& reader) const;
   // The weights within what read_dense gave, or within a copy of it.
   [[nodiscard]] Weights dense_at(const uint8_t* image) const;
 
-  [[nodiscard]] uint64_t embedding_bytes() const { return embedding_->bytes; }
+  [[nodiscard]] uint64_t embedding_bytes() const;
   [[nodiscard]] HostMemory read_embedding(const WeightReader& reader) const;
   [[nodiscard]] Matrix embedding_at(const uint8_t* image) const;
+  // The same matrix, unless the draft layer has an embedding of its own.
+  [[nodiscard]] Matrix draft_embedding_at(const uint8_t* image) const;
+  [[nodiscard]] bool has_draft_embedding() const { return draft_embedding_ != nullptr; }
 
-  [[nodiscard]] const std::vector<ExpertTensors>& experts() const { return experts_; }  // by layer
+  // By layer, as in Shape::all_layers().
+  [[nodiscard]] const std::vector<ExpertTensors>& experts() const { return experts_; }
   [[nodiscard]] uint64_t expert_bytes() const;
 
   [[nodiscard]] const gguf::Tensor* ngram_table() const { return ngram_table_; }  // null without one
@@ -59,10 +74,18 @@ class Model {
   [[nodiscard]] uint64_t loaded_bytes() const { return dense_bytes() + embedding_bytes() + expert_bytes(); }
 
  private:
+  [[nodiscard]] const gguf::Files& draft_files() const { return draft_files_ ? *draft_files_ : files_; }
+  [[nodiscard]] uint64_t draft_embedding_offset() const;
+  void locate_tensors();
+  void add_draft_layer();
+
   const gguf::Files& files_;
+  std::shared_ptr<const gguf::Files> draft_files_;  // null unless they are separate
   Shape shape_;
+  std::vector<std::string> notes_;
   uint64_t dense_bytes_ = 0;
   const gguf::Tensor* embedding_ = nullptr;
+  const gguf::Tensor* draft_embedding_ = nullptr;
   const gguf::Tensor* ngram_table_ = nullptr;
   std::vector<ExpertTensors> experts_;
 };

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "engine/base/error.h"
+#include "engine/base/strings.h"
 #include "engine/model/architecture.h"
 #include "kernels/mailbox.h"
 
@@ -121,11 +122,13 @@ MixtureShape read_mixture(const Keys& keys, const Architecture& architecture) {
       .shared_width = architecture.hybrid ? keys.count("expert_shared_feed_forward_length", kMostWidth) : 0};
 }
 
-std::vector<LayerShape> read_layers(const Keys& keys, const Architecture& architecture) {
+int count_main_layers(const Keys& keys) {
   const int blocks = keys.count("block_count", kMostLayers);
-  const int draft_layers =
-      keys.has("nextn_predict_layers") ? keys.within("nextn_predict_layers", 0, blocks - 1) : 0;
-  std::vector<LayerShape> layers(blocks - draft_layers);
+  return blocks - (keys.has("nextn_predict_layers") ? keys.within("nextn_predict_layers", 0, blocks - 1) : 0);
+}
+
+std::vector<LayerShape> read_layers(const Keys& keys, const Architecture& architecture) {
+  std::vector<LayerShape> layers(count_main_layers(keys));
   if (!architecture.hybrid) return layers;
 
   const size_t interval = keys.count_or("full_attention_interval", kMostLayers, 4);
@@ -135,6 +138,13 @@ std::vector<LayerShape> read_layers(const Keys& keys, const Architecture& archit
     layers[i].recurrent = i < listed.size() ? listed[i] != 0 : (i + 1) % interval != 0;
   }
   return layers;
+}
+
+int checked_block_tokens(const Keys& keys, const IndexerShape& indexer, int64_t ratio, size_t layer) {
+  keys.require(ratio >= 1 && ratio <= std::min(indexer.budget_tokens, kMostHeads),
+               "attention.compress_ratios",
+               fmt::format("is {} for attention layer {}, which marks a faulty conversion", ratio, layer));
+  return static_cast<int>(ratio);
 }
 
 void read_indexer(const Keys& keys, Shape& shape) {
@@ -149,10 +159,7 @@ void read_indexer(const Keys& keys, Shape& shape) {
                "does not cover every layer");
   for (size_t i = 0; i < shape.layers.size(); ++i) {
     if (shape.layers[i].recurrent) continue;
-    keys.require(ratios[i] >= 1 && ratios[i] <= std::min(shape.indexer.budget_tokens, kMostHeads),
-                 "attention.compress_ratios",
-                 fmt::format("is {} for attention layer {}, which marks a faulty conversion", ratios[i], i));
-    shape.layers[i].block_tokens = static_cast<int>(ratios[i]);
+    shape.layers[i].block_tokens = checked_block_tokens(keys, shape.indexer, ratios[i], i);
   }
 }
 
@@ -186,7 +193,52 @@ int read_vocabulary(const gguf::Files& files) {
   return static_cast<int>(embedding->shape[1]);
 }
 
+// What a draft layer must have in common with its model.
+constexpr const char* kSharedKeys[] = {"embedding_length",
+                                       "attention.head_count",
+                                       "attention.head_count_kv",
+                                       "attention.key_length",
+                                       "rope.dimension_count",
+                                       "expert_count",
+                                       "expert_used_count",
+                                       "expert_feed_forward_length",
+                                       "expert_shared_feed_forward_length",
+                                       "hyper_connection.count",
+                                       "hyper_connection.low_rank",
+                                       "attention.indexer.head_count",
+                                       "attention.indexer.key_length"};
+
+// Why `draft` holds no draft layer for `model`, or nothing.
+std::optional<std::string> draft_mismatch(const gguf::Files& draft, const gguf::Files& model,
+                                          const Shape& shape) {
+  if (find_architecture(shape.architecture)->guess == nullptr)
+    return fmt::format("the architecture {} has none", shape.architecture);
+  if (const std::string_view name = draft.text("general.architecture"); name != shape.architecture)
+    return fmt::format("its architecture is '{}', not '{}'", printable(name), shape.architecture);
+  if (!declares_draft_layer(draft)) return "it has none, since nextn_predict_layers is 0 or absent";
+
+  const auto differs = [](std::string_view what, int64_t found, int64_t wanted) {
+    return fmt::format("its {} is {}, not {}", what, found, wanted);
+  };
+  for (const char* name : kSharedKeys) {
+    const std::string key = fmt::format("{}.{}", shape.architecture, name);
+    if (draft.has(key) && model.has(key) && draft.integer(key) != model.integer(key))
+      return differs(name, draft.integer(key), model.integer(key));
+  }
+  if (const int layers = count_main_layers(Keys(draft, shape.architecture)); layers != shape.layer_count())
+    return differs("number of main layers", layers, shape.layer_count());
+  if (draft.find("token_embd.weight") != nullptr && read_vocabulary(draft) != shape.vocabulary)
+    return differs("vocabulary", read_vocabulary(draft), shape.vocabulary);
+  return std::nullopt;
+}
+
 }  // namespace
+
+std::vector<LayerShape> Shape::all_layers() const {
+  std::vector<LayerShape> all = layers;
+  if (draft) all.push_back(*draft);
+  return all;
+}
 
 Shape read_shape(const gguf::Files& files) {
   Shape shape{.architecture = std::string(files.text("general.architecture"))};
@@ -211,6 +263,25 @@ Shape read_shape(const gguf::Files& files) {
     read_ngrams(keys, shape);
   }
   return shape;
+}
+
+bool declares_draft_layer(const gguf::Files& files) {
+  const std::string key = fmt::format("{}.nextn_predict_layers", files.text("general.architecture"));
+  return files.has(key) && files.integer(key) > 0;
+}
+
+LayerShape read_draft_shape(const gguf::Files& draft, const gguf::Files& model, const Shape& shape) {
+  if (const auto cause = draft_mismatch(draft, model, shape)) {
+    throw Error(
+        "{} gives no draft layer for {}: {}; set draft-model to this model's mtp-*.gguf, or leave it empty",
+        draft.path().string(), model.path().filename().string(), *cause);
+  }
+  const Keys keys(draft, shape.architecture);
+  if (shape.indexer.heads == 0 || !keys.has("attention.compress_ratios")) return {};
+  const std::vector<int64_t> ratios = keys.list("attention.compress_ratios");
+  const size_t layer = shape.layers.size();
+  if (layer >= ratios.size() || ratios[layer] == 0) return {};
+  return {.block_tokens = checked_block_tokens(keys, shape.indexer, ratios[layer], layer)};
 }
 
 }  // namespace strata

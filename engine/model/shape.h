@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -53,12 +54,25 @@ struct Shape {
   MixtureShape mixture;
   NgramShape ngrams;
   std::vector<LayerShape> layers;
+  std::optional<LayerShape> draft;  // the draft layer, which has the other layers' dimensions
 
   [[nodiscard]] int residual_width() const { return streams * width; }
   [[nodiscard]] int layer_count() const { return static_cast<int>(layers.size()); }
+
+  // The main layers, and then the draft layer.
+  [[nodiscard]] std::vector<LayerShape> all_layers() const;
+  [[nodiscard]] int all_layer_count() const { return layer_count() + (draft ? 1 : 0); }
 };
 
 // Throws an Error for an unsupported architecture or RoPE scaling, and for dimensions that make no sense.
+// It leaves `draft` empty.
 Shape read_shape(const gguf::Files& files);
+
+// Whether the file says that its last block is a draft layer.
+bool declares_draft_layer(const gguf::Files& files);
+
+// The draft layer in `draft`, which may be the same files as `model`, whose shape is `shape`. Throws an Error
+// if there is none, or if it was made for another model.
+LayerShape read_draft_shape(const gguf::Files& draft, const gguf::Files& model, const Shape& shape);
 
 }  // namespace strata

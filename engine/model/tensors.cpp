@@ -17,24 +17,44 @@ std::string to_text(const std::vector<uint64_t>& shape) {
 class Finder {
  public:
   Finder(const gguf::Files& files, const Shape& shape, const uint8_t* image)
-      : files_(files), shape_(shape), architecture_(*find_architecture(shape.architecture)), image_(image) {}
+      : files_(&files), shape_(shape), architecture_(*find_architecture(shape.architecture)), image_(image) {}
 
-  Tensors find_all() && {
+  Tensors find_all(const gguf::Files& draft_files) && {
     found_.embedding = &rows_of("token_embd.weight", {shape_.width, shape_.vocabulary});
     if (shape_.ngrams.length > 0) found_.ngram_table = &ngram_table();
-    for (int index = 0; index < shape_.layer_count(); ++index) found_.weights.layers.push_back(layer(index));
+    for (int index = 0; index < shape_.layer_count(); ++index)
+      found_.weights.layers.push_back(layer(index, shape_.layers[index]));
     found_.weights.output_input = input("output_hc", "output_norm", /*injects=*/false);
-    const char* output = files_.find("output.weight") != nullptr ? "output" : "token_embd";
+    const char* output = files_->find("output.weight") != nullptr ? "output" : "token_embd";
     found_.weights.output = matrix(output, shape_.width, shape_.vocabulary);
-    found_.dense_bytes += kMatrixAlignment;
     refuse_unknown_tensors();
+    if (shape_.draft) {
+      files_ = &draft_files;
+      found_.weights.draft = draft_layer(*shape_.draft);
+    }
+    found_.dense_bytes += kMatrixAlignment;
     return std::move(found_);
   }
 
  private:
-  Layer layer(int index) {
+  // The embedding and the output matrix of a separate file are copies of the model's, and stay unread.
+  DraftLayer draft_layer(const LayerShape& shape) {
+    const std::string at = fmt::format("blk.{}.nextn.", shape_.layer_count());
+    if (const std::string name = at + "embed_tokens.weight"; files_->find(name) != nullptr)
+      found_.draft_embedding = &rows_of(name, {shape_.width, shape_.vocabulary});
+    const bool own_output = files_->find(at + "shared_head_head.weight") != nullptr;
+    return {.token_norm = norm(at + "enorm", shape_.width),
+            .state_norm = norm(at + "hnorm", shape_.residual_width()),
+            .join = matrix(at + "eh_proj", 2 * shape_.width, shape_.width),
+            .layer = layer(shape_.layer_count(), shape),
+            .output_input = input(at + "hc_head", at + "shared_head_norm", /*injects=*/false),
+            .output = own_output ? matrix(at + "shared_head_head", shape_.width, shape_.vocabulary)
+                                 : found_.weights.output};
+  }
+
+  Layer layer(int index, const LayerShape& shape) {
     const std::string at = fmt::format("blk.{}.", index);
-    Layer layer{.index = index, .shape = shape_.layers[index]};
+    Layer layer{.index = index, .shape = shape};
     if (layer.shape.ngrams) layer.ngrams = ngram_mixer(at);
     layer.mixer_input = input(at + "hc_attn", at + "attn_norm");
     if (layer.shape.recurrent) {
@@ -120,7 +140,8 @@ class Finder {
     const std::string ending = architecture_.routed ? "_exps.weight" : ".weight";
     const int width = shape_.width;
     const int inner = shape_.mixture.width;
-    ExpertTensors experts{.gate = &rows_of(at + "ffn_gate" + ending, {width, inner, shape_.mixture.experts}),
+    ExpertTensors experts{.files = files_,
+                          .gate = &rows_of(at + "ffn_gate" + ending, {width, inner, shape_.mixture.experts}),
                           .up = &rows_of(at + "ffn_up" + ending, {width, inner, shape_.mixture.experts}),
                           .down = &rows_of(at + "ffn_down" + ending, {inner, width, shape_.mixture.experts})};
     const Expert shapes{.gate = {nullptr, experts.gate->format, width, inner},
@@ -165,7 +186,7 @@ class Finder {
 
   const uint8_t* place(const gguf::Tensor& tensor, size_t floats) {
     const uint64_t offset = found_.dense_bytes;
-    found_.dense.push_back({&tensor, offset, floats});
+    found_.dense.push_back({files_, &tensor, offset, floats});
     found_.dense_bytes += round_up(floats > 0 ? floats * sizeof(float) : tensor.bytes, kMatrixAlignment);
     return image_ != nullptr ? image_ + offset : nullptr;
   }
@@ -194,7 +215,7 @@ class Finder {
   }
 
   const gguf::Tensor& named(const std::string& name) {
-    const gguf::Tensor* tensor = files_.find(name);
+    const gguf::Tensor* tensor = files_->find(name);
     if (tensor == nullptr) refuse(name, "is missing");
     known_.insert(tensor);
     return *tensor;
@@ -202,8 +223,8 @@ class Finder {
 
   // Leaving out a bias or a table of RoPE factors would give wrong answers without a word.
   void refuse_unknown_tensors() const {
-    const auto blocks = files_.integer(shape_.architecture + ".block_count");
-    for (const gguf::Tensor& tensor : files_.tensors()) {
+    const auto blocks = files_->integer(shape_.architecture + ".block_count");
+    for (const gguf::Tensor& tensor : files_->tensors()) {
       bool known = known_.contains(&tensor);
       for (int64_t draft = shape_.layer_count(); draft < blocks && !known; ++draft) {
         known = tensor.name.starts_with(fmt::format("blk.{}.", draft));
@@ -214,11 +235,11 @@ class Finder {
   }
 
   [[noreturn]] void refuse(std::string_view name, std::string_view problem) const {
-    throw Error("{}: the tensor {} {}; use another conversion of the model", files_.path().string(), name,
+    throw Error("{}: the tensor {} {}; use another conversion of the model", files_->path().string(), name,
                 problem);
   }
 
-  const gguf::Files& files_;
+  const gguf::Files* files_;  // those being searched: the model's, and then the draft layer's
   const Shape& shape_;
   const Architecture& architecture_;
   const uint8_t* image_;
@@ -228,8 +249,9 @@ class Finder {
 
 }  // namespace
 
-Tensors find_tensors(const gguf::Files& files, const Shape& shape, const uint8_t* image) {
-  return Finder(files, shape, image).find_all();
+Tensors find_tensors(const gguf::Files& files, const gguf::Files& draft_files, const Shape& shape,
+                     const uint8_t* image) {
+  return Finder(files, shape, image).find_all(draft_files);
 }
 
 }  // namespace strata

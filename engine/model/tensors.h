@@ -9,6 +9,7 @@
 namespace strata {
 
 struct DenseTensor {
+  const gguf::Files* files;
   const gguf::Tensor* tensor;
   uint64_t offset;
   size_t floats;  // the length of a vector, which the image holds as F32; 0 for a matrix, held as stored
@@ -19,12 +20,14 @@ struct Tensors {
   std::vector<DenseTensor> dense;
   uint64_t dense_bytes = 0;
   const gguf::Tensor* embedding = nullptr;
+  const gguf::Tensor* draft_embedding = nullptr;  // null unless the draft layer has its own
   const gguf::Tensor* ngram_table = nullptr;
   std::vector<ExpertTensors> experts;
 };
 
 // The weights point into a dense image at `image`, which is not read and may be null.
 // Throws an Error that names a missing, misshapen or unknown tensor.
-Tensors find_tensors(const gguf::Files& files, const Shape& shape, const uint8_t* image);
+Tensors find_tensors(const gguf::Files& files, const gguf::Files& draft_files, const Shape& shape,
+                     const uint8_t* image);
 
 }  // namespace strata
