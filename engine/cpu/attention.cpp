@@ -18,6 +18,12 @@ Matrix as_matrix(const T* data, Format format, int columns, int rows) {
   return {reinterpret_cast<const uint8_t*>(data), format, columns, rows};
 }
 
+// `norm` may be null.
+void norm_and_rotate(std::span<float> head, const float* norm, float epsilon, const Rotation& rotation) {
+  if (norm != nullptr) rms_norm(head.data(), head.data(), norm, epsilon, static_cast<int>(head.size()));
+  rotation.apply(head.data());
+}
+
 // A softmax that takes its scores a few at a time.
 struct RunningSoftmax {
   float highest = -std::numeric_limits<float>::infinity();
@@ -60,6 +66,7 @@ void Step::attention(const Layer& layer) {
   for (int row = 0; sparse && row < row_count(); ++row) cache_block_key(layer, row);
   pool_.run(row_count(), [&](int row, int thread) {
     cache_keys_and_values(layer, row);
+    prepare_queries(layer, row);
     if (sparse) choose_blocks(layer, row, thread);
   });
 
@@ -70,28 +77,41 @@ void Step::attention(const Layer& layer) {
   add_projection(work.output, weights.output);
 }
 
-// Also makes the row's queries ready, scaled so that their products with keys are the scores.
+void Step::cache_keys(const Layer& layer) {
+  project(scratch_.input, {{layer.attention.key, scratch_.attention.keys},
+                           {layer.attention.value, scratch_.attention.values},
+                           {layer.indexer.key, scratch_.indexer.keys}});
+  for (int row = 0; layer.shape.block_tokens > 0 && row < row_count(); ++row) {
+    if (attention_position(row) >= 0) cache_block_key(layer, row);
+  }
+  each_row([&](int row) {
+    if (attention_position(row) >= 0) cache_keys_and_values(layer, row);
+  });
+}
+
+// They are scaled so that their products with keys are the scores.
+void Step::prepare_queries(const Layer& layer, int row) {
+  const AttentionShape& shape = shape_.attention;
+  const Rotation rotation(shape.rope, attention_position(row));
+  for (int head = 0; head < shape.heads; ++head) {
+    const std::span query(scratch_.attention.queries[row] + head * (shape.query_width() / shape.heads),
+                          shape.head_size);
+    norm_and_rotate(query, layer.attention.query_norm, shape_.epsilon, rotation);
+    scale(query.data(), 1 / std::sqrt(static_cast<float>(shape.head_size)), shape.head_size);
+  }
+}
+
 void Step::cache_keys_and_values(const Layer& layer, int row) {
   const AttentionShape& shape = shape_.attention;
   const auto& work = scratch_.attention;
   const int size = shape.head_size;
-  const int position = rows_[row].position();
+  const int position = attention_position(row);
   const Rotation rotation(shape.rope, position);
-  const auto prepare = [&](float* head, const float* norm) {
-    if (norm != nullptr) rms_norm(head, head, norm, shape_.epsilon, size);
-    rotation.apply(head);
-  };
-
-  for (int head = 0; head < shape.heads; ++head) {
-    float* query = work.queries[row] + head * (shape.query_width() / shape.heads);
-    prepare(query, layer.attention.query_norm);
-    scale(query, 1 / std::sqrt(static_cast<float>(size)), size);
-  }
   const Sequence& sequence = sequence_of(row);
   for (int head = 0; head < shape.kv_heads; ++head) {
     const std::span key(work.keys[row] + head * size, size);
     const std::span value(work.values[row] + head * size, size);
-    prepare(key.data(), layer.attention.key_norm);
+    norm_and_rotate(key, layer.attention.key_norm, shape_.epsilon, rotation);
     encode_entry(sequence.kv_format(), key, sequence.key(layer.index, head, position));
     encode_entry(sequence.kv_format(), value, sequence.value(layer.index, head, position));
   }
@@ -134,7 +154,7 @@ void Step::attend(const Layer& layer, int row, int first_head, int heads, int th
     }
   };
 
-  const int length = rows_[row].position() + 1;
+  const int length = attention_position(row) + 1;
   const int block = layer.shape.block_tokens;
   if (block > 0 && length / block > shape_.indexer.budget_tokens / block) {
     for (const int chosen : std::span(scratch_.indexer.chosen[row], shape_.indexer.budget_tokens / block)) {
@@ -155,20 +175,25 @@ void Step::cache_block_key(const Layer& layer, int row) {
   const LayerMemory& memory = sequence_of(row).layer(layer.index);
   const int size = shape_.indexer.head_size;
   const int block = layer.shape.block_tokens;
-  const int position = rows_[row].position();
-  if (position % block == 0) std::fill_n(memory.open_block, size, 0.0F);
-  add_scaled(memory.open_block, scratch_.indexer.keys[row], 1 / static_cast<float>(block), size);
+  const int position = attention_position(row);
+  float* sum = recent(memory.open_block, row, rows_[row].position());
+  if (position % block == 0) {
+    std::fill_n(sum, size, 0.0F);
+  } else if (const float* before = recent(memory.open_block, row, rows_[row].position() - 1); before != sum) {
+    std::copy_n(before, size, sum);
+  }
+  add_scaled(sum, scratch_.indexer.keys[row], 1 / static_cast<float>(block), size);
   if (position % block != block - 1) return;
 
   float* key = memory.block_keys[position / block];
-  rms_norm(key, memory.open_block, layer.indexer.key_norm, shape_.epsilon, size);
+  rms_norm(key, sum, layer.indexer.key_norm, shape_.epsilon, size);
   Rotation(shape_.attention.rope, position / block * block).apply(key);
 }
 
 // Does nothing while the budget covers every block.
 void Step::choose_blocks(const Layer& layer, int row, int thread) {
   const IndexerShape& shape = shape_.indexer;
-  const int position = rows_[row].position();
+  const int position = attention_position(row);
   const int blocks = (position + 1) / layer.shape.block_tokens;
   const int wanted = shape.budget_tokens / layer.shape.block_tokens;
   if (blocks <= wanted) return;
@@ -176,9 +201,8 @@ void Step::choose_blocks(const Layer& layer, int row, int thread) {
   float* queries = scratch_.indexer.queries[row];
   const Rotation rotation(shape_.attention.rope, position);
   for (int head = 0; head < shape.heads; ++head) {
-    float* query = queries + head * shape.head_size;
-    rms_norm(query, query, layer.indexer.query_norm, shape_.epsilon, shape.head_size);
-    rotation.apply(query);
+    norm_and_rotate(std::span(queries + head * shape.head_size, shape.head_size), layer.indexer.query_norm,
+                    shape_.epsilon, rotation);
   }
 
   // Only the order of the scores matters, so their common factor is left out.

@@ -9,14 +9,21 @@ namespace strata::cpu {
 
 template <class Visit>
 void Copier::each_piece(const Sequence& sequence, int from, int to, const Visit& visit) const {
-  for (int layer = 0; layer < shape_.layer_count(); ++layer) {
-    if (const int block = shape_.layers[layer].block_tokens; block > 0) {
+  for (int layer = 0; layer < shape_.all_layer_count(); ++layer) {
+    const bool is_draft = layer == shape_.layer_count();
+    const LayerShape& shape = is_draft ? *shape_.draft : shape_.layers[layer];
+    // The draft layer's entry for a position depends on the next token, so it belongs to that one's history.
+    if (is_draft) {
+      from = std::max(from - 1, 0);
+      to = std::max(to - 1, 0);
+    }
+    if (const int block = shape.block_tokens; block > 0) {
       const Vectors& keys = sequence.layer(layer).block_keys;
       visit(std::span(reinterpret_cast<uint8_t*>(keys[from / block]),
                       reinterpret_cast<uint8_t*>(keys[to / block])),
             Format::F32);
     }
-    if (shape_.layers[layer].recurrent) continue;
+    if (shape.recurrent) continue;
     for (int first = from; first < to;) {
       const int count = std::min(to - first, Sequence::kPageTokens - first % Sequence::kPageTokens);
       for (int head = 0; head < shape_.attention.kv_heads; ++head) {
@@ -65,6 +72,7 @@ void Copier::load_history(int sequence, int from, int to, std::span<const uint8_
 void Copier::resume(int sequence, int length, std::span<const uint8_t> state) {
   assert(state.size() == state_bytes());
   std::ranges::copy(state, sequences_[sequence].state().begin());
+  sequences_[sequence].set_first_draft(length);
   lengths_.set_length(sequence, length);
 }
 

@@ -14,12 +14,13 @@ namespace {
 
 std::vector<cpu::Sequence> make_sequences(const Shape& shape, const cpu::Plan& plan,
                                           const HostMemory& memory) {
-  Arena state(memory.data());
-  Arena cache(memory.data() + plan.state_bytes);
+  cpu::SequenceArenas arenas{.state = Arena(memory.data()),
+                             .journal = Arena(memory.data() + plan.state_bytes),
+                             .cache = Arena(memory.data() + plan.state_bytes + plan.journal_bytes)};
   std::vector<cpu::Sequence> sequences;
   sequences.reserve(plan.sequences);
   for (int i = 0; i < plan.sequences; ++i) {
-    sequences.emplace_back(shape, plan.limits.context, plan.kv, state, cache);
+    sequences.emplace_back(shape, plan.limits.context, plan.kv, arenas);
   }
   return sequences;
 }
@@ -31,7 +32,7 @@ class CpuBackend final : public Backend {
       : plan_(std::move(plan)),
         isa_(isa),
         loaded_(model, reader, plan_.expert_home),
-        sequence_memory_(plan_.state_bytes + plan_.cache_bytes),
+        sequence_memory_(plan_.state_bytes + plan_.journal_bytes + plan_.cache_bytes),
         sequences_(make_sequences(model.shape(), plan_, sequence_memory_)),
         checker_(model.shape().vocabulary, plan_.limits.context, plan_.sequences),
         copier_(loaded_.model.shape(), sequences_, checker_),
@@ -48,10 +49,22 @@ class CpuBackend final : public Backend {
     times_.cpu_wait_seconds +=
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     ++times_.steps;
-    decoded_rows_ += window.size();
+    expert_uses_ += window.size() * shape().layer_count() * shape().mixture.used;
   }
 
-  void keep_drafts(int sequence, int count) override { checker_.keep_drafts(sequence, count); }
+  void keep_drafts(int sequence, int count) override {
+    checker_.keep_drafts(sequence, count);
+    step_->keep_drafts(sequence, count);
+  }
+
+  [[nodiscard]] bool can_guess() const override { return shape().draft.has_value(); }
+
+  void guess(std::span<const Row> window) override {
+    if (!can_guess()) throw Error("the model has no draft layer to guess with");
+    checker_.admit_guesses(window);
+    step_->guess(window);
+    expert_uses_ += window.size() * shape().mixture.used;
+  }
 
   void prefill(std::span<const Row> chunk) override {
     checker_.admit(chunk, chunk_tokens_);
@@ -93,18 +106,16 @@ class CpuBackend final : public Backend {
   [[nodiscard]] SequenceCopier& copier() override { return copier_; }
 
   [[nodiscard]] BackendStatus status() const override {
-    const Shape& shape = loaded_.model.shape();
-    BackendStatus status{
-        .device = "cpu",
-        .cpu_kernels = std::string(cpu::isa_name(isa_)),
-        .notes = plan_.notes,
-        .pool_workers = pool_.active_workers(),
-        .most_pool_workers = pool_.workers(),
-        .ram = plan_.ram(),
-        .experts = shape.layer_count() * shape.mixture.experts,
-        .expert_counts = {.cpu_misses = decoded_rows_ * shape.layer_count() * shape.mixture.used},
-        .step_times = times_,
-        .prefill_chunk = chunk_tokens_};
+    BackendStatus status{.device = "cpu",
+                         .cpu_kernels = std::string(cpu::isa_name(isa_)),
+                         .notes = plan_.notes,
+                         .pool_workers = pool_.active_workers(),
+                         .most_pool_workers = pool_.workers(),
+                         .ram = plan_.ram(),
+                         .experts = shape().all_layer_count() * shape().mixture.experts,
+                         .expert_counts = {.cpu_misses = expert_uses_},
+                         .step_times = times_,
+                         .prefill_chunk = chunk_tokens_};
     for (const std::string& note : {workers_note_, chunk_note_}) {
       if (!note.empty()) status.notes.push_back(note);
     }
@@ -112,6 +123,8 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  [[nodiscard]] const Shape& shape() const { return loaded_.model.shape(); }
+
   static void set_note(std::string& note, std::string text) {
     if (!text.empty() && text != note) log::warning("{}", text);
     note = std::move(text);
@@ -129,7 +142,7 @@ class CpuBackend final : public Backend {
   int chunk_tokens_;
   std::string workers_note_;
   std::string chunk_note_;
-  uint64_t decoded_rows_ = 0;
+  uint64_t expert_uses_ = 0;
   StepTimes times_;
 };
 
@@ -142,6 +155,7 @@ std::unique_ptr<Backend> open_cpu_backend(const Model& model, const BackendOptio
   cpu::Plan plan = cpu::make_plan(model, options, static_cast<int>(cpus.workers.size()) + 1, available_ram);
   require_ram(plan.total_bytes());
   for (const std::string& note : plan.notes) log::warning("{}", note);
+  notes.insert(notes.end(), model.notes().begin(), model.notes().end());
   plan.notes.insert(plan.notes.begin(), notes.begin(), notes.end());
 
   const uint64_t mapped_bytes = plan.expert_home == ExpertStore::Home::file ? model.expert_bytes() : 0;

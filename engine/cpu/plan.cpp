@@ -20,15 +20,15 @@ constexpr int kLeastAutomaticContext = 2048;
 
 Plan plan_for(const Model& model, const BackendOptions& options, int threads, int context,
               ExpertStore::Home home) {
-  Arena state;
-  Arena cache;
-  const Sequence measured(model.shape(), context, options.kv, state, cache);
+  SequenceArenas arenas;
+  const Sequence measured(model.shape(), context, options.kv, arenas);
   Plan plan{.limits = {.context = context, .threads = threads},
             .sequences = options.sequences,
             .kv = options.kv,
             .expert_home = home,
-            .state_bytes = state.used_bytes() * options.sequences,
-            .cache_bytes = cache.used_bytes() * options.sequences,
+            .state_bytes = arenas.state.used_bytes() * options.sequences,
+            .journal_bytes = arenas.journal.used_bytes() * options.sequences,
+            .cache_bytes = arenas.cache.used_bytes() * options.sequences,
             .weights = {{"dense weights", model.dense_bytes()}, {"embedding", model.embedding_bytes()}}};
   if (home == ExpertStore::Home::ram) plan.weights.push_back({"experts", model.expert_bytes()});
   fit_scratch(plan, model, chunk_tokens_for(options.prefill_chunk, context));
@@ -74,8 +74,9 @@ void refuse_context(const Model& model, const BackendOptions& options, const Pla
 
 std::vector<MemoryUse> Plan::ram() const {
   std::vector<MemoryUse> all = weights;
-  all.insert(all.end(),
-             {{"KV cache", cache_bytes}, {"recurrent state", state_bytes}, {"scratch", scratch_bytes}});
+  all.insert(all.end(), {{"KV cache", cache_bytes},
+                         {"recurrent state", state_bytes + journal_bytes},
+                         {"scratch", scratch_bytes}});
   return all;
 }
 

@@ -17,7 +17,8 @@ struct Plan {
   int sequences = 0;
   KvFormat kv = KvFormat::f16;
   ExpertStore::Home expert_home = ExpertStore::Home::ram;
-  uint64_t state_bytes = 0;  // of all the sequences: see Sequence
+  uint64_t state_bytes = 0;  // of all the sequences: see SequenceArenas
+  uint64_t journal_bytes = 0;
   uint64_t cache_bytes = 0;
   uint64_t scratch_bytes = 0;
   std::vector<MemoryUse> weights;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/cpu/sequence.h"
-
 namespace strata::cpu {
 
 Scratch::Scratch(const Model& model, const StepLimits& limits, Arena& arena) {
@@ -17,10 +15,15 @@ Scratch::Scratch(const Model& model, const StepLimits& limits, Arena& arena) {
   result = vectors(shape.width);
   stream_weights = vectors(shape.streams);
 
+  const int pairs = shape.draft ? limits.rows * shape.streams : 0;
+  if (shape.draft) draft = {vectors(wide), Vectors(arena, pairs, 2 * shape.width)};
+
   const int widest_input = std::max(
       {wide, shape.stream_rank, shape.ngrams.width(), shape.deltanet.value_width(), shape.attention.width()});
-  quantized = {arena, rows, stripes_for(widest_input)};
-  products = {arena, kMostProjections, limits.rows};
+  const size_t stripes =
+      std::max(rows * stripes_for(widest_input), static_cast<size_t>(pairs) * stripes_for(2 * shape.width));
+  quantized = {arena, stripes, 1};
+  products = {arena, kMostProjections, std::max(limits.rows, pairs)};
 
   if (shape.stream_rank > 0) streams = {vectors(wide), vectors(shape.stream_rank), vectors(wide)};
   if (shape.ngrams.length > 0) {
@@ -31,15 +34,15 @@ Scratch::Scratch(const Model& model, const StepLimits& limits, Arena& arena) {
   }
 
   const DeltaNetShape& net = shape.deltanet;
-  deltanet = {vectors(net.qkv_width()), vectors(net.value_width()), vectors(net.value_heads),
-              vectors(net.value_heads), vectors(net.value_width())};
+  deltanet = {DeltaUpdates(arena, rows, net), vectors(net.value_width()), vectors(net.value_width()),
+              Vectors(arena, limits.threads, net.head_size * net.head_size)};
   attention = {vectors(shape.attention.query_width()), vectors(shape.attention.kv_width()),
                vectors(shape.attention.kv_width()), vectors(shape.attention.width()),
                Vectors(arena, limits.threads, Sequence::kPageTokens * shape.attention.head_size)};
 
   int most_blocks = 0;
   int most_chosen = 0;
-  for (const LayerShape& layer : shape.layers) {
+  for (const LayerShape& layer : shape.all_layers()) {
     if (layer.block_tokens == 0) continue;
     most_blocks = std::max(most_blocks, limits.context / layer.block_tokens);
     most_chosen = std::max(most_chosen, shape.indexer.budget_tokens / layer.block_tokens);

@@ -1,7 +1,7 @@
 // The memory that a step works in. Vectors have one entry for each row unless they say otherwise.
 #pragma once
 
-#include "engine/cpu/table.h"
+#include "engine/cpu/sequence.h"
 #include "engine/model/ngrams.h"
 #include "engine/pool/expert_runner.h"
 
@@ -32,7 +32,7 @@ struct Scratch {
   Vectors result;
   Vectors stream_weights;  // how much of the result each stream gets
 
-  Table<Stripe> quantized;
+  Table<Stripe> quantized;  // cut to the width of each input
   Table<Product> products;  // by projection
 
   struct {
@@ -49,11 +49,10 @@ struct Scratch {
   } ngrams;
 
   struct {
-    Vectors qkv;
+    DeltaUpdates updates;
     Vectors gates;
-    Vectors alpha;
-    Vectors beta;
     Vectors output;
+    Vectors draft_state;  // by thread: a copy of one head's, for drafts to change
   } deltanet;
 
   struct {
@@ -79,6 +78,11 @@ struct Scratch {
     Table<Route> by_expert;  // the same, sorted
     Vectors outputs;         // by row, then by place; the shared expert's comes last
   } mixture;
+
+  struct {
+    Vectors states;  // of the position before the row's
+    Vectors pairs;   // by row, then by stream: the token and the state, side by side
+  } draft;
 
   Vectors logits;  // kMaxWindow
 };

@@ -5,19 +5,40 @@
 #include <vector>
 
 #include "engine/backend/options.h"
-#include "engine/cpu/table.h"
+#include "engine/cpu/recent.h"
 #include "engine/model/shape.h"
 
 namespace strata::cpu {
 
+// What some tokens do to a DeltaNet layer's states.
+struct DeltaUpdates {
+  DeltaUpdates() = default;
+  DeltaUpdates(Arena& arena, size_t count, const DeltaNetShape& shape)
+      : qkv(arena, count, shape.qkv_width()),
+        alpha(arena, count, shape.value_heads),
+        beta(arena, count, shape.value_heads) {}
+
+  Vectors qkv;
+  Vectors alpha;
+  Vectors beta;
+};
+
 // The parts that a layer does not have are empty.
 struct LayerMemory {
-  Vectors states;               // DeltaNet's, by value head
-  Vectors conv_inputs;          // DeltaNet's last few, by position modulo their number
-  Vectors ngram_inputs;         // the same for the n-grams' convolution
-  Vectors block_keys;           // the indexer's, by complete block
-  float* open_block = nullptr;  // the sum of the raw keys since the last of those
-  int cache_index = 0;          // counts the attention layers
+  Vectors states;              // DeltaNet's, by value head
+  DeltaUpdates draft_updates;  // by draft: what changes those if it is kept
+  Recent conv_inputs;          // DeltaNet's
+  Recent ngram_inputs;         // the n-grams' convolution's
+  Vectors block_keys;          // the indexer's, by complete block
+  Recent open_block;           // the sum of the raw keys since the last of those
+  int cache_index = 0;         // counts the attention layers
+};
+
+// Where the blocks of a back end's memory begin, or how large they must be.
+struct SequenceArenas {
+  Arena state;    // overwritten by every token
+  Arena journal;  // what drafts would write there
+  Arena cache;    // grows with the conversation
 };
 
 class Sequence {
@@ -26,11 +47,12 @@ class Sequence {
   // memory that is touched grows with the conversation, even in huge pages.
   static constexpr int kPageTokens = 64;
 
-  // What grows with the conversation comes from `cache`, the rest from `state`.
-  Sequence(const Shape& shape, int context, KvFormat kv, Arena& state, Arena& cache);
+  Sequence(const Shape& shape, int context, KvFormat kv, SequenceArenas& arenas);
 
   [[nodiscard]] const LayerMemory& layer(int index) const { return layers_[index]; }
-  // All that came from `state`: floats, and zeros between them.
+  // The last position's state, for the draft layer.
+  [[nodiscard]] const Recent& carried() const { return carried_; }
+  // All that came from SequenceArenas::state: floats, and zeros between them.
   [[nodiscard]] std::span<uint8_t> state() const { return state_; }
 
   // Of a key or a value: F16, or Q8_0 for int8.
@@ -48,8 +70,16 @@ class Sequence {
     return key(layer, kv_head, position) + kPageTokens * entry_bytes();
   }
 
+  // The position at which drafts and guesses begin, which is the sequence's length.
+  [[nodiscard]] int first_draft() const { return *first_draft_; }
+  void set_first_draft(int position) const { *first_draft_ = position; }
+  // All but DeltaNet's states, which take arithmetic.
+  void keep_drafts(int count) const;
+
  private:
   std::vector<LayerMemory> layers_;
+  Recent carried_;
+  int* first_draft_;
   int cached_layers_ = 0;
   int kv_heads_;
   Format kv_format_;

@@ -40,6 +40,7 @@ LoadedModel::LoadedModel(Model checked, const WeightReader& reader, ExpertStore:
       embedding_memory(model.read_embedding(reader)),
       weights(model.dense_at(dense_memory.data())),
       embedding(model.embedding_at(embedding_memory.data())),
+      draft_embedding(model.draft_embedding_at(embedding_memory.data())),
       experts(model, reader, expert_home),
       ngrams(model) {}
 
@@ -61,15 +62,33 @@ Step::Step(const LoadedModel& loaded, std::span<const Sequence> sequences, const
       runner_(pool, expert_limits(shape_, limits), isa),
       choosers_(kMaxWindow, TokenChooser(shape_.vocabulary)) {}
 
-void Step::run(std::span<const Row> rows) {
+void Step::begin(std::span<const Row> rows, bool guessing) {
   rows_ = rows;
+  guessing_ = guessing;
+  lag_ = 0;
+}
+
+void Step::run(std::span<const Row> rows) {
+  begin(rows, /*guessing=*/false);
+  for (const Row& row : rows) {
+    if (!row.draft) sequences_[row.sequence].set_first_draft(row.position() + 1);
+  }
   loaded_.model.run(loaded_.weights, *this);
+}
+
+void Step::keep_drafts(int sequence, int count) {
+  if (count == 0) return;
+  sequences_[sequence].keep_drafts(count);
+  for (const Layer& layer : loaded_.weights.layers) {
+    if (layer.shape.recurrent) replay_deltanet(layer, sequences_[sequence], count);
+  }
 }
 
 void Step::project(const Vectors& input, std::initializer_list<Projection> projections, int count) {
   assert(projections.size() <= kMostProjections);
   if (count < 0) count = row_count();
   const Projection* projection = projections.begin();
+  const Table<Stripe> quantized = scratch_.quantized.cut(stripes_for(input.width()));
   int chunk_ends[kMostProjections];
   int chunks = 0;
   bool has_blocks = false;
@@ -78,14 +97,13 @@ void Step::project(const Vectors& input, std::initializer_list<Projection> proje
       chunks += ceil_div(matrix.rows, chunk_rows(matrix));
       has_blocks |= !is_float(matrix.format);
       for (int v = 0; v < count; ++v)
-        scratch_.products[p][v] = {input[v], scratch_.quantized[v], projection[p].output[v]};
+        scratch_.products[p][v] = {input[v], quantized[v], projection[p].output[v]};
     }
     chunk_ends[p] = chunks;
   }
   if (has_blocks) {
-    pool_.run(count, [&](int v, int /*thread*/) {
-      kernels_.quantize(input[v], input.width(), scratch_.quantized[v]);
-    });
+    pool_.run(count,
+              [&](int v, int /*thread*/) { kernels_.quantize(input[v], input.width(), quantized[v]); });
   }
   pool_.run(chunks, [&](int chunk, int /*thread*/) {
     size_t p = 0;
@@ -100,20 +118,19 @@ void Step::project(const Vectors& input, std::initializer_list<Projection> proje
 void Step::convolve(const Vectors& vectors, const Convolution& convolution) {
   constexpr int kChunkChannels = 512;
   const int taps = convolution.taps;
-  const int span = conv_span(taps, convolution.dilation);
   pool_.run(ceil_div(vectors.width(), kChunkChannels), [&](int chunk, int /*thread*/) {
     const int first = chunk * kChunkChannels;
     const int channels = std::min(kChunkChannels, vectors.width() - first);
     for (int row = 0; row < row_count(); ++row) {
-      const Vectors& inputs = sequence_of(row).layer(convolution.layer).*convolution.inputs;
+      const Recent& inputs = sequence_of(row).layer(convolution.layer).*convolution.inputs;
       const int position = rows_[row].position();
       float* values = vectors[row] + first;
-      std::copy_n(values, channels, inputs[position % span] + first);
+      std::copy_n(values, channels, recent(inputs, row, position) + first);
       std::fill_n(values, channels, 0.0F);
       for (int tap = 0; tap < taps; ++tap) {
         const int earlier = position - (taps - 1 - tap) * convolution.dilation;
         if (earlier < 0) continue;
-        const float* input = inputs[earlier % span] + first;
+        const float* input = recent(inputs, row, earlier) + first;
         const float* weights = convolution.weights + first * taps + tap;
         for (int i = 0; i < channels; ++i) values[i] += weights[i * taps] * input[i];
       }

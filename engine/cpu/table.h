@@ -14,6 +14,13 @@ class Table {
   T* operator[](size_t index) const { return data_ + index * width_; }
   [[nodiscard]] int width() const { return width_; }
 
+  // The same values as shorter arrays.
+  [[nodiscard]] Table cut(int width) const {
+    Table pieces = *this;
+    pieces.width_ = width;
+    return pieces;
+  }
+
  private:
   T* data_ = nullptr;
   int width_ = 0;

@@ -23,6 +23,11 @@ class Models:
         options += ("--template", THINKING_TEMPLATE) if thinks else ()
         return self._write(*options, "scripted", self._new_path(), "--", *pieces)
 
+    def with_draft_file(self, make, *arguments, **keywords):
+        """Calls `seeded` or `scripted` so that the draft layer is a separate file; returns (model, draft)."""
+        draft = self._new_path()
+        return make(*arguments, "--draft-file", draft, **keywords), draft
+
     @staticmethod
     def _write(*arguments):
         words = [word if isinstance(word, bytes) else str(word) for word in arguments]

@@ -74,23 +74,41 @@ class Builder {
     matrix("token_embd", {spec_.width, spec_.vocabulary},
            spec_.tied_output ? 2 : std::sqrt(static_cast<float>(spec_.width)));
     if (!spec_.tied_output) matrix("output", {spec_.width, spec_.vocabulary}, streams_ ? 4 : 2);
-    input("output_hc", "output_norm");
-    for (int layer = 0; layer < spec_.layers; ++layer) {
-      const std::string at = fmt::format("blk.{}.", layer);
-      if (streams_ && layer == spec_.ngram_layer) ngrams(at);
-      input(at + "hc_attn", at + "attn_norm");
-      if (hybrid_ && (layer + 1) % spec_.attention_interval != 0) {
-        deltanet(at);
-      } else {
-        attention(at);
-      }
-      input(at + "hc_ffn", at + (hybrid_ ? "post_attention_norm" : "ffn_norm"));
-      mixture(at);
+    input("output_hc", "output_norm", /*injects=*/false);
+    for (int index = 0; index < spec_.layers; ++index) {
+      const std::string at = fmt::format("blk.{}.", index);
+      if (streams_ && index == spec_.ngram_layer) ngrams(at);
+      layer(at, hybrid_ && (index + 1) % spec_.attention_interval != 0);
     }
+    if (spec_.draft_layer) draft_layer(fmt::format("blk.{}.", spec_.layers));
     return std::move(file_);
   }
 
  private:
+  void layer(const std::string& at, bool recurrent) {
+    input(at + "hc_attn", at + "attn_norm");
+    if (recurrent) {
+      deltanet(at);
+    } else {
+      attention(at);
+    }
+    input(at + "hc_ffn", at + (hybrid_ ? "post_attention_norm" : "ffn_norm"));
+    mixture(at);
+  }
+
+  void draft_layer(const std::string& at) {
+    count("block_count", spec_.layers + 1);
+    count("nextn_predict_layers", 1);
+    layer(at, /*recurrent=*/false);
+    matrix(at + "nextn.eh_proj", {2 * spec_.width, spec_.width});
+    norm(at + "nextn.enorm", spec_.width);
+    norm(at + "nextn.hnorm", streams_ ? wide_ : spec_.width);
+    input(at + "nextn.hc_head", at + "nextn.shared_head_norm", /*injects=*/false);
+    if (!spec_.draft_vocabulary) return;
+    matrix(at + "nextn.embed_tokens", {spec_.width, spec_.vocabulary});
+    matrix(at + "nextn.shared_head_head", {spec_.width, spec_.vocabulary}, streams_ ? 4 : 2);
+  }
+
   void common_keys() {
     count("block_count", spec_.layers);
     count("embedding_length", spec_.width);
@@ -118,15 +136,16 @@ class Builder {
     std::vector<int32_t> ratios(spec_.layers);
     for (int n = spec_.attention_interval; n <= spec_.layers; n += spec_.attention_interval)
       ratios[n - 1] = spec_.block_tokens;
+    if (spec_.draft_layer) ratios.push_back(spec_.dense_draft_layer ? 0 : spec_.block_tokens);
     key("attention.compress_ratios") = ratios;
   }
 
-  void input(const std::string& connection, const std::string& norm_name) {
+  void input(const std::string& connection, const std::string& norm_name, bool injects = true) {
     if (!streams_) return norm(norm_name, spec_.width);
     norm(connection + "_norm", wide_);
     matrix(connection + "_down", {wide_, spec_.stream_rank}, 4);
     matrix(connection + "_up", {spec_.stream_rank, wide_}, 2);
-    if (connection != "output_hc") matrix(connection + "_inject", {wide_, spec_.streams}, 4);
+    if (injects) matrix(connection + "_inject", {wide_, spec_.streams}, 4);
   }
 
   void attention(const std::string& at) {
@@ -253,6 +272,42 @@ bool names(std::string_view tensor, std::string_view part) {
   return tensor.find(part) != std::string_view::npos;
 }
 
+// The logit that leaves other tokens no chance at any usual temperature.
+constexpr float kCertainLogit = 60;
+
+// An output matrix that gives `choices[i]` a logit of `logits[i]` after a token with a one in column i.
+std::vector<uint8_t> scripted_output(const ModelSpec& spec, const std::vector<Token>& choices,
+                                     const std::vector<float>& logits) {
+  const size_t width = spec.width;
+  std::vector<float> output(spec.vocabulary * width);
+  // The norm turns the one into sqrt(width).
+  for (size_t column = 0; column < choices.size(); ++column)
+    output[choices[column] * width + column] = logits[column] / std::sqrt(static_cast<float>(width));
+  return encode_floats(Format::F16, output);
+}
+
+// The join passes the token's embedding on and drops the state.
+void script_draft_layer(ModelFile& file, const ModelSpec& spec, std::vector<Token> choices,
+                        std::string_view guesses) {
+  if (guesses.find_first_not_of("rwu") != std::string_view::npos)
+    throw Error("guesses are the letters r, w and u, not {}", guesses);
+  const size_t width = spec.width;
+  std::vector<float> join(width * 2 * width);
+  for (size_t row = 0; row < width; ++row) join[row * 2 * width + row] = 1;
+  file.tensors.at("blk.1.nextn.eh_proj.weight").bytes = encode_floats(Format::F16, join);
+  file.tensors.at("blk.1.nextn.shared_head_norm.weight").bytes =
+      encode_floats(Format::F32, std::vector(width, 1.0F));
+
+  std::vector<float> logits(choices.size(), kCertainLogit);
+  for (size_t i = 0; i < choices.size(); ++i) {
+    if (guesses[i % guesses.size()] == 'w') choices[i] = '?';
+    if (guesses[i % guesses.size()] == 'u')
+      logits[i] = std::log(0.3F / 0.7F * static_cast<float>(spec.vocabulary - 1));
+  }
+  TensorData& output = file.tensors["blk.1.nextn.shared_head_head.weight"] = file.tensors.at("output.weight");
+  output.bytes = scripted_output(spec, choices, logits);
+}
+
 }  // namespace
 
 FormatChoice all_matrices(Format format) {
@@ -279,9 +334,24 @@ ModelFile make_model(const ModelSpec& spec) {
   return file;
 }
 
+ModelFile take_draft_layer(ModelFile& model) {
+  const std::string prefix = std::get<std::string>(model.keys.at("general.architecture")) + ".";
+  ModelFile draft{.keys = model.keys};
+  if (model.keys.erase(prefix + "nextn_predict_layers") == 0) throw Error("the model has no draft layer");
+  draft.keys[prefix + "nextn_shared_target_tensors"] = true;
+  const std::string block =
+      fmt::format("blk.{}.", --std::get<uint32_t>(model.keys.at(prefix + "block_count")));
+  for (const auto& [name, tensor] : model.tensors) {
+    if (name.starts_with(block)) draft.tensors[name] = tensor;
+  }
+  std::erase_if(model.tensors, [&](const auto& entry) { return draft.tensors.contains(entry.first); });
+  return draft;
+}
+
 // The layer adds nothing, so the logits are the output matrix times the last token's embedding. That has
 // a one in column i + 1 for piece i, and in column 0 for any other token.
-ModelFile make_scripted_model(const std::vector<std::string>& pieces, const std::string& chat_template) {
+ModelFile make_scripted_model(const std::vector<std::string>& pieces, const std::string& chat_template,
+                              std::string_view guesses) {
   std::vector<Token> script;
   std::vector<std::string> words;
   for (const std::string& piece : pieces) {
@@ -291,33 +361,32 @@ ModelFile make_scripted_model(const std::vector<std::string>& pieces, const std:
     if (!is_new_tag) words.push_back(piece);
   }
 
-  const ModelSpec spec{.architecture = "llama",
+  const ModelSpec spec{.architecture = guesses.empty() ? "llama" : "qwen35moe",
                        .layers = 1,
                        .width = round_up(static_cast<int>(script.size()) + 1, 64),
                        .vocabulary = kFixedTokens + static_cast<int>(words.size()),
                        .heads = 1,
                        .kv_heads = 1,
+                       .attention_interval = 1,
+                       .draft_layer = !guesses.empty(),
                        .chat_template = chat_template};
   ModelFile file = Builder(spec).build();
   add_tokenizer(file, spec, words);
-  std::ranges::fill(file.tensors.at("blk.0.attn_output.weight").bytes, 0);
-  std::ranges::fill(file.tensors.at("blk.0.ffn_down.weight").bytes, 0);
+  for (auto& [name, tensor] : file.tensors) {
+    if (names(name, "attn_output") || names(name, "ffn_down")) std::ranges::fill(tensor.bytes, 0);
+  }
 
   const size_t width = spec.width;
   std::vector<float> embedding(spec.vocabulary * width);
-  std::vector<float> output(embedding.size());
   for (Token token = 0; token < spec.vocabulary; ++token) {
     const size_t place = std::ranges::find(script, token) - script.begin();
     embedding[token * width + (place < script.size() ? place + 1 : 0)] = 1;
   }
-  // The norm turns the one into sqrt(width). A lead of some 60 leaves other tokens no chance at any usual
-  // temperature.
-  for (size_t column = 0; column <= script.size(); ++column) {
-    output[(column < script.size() ? script[column] : kEndOfTurn) * width + column] =
-        60 / std::sqrt(static_cast<float>(width));
-  }
+  script.push_back(kEndOfTurn);
   file.tensors.at("token_embd.weight").bytes = encode_floats(Format::F16, embedding);
-  file.tensors.at("output.weight").bytes = encode_floats(Format::F16, output);
+  file.tensors.at("output.weight").bytes =
+      scripted_output(spec, script, std::vector(script.size(), kCertainLogit));
+  if (spec.draft_layer) script_draft_layer(file, spec, script, guesses);
   return file;
 }
 

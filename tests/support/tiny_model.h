@@ -68,16 +68,28 @@ struct ModelSpec {
   int ngram_heads = 4;  // for each of the lengths 2 and 3
   int ngram_row_width = 32;
 
+  bool draft_layer = false;        // in a hybrid; it changes no other weight
+  bool dense_draft_layer = false;  // has no indexer
+  bool draft_vocabulary = false;   // the draft layer has an embedding and an output matrix of its own
+
   std::string chat_template;  // empty is plain ChatML
 };
 
 ModelFile make_model(const ModelSpec& spec);
 
+// Moves a model's draft layer to a file of its own, which borrows the embedding and the output matrix.
+ModelFile take_draft_layer(ModelFile& model);
+
 // A llama model that answers any prompt with `pieces`, one token each, and then <|im_end|>. A piece may
 // be any bytes and may come twice. One that spells a tag above is that tag's token, unless it has come
 // before; then, like the others, it is a new token that no text encodes to.
 // The model sees only the last token, so a prompt that ends with such a tag continues from there.
-ModelFile make_scripted_model(const std::vector<std::string>& pieces, const std::string& chat_template = {});
+//
+// With `guesses` it is a qwen35moe model with a draft layer. They have a letter for each piece and for the
+// end, and repeat as needed: r guesses right, w guesses wrong (the byte '?'), and u guesses right but with a
+// probability of only 0.3.
+ModelFile make_scripted_model(const std::vector<std::string>& pieces, const std::string& chat_template = {},
+                              std::string_view guesses = {});
 
 // The tokenizer of such a model: the bytes, the tags, and then `pieces`.
 Tokenizer byte_tokenizer(const std::vector<std::string>& pieces = {"x"});

@@ -16,7 +16,11 @@ constexpr const char* kUsage = R"(usage: write_test_model [OPTION...] ARCHITECTU
   --template FILE  the chat template; plain ChatML by default
   --context N      the trained context
   --format NAME    of a seeded model's matrices; F16 by default
-  --shards N       writes a split set)";
+  --shards N       writes a split set
+  --draft          gives a seeded hybrid a draft layer
+  --draft-apart    likewise, with dense attention and an embedding and output of its own
+  --guesses TEXT   gives a scripted model one: r guesses right, w wrong and u right but unsure
+  --draft-file F   writes the draft layer there, and not into the model)";
 
 Format format_named(std::string_view name) {
   for (const Format format : kAllFormats) {
@@ -30,29 +34,45 @@ void run(int argc, char** argv) {
                                  {"context", required_argument, nullptr, 'c'},
                                  {"format", required_argument, nullptr, 'f'},
                                  {"shards", required_argument, nullptr, 's'},
+                                 {"draft", no_argument, nullptr, 'd'},
+                                 {"draft-apart", no_argument, nullptr, 'a'},
+                                 {"guesses", required_argument, nullptr, 'g'},
+                                 {"draft-file", required_argument, nullptr, 'D'},
                                  {}};
   ModelSpec spec;
   int shards = 1;
+  std::string guesses;
+  std::string draft_path;
   for (int letter = 0; (letter = getopt_long(argc, argv, "", kOptions, nullptr)) != -1;) {
     if (letter == '?') throw Error("{}", kUsage);
     if (letter == 't') spec.chat_template = read_whole_file(optarg);
     if (letter == 'c') spec.context = std::stoi(optarg);
     if (letter == 'f') spec.format_of = all_matrices(format_named(optarg));
     if (letter == 's') shards = std::stoi(optarg);
+    if (letter == 'd' || letter == 'D') spec.draft_layer = true;
+    if (letter == 'a') spec.draft_layer = spec.dense_draft_layer = spec.draft_vocabulary = true;
+    if (letter == 'g') guesses = optarg;
+    if (letter == 'D') draft_path = optarg;
   }
 
   const std::vector<std::string> words(argv + optind, argv + argc);
+  ModelFile file;
+  std::string path;
   if (words.size() >= 2 && words[0] == "scripted") {
-    ModelFile file = make_scripted_model({words.begin() + 2, words.end()}, spec.chat_template);
-    file.keys["llama.context_length"] = static_cast<uint32_t>(spec.context);
-    std::puts(file.write(words[1], shards).c_str());
+    file = make_scripted_model({words.begin() + 2, words.end()}, spec.chat_template, guesses);
+    file.keys[std::get<std::string>(file.keys.at("general.architecture")) + ".context_length"] =
+        static_cast<uint32_t>(spec.context);
+    path = words[1];
   } else if (words.size() == 3) {
     spec.architecture = words[0];
     spec.seed = std::stoull(words[1]);
-    std::puts(make_model(spec).write(words[2], shards).c_str());
+    file = make_model(spec);
+    path = words[2];
   } else {
     throw Error("{}", kUsage);
   }
+  if (!draft_path.empty()) take_draft_layer(file).write(draft_path);
+  std::puts(file.write(path, shards).c_str());
 }
 
 }  // namespace

@@ -4,11 +4,10 @@
 
 #include "engine/base/error.h"
 #include "engine/base/units.h"
-#include "engine/cpu/cpu_backend.h"
 #include "engine/cpu/plan.h"
-#include "tests/support/expect.h"
+#include "tests/support/draft_cases.h"
 #include "tests/support/random.h"
-#include "tests/support/tiny_model.h"
+#include "tests/unit/cpu/cpu_model.h"
 
 namespace strata::test {
 namespace {
@@ -16,34 +15,6 @@ namespace {
 using testing::Contains;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
-
-constexpr int kVocabulary = 320;
-
-// Any number of workers, all on one CPU that the process may use.
-CpuPlan plan_with_workers(int workers) {
-  CpuPlan plan = plan_cpus(probe_machine());
-  plan.workers.assign(workers, plan.allowed.back());
-  return plan;
-}
-
-class TinyModel {
- public:
-  explicit TinyModel(const ModelFile& file, int shards = 1)
-      : files_(file.write(folder_ / "tiny.gguf", shards)), model_(files_) {}
-  explicit TinyModel(const ModelSpec& spec) : TinyModel(make_model(spec)) {}
-
-  [[nodiscard]] const Model& model() const { return model_; }
-
-  [[nodiscard]] std::unique_ptr<Backend> open(const BackendOptions& options = {}, int workers = 0,
-                                              cpu::Isa isa = cpu::best_isa()) const {
-    return open_cpu_backend(model_, options, plan_with_workers(workers), {}, {}, isa);
-  }
-
- private:
-  TemporaryFolder folder_;
-  gguf::Files files_;
-  Model model_;
-};
 
 Token next_token(Backend& backend, std::span<const Token> text, Readout readout = {}) {
   const Row row{0, text, &readout};
@@ -76,14 +47,7 @@ TEST_P(ReferenceModel, MatchesTransformersWithAnInt8Cache) {
 
 class SeededModel : public testing::TestWithParam<const char*> {
  protected:
-  // Block formats of both orders of codes, beside a float one.
-  static ModelSpec mixed_formats() {
-    return {.architecture = GetParam(), .format_of = [](std::string_view tensor) {
-              if (tensor.ends_with("down_exps.weight")) return Format::Q2_0;
-              if (tensor.ends_with("exps.weight")) return Format::IQ3_S;
-              return tensor.find("hc_") != std::string_view::npos ? Format::BF16 : Format::Q4_K;
-            }};
-  }
+  static ModelSpec mixed_formats() { return {.architecture = GetParam(), .format_of = mixed_format}; }
 
   // Past the first page of the cache, and far enough that the indexer drops blocks.
   const std::vector<Token> tokens_ = Random(5).tokens(70, kVocabulary);
@@ -91,11 +55,8 @@ class SeededModel : public testing::TestWithParam<const char*> {
 INSTANTIATE_TEST_SUITE_P(, SeededModel, testing::ValuesIn(kArchitectures), kNamed);
 
 TEST_P(SeededModel, MatchesAnIndependentImplementation) {
-  // As in data/make_expected.py.
-  std::vector<Token> tokens(72);
-  for (int i = 0; i < std::ssize(tokens); ++i)
-    tokens[i] = i == 22 ? kEndOfText : (37 * i * i + 11 * i + 5) % kVocabulary;
-  const Logits logits = prefill_logits(*TinyModel({.architecture = GetParam()}).open(), tokens, kVocabulary);
+  const Logits logits =
+      prefill_logits(*TinyModel({.architecture = GetParam()}).open(), expected_text(), kVocabulary);
   Logits kept;
   for (const int position : {0, 23, 46, 71}) {
     kept.insert(kept.end(), &logits[position * kVocabulary], &logits[position * kVocabulary] + kVocabulary);

@@ -54,13 +54,75 @@ TEST(Model, RefusesATensorThatItWouldHaveToIgnore) {
               HasSubstr("blk.0.attn_q.bias is not part of llama"));
 }
 
-TEST(Model, LeavesADraftLayerOutOfTheStack) {
+TEST(Model, LeavesOutADraftLayerOfItsOwnThatItCannotRun) {
   ModelFile file = make_model({.architecture = "qwen35moe", .layers = 3});
   file.keys["qwen35moe.nextn_predict_layers"] = 1U;
   file.tensors["blk.2.nextn.enorm.weight"] = file.tensors["output_norm.weight"];
   const TemporaryFolder folder;
   const gguf::Files files(file.write(folder / "tiny.gguf"));
-  EXPECT_EQ(Model(files).shape().layer_count(), 2);
+  const Model model(files);
+  EXPECT_EQ(model.shape().layer_count(), 2);
+  EXPECT_EQ(model.shape().all_layer_count(), 2);
+  EXPECT_EQ(model.experts().size(), 2);
+  EXPECT_THAT(model.notes(), ElementsAre(HasSubstr("blk.2.nextn.hnorm.weight is missing")));
+}
+
+ModelFile draft_file(ModelSpec spec) {
+  spec.draft_layer = true;
+  ModelFile file = make_model(spec);
+  return take_draft_layer(file);
+}
+
+class DraftFile : public testing::Test {
+ protected:
+  [[nodiscard]] Model with(const ModelFile& draft) const {
+    return Model(files_, std::make_shared<gguf::Files>(draft.write(folder_ / "mtp.gguf")));
+  }
+
+  void expect_refused(const ModelFile& draft, const char* cause) const {
+    EXPECT_THAT([&] { return with(draft); },
+                testing::ThrowsMessage<Error>(testing::AllOf(HasSubstr("mtp.gguf"), HasSubstr(cause))));
+  }
+
+  TemporaryFolder folder_;
+  gguf::Files files_{make_model({}).write(folder_ / "tiny.gguf")};
+};
+
+TEST_F(DraftFile, AddsOneLayerAndNoCopyOfTheEmbeddingOrOutput) {
+  const Model shared = with(draft_file({}));
+  EXPECT_EQ(shared.shape().layer_count(), 2);
+  EXPECT_EQ(shared.shape().all_layers().at(2).block_tokens, 4);
+  EXPECT_EQ(shared.experts().size(), 3);
+  EXPECT_EQ(shared.embedding_bytes(), Model(files_).embedding_bytes());
+
+  ModelFile whole = draft_file({});
+  for (const char* name : {"token_embd.weight", "output.weight"})
+    whole.tensors[name] = make_model({}).tensors.at(name);
+  EXPECT_EQ(with(whole).loaded_bytes(), shared.loaded_bytes());
+}
+
+TEST_F(DraftFile, AttendsDenselyWithoutARatio) {
+  ModelFile draft = draft_file({});
+  std::erase_if(draft.tensors, [](const auto& entry) { return entry.first.starts_with("blk.2.indexer"); });
+  for (const auto& ratios : {std::vector{0, 4, 0}, std::vector{0, 4}}) {
+    draft.keys["qwen4exp.attention.compress_ratios"] = ratios;
+    EXPECT_EQ(with(draft).shape().all_layers().at(2).block_tokens, 0);
+  }
+  draft.keys.erase("qwen4exp.attention.compress_ratios");
+  EXPECT_EQ(with(draft).shape().all_layers().at(2).block_tokens, 0);
+}
+
+TEST_F(DraftFile, IsRefusedWithTheCauseIfItDoesNotSuitTheModel) {
+  expect_refused(draft_file({.architecture = "qwen35moe"}),
+                 "its architecture is 'qwen35moe', not 'qwen4exp'");
+  expect_refused(draft_file({.width = 128}), "its embedding_length is 128, not 256");
+  expect_refused(draft_file({.experts = 4}), "its expert_count is 4, not 8");
+  expect_refused(draft_file({.layers = 3}), "its number of main layers is 3, not 2");
+  expect_refused(make_model({.vocabulary = 288, .draft_layer = true}), "its vocabulary is 288, not 320");
+  expect_refused(make_model({}), "it has none");
+  ModelFile incomplete = draft_file({});
+  incomplete.tensors.erase("blk.2.nextn.eh_proj.weight");
+  expect_refused(incomplete, "blk.2.nextn.eh_proj.weight is missing");
 }
 
 // Flash-Next's constants, with the rows that transformers looks up.
