@@ -4,9 +4,7 @@
 usage: tests/bench/large_requests.py SOCKET
 """
 
-import http.client
 import json
-import socket
 import statistics
 import sys
 import time
@@ -15,23 +13,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from rig import send
+
 ROOT = Path(__file__).resolve().parents[2]
 COUNT = "/v1/messages/count_tokens"
 AGENT_BYTES = 1_200_000  # about 300,000 tokens of code, a little more than the largest context
 
 
-def send(path: str, body: bytes | None = None) -> http.client.HTTPConnection:
-    connection = http.client.HTTPConnection("strata")
-    connection.sock = socket.socket(socket.AF_UNIX)
-    connection.sock.connect(sys.argv[1])
-    connection.request("GET" if body is None else "POST", path, body)
-    return connection
-
-
 def ask(path: str, body: bytes | None = None) -> tuple[float, Any]:
     """The seconds that it took, and the answer."""
     start = time.monotonic()
-    connection = send(path, body)
+    connection = send(Path(sys.argv[1]), path, body)
     response = connection.getresponse()
     answer = json.load(response)
     connection.close()
@@ -79,7 +71,7 @@ def main() -> None:
             cells.append(f"{seconds:.2f} s, {peak_mib() - before} MiB")
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
-    generation = send("/v1/chat/completions", conversation("Hi", ignore_eos=True))
+    generation = send(Path(sys.argv[1]), "/v1/chat/completions", conversation("Hi", ignore_eos=True))
     probes = {"/health": None, "/control/status": None, COUNT: conversation("Hi")}
     waits: dict[str, list[float]] = {path: [] for path in probes}
     huge = shapes()["one run of spaces"](10 * AGENT_BYTES)

@@ -1,8 +1,10 @@
 """What the benchmarks run on: stand-in models, and a daemon whose memory is watched from outside."""
 
 import contextlib
+import http.client
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -12,25 +14,55 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from results import Results
+from workload import CONTEXT, FIRST_ID, Job, Timing
+
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / os.environ.get("BUILD", "build")
 MODELS = Path(os.environ.get("STAND_INS", "/dev/shm/strata-stand-ins"))
 GIB = 1 << 30
-PLAIN_IDS = 248000  # The tags come after these, so longer texts start over.
+HEADLINE_BUDGETS = {"35b": 10.5, "flash": 16.0}  # GiB
+
+
+@dataclass
+class Bench:
+    """What a suite is given."""
+
+    results: Results
+    runs: int  # in each quarter of an A B B A
+    cache_only: bool  # spares the peer the second loading that it needs to run without its expert cache
+
+
+def is_written(name: str) -> bool:
+    return (MODELS / f"{name}.written").exists()
+
+
+def write_model(name: str, stem: str, *options: str) -> None:
+    MODELS.mkdir(parents=True, exist_ok=True)
+    writer = [sys.executable, str(HERE / "stand_in/make_model.py"), name, str(MODELS / stem), *options]
+    subprocess.run(writer, check=True, stdout=subprocess.DEVNULL)
 
 
 def stand_in(name: str) -> Path:
     """Writes the model unless it is there. One is kept at a time, to leave RAM for the daemon."""
-    done = MODELS / f"{name}.written"
-    if not done.exists():
-        MODELS.mkdir(parents=True, exist_ok=True)
-        for other in ("flash", "35b"):
-            for file in [*MODELS.glob(f"{other}*.gguf"), *MODELS.glob(f"{other}.written")]:
+    if not is_written(name):
+        for other in HEADLINE_BUDGETS:
+            for file in [*MODELS.glob(f"*{other}*.gguf"), *MODELS.glob(f"{other}.written")]:
                 file.unlink()
-        writer = [sys.executable, str(HERE / "stand_in/make_model.py"), name, str(MODELS / name)]
-        subprocess.run(writer, check=True, stdout=subprocess.DEVNULL)
-        done.touch()
+        write_model(name, name)
+        (MODELS / f"{name}.written").touch()
     return min(MODELS.glob(f"{name}*.gguf"))
+
+
+def draft_layer(name: str) -> Path:
+    write_model(name, f"draft-{name}", "--draft-layer")
+    return MODELS / f"draft-{name}.gguf"
+
+
+def output_of(program: str, *arguments: object) -> str:
+    """Runs one of the benchmarks' own programs."""
+    command = [str(part) for part in (BUILD / "test-bin" / program, *arguments)]
+    return subprocess.check_output(command, text=True)
 
 
 def vram_in_use() -> int:
@@ -40,20 +72,22 @@ def vram_in_use() -> int:
 
 
 def as_flags(settings: dict[str, object]) -> list[str]:
-    return [f"{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    return [f"{name.replace('_', '-')}={value}" for name, value in settings.items() if value is not None]
 
 
-@dataclass
-class Turn:
-    seconds: float  # at the client, for the whole reply
-    cached_tokens: int
-    decode_rate: float  # by the daemon's timings
+def send(socket_path: Path, route: str, body: bytes | None) -> http.client.HTTPConnection:
+    """Sends the request, a GET if it has no body, and leaves the response to the caller."""
+    connection = http.client.HTTPConnection("strata")
+    connection.sock = socket.socket(socket.AF_UNIX)
+    connection.sock.connect(str(socket_path))
+    connection.request("GET" if body is None else "POST", route, body)
+    return connection
 
 
 class Daemon:
-    def __init__(self, socket: Path) -> None:
-        self.socket = socket
-        self.text = range(1000, 1000)  # the latest conversation
+    def __init__(self, socket_path: Path) -> None:
+        self.socket = socket_path
+        self.text = range(FIRST_ID, FIRST_ID)  # the latest conversation
 
     def ctl(self, *arguments: object) -> str:
         command = [BUILD / "bin/stratactl", "--socket", self.socket, *arguments]
@@ -68,48 +102,68 @@ class Daemon:
     def set(self, **settings: object) -> None:
         self.ctl("set", *as_flags(settings))
 
-    def start(self, prompt: int, generate: int) -> Turn:
+    def complete(self, prompt: list[int], reply: list[int], cache_prompt: bool = False) -> Timing:
+        """Times a greedy completion at the client, and checks that it is `reply`."""
+        request = {"prompt": prompt, "max_tokens": len(reply), "temperature": 0, "cache_prompt": cache_prompt}
+        body = json.dumps(request | {"ignore_eos": True, "return_token_ids": True, "stream": True})
+        timing = Timing(len(prompt), time.monotonic(), [])
+        ids: list[int] = []
+        with contextlib.closing(send(self.socket, "/v1/completions", body.encode())) as connection:
+            response = connection.getresponse()
+            if response.status != 200:
+                raise RuntimeError(json.load(response)["error"]["message"])
+            for line in response:
+                if not line.startswith(b"data: {"):
+                    continue
+                now, event = time.monotonic(), json.loads(line.removeprefix(b"data: "))
+                if "error" in event:
+                    raise RuntimeError(event["error"]["message"])
+                ids += event["choices"][0].get("token_ids") or []
+                timing.arrivals += [now] * (len(ids) - len(timing.arrivals))
+        if ids != reply:
+            raise RuntimeError(f"the model miscounted after {prompt[-1]}")
+        timing.cached_tokens = event["timings"]["cached_tokens"]
+        return timing
+
+    def run(self, job: Job) -> Timing:
+        return self.complete(job.prompt, job.reply)
+
+    def start(self, prompt: int, generate: int) -> Timing:
         """A new conversation, on ids that the daemon has not seen."""
         self.text = range(self.text.stop, self.text.stop)
         return self.extend(prompt, generate)
 
-    def extend(self, prompt: int, generate: int) -> Turn:
-        """Adds `prompt` ids to the conversation, and checks that the model counts on from there."""
-        end = self.text.stop + prompt
-        ids = [number % PLAIN_IDS for number in range(self.text.start, end + generate)]
-        request = {"prompt": ids[:-generate], "max_tokens": generate, "temperature": 0}
-        body = json.dumps(request | {"ignore_eos": True, "return_token_ids": True})
-        curl = ["curl", "-sS", "--fail-with-body", "--unix-socket", str(self.socket), "--data-binary", "@-"]
-        started = time.perf_counter()
-        output = subprocess.check_output([*curl, "http://strata/v1/completions"], input=body, text=True)
-        seconds = time.perf_counter() - started
-        reply = json.loads(output)
-        if reply["choices"][0]["token_ids"] != ids[-generate:]:
-            raise RuntimeError(f"the model miscounted after {end - 1}")
-        self.text = range(self.text.start, end + generate)
-        decode_rate = 1000 * (generate - 1) / reply["timings"]["generated_ms"] if generate > 1 else 0
-        return Turn(seconds, reply["usage"]["prompt_tokens_details"]["cached_tokens"], decode_rate)
+    def extend(self, prompt: int, generate: int) -> Timing:
+        """Adds `prompt` ids to the conversation, with the prompt cache on."""
+        job = Job(self.text.start, len(self.text) + prompt, generate)
+        self.text = range(self.text.start, self.text.stop + prompt + generate)
+        return self.complete(job.prompt, job.reply, cache_prompt=True)
+
+
+def budget_setting(gib: float | None) -> str:
+    return "auto" if gib is None else f"{gib:g}GiB"
 
 
 @contextlib.contextmanager
 def serve(model: str, **settings: object) -> Iterator[Daemon]:
-    """A ready daemon with a fresh state folder. `vram_budget="16GiB"` stands for `--vram-budget 16GiB`."""
+    """A ready daemon with a fresh state folder.
+
+    `vram_budget="16GiB"` stands for `--vram-budget 16GiB`, and None for the daemon's own default.
+    """
     with tempfile.TemporaryDirectory(prefix="strata-") as name:
         folder = Path(name)
         daemon = Daemon(folder / "strata.sock")
         (folder / "empty.toml").touch()
-        method = {"model": stand_in(model), "device": "cuda", "context": 8192, "kv": "f16", "batch": 1}
+        method = {"device": "cuda", "context": CONTEXT, "kv": "f16", "batch": 1, "spec": 0}
         private = {"socket": daemon.socket, "state_dir": folder, "config": folder / "empty.toml"}
-        command = [
-            str(BUILD / "bin/stratad"),
-            *(f"--{flag}" for flag in as_flags(method | private | settings)),
-        ]
+        flags = as_flags({"model": stand_in(model)} | method | private | settings)
+        command = [str(BUILD / "bin/stratad"), *(f"--{flag}" for flag in flags)]
         with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log) as process:
             try:
                 while not daemon.socket.exists() or daemon.report("status")["state"] != "ready":
                     if process.poll() is not None:
                         raise RuntimeError("stratad did not start")
-                    time.sleep(0.2)
+                    time.sleep(0.1)
                 yield daemon
             except Exception:
                 print((folder / "log").read_text(), file=sys.stderr)

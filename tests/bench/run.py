@@ -1,173 +1,90 @@
 """Measures the figures of docs/benchmarks.md on stand-in models."""
 
 import argparse
-import subprocess
-import time
+import sys
 from collections.abc import Callable
-from statistics import mean, median
+from pathlib import Path
+from typing import NamedTuple
 
-from rig import BUILD, GIB, MODELS, Daemon, serve, stand_in, vram_in_use
-
-BUSY = {"adapt_every": 1, "adapt_swaps": 160, "adapt_decay": 0.97, "pcie_frac": 0.4}
-SHARES = (0.1, 0.25, 0.5)
-TOPIC_TOKENS = 832  # A change of topic costs misses, so runs that are compared each get exactly one.
-
-
-def spread(rates: list[float]) -> str:
-    return f"{median(rates):.1f} ({min(rates):.1f} to {max(rates):.1f})"
+import speeds
+import windows
+from comparison import compare
+from results import Results
+from rig import BUILD, HEADLINE_BUDGETS, Bench, is_written
 
 
-def print_speed(label: str, daemon: Daemon) -> None:
-    result = daemon.report("bench", "--expect-counting")
-    rates = [run["decode_tokens_per_second"] for run in result["runs"]]
-    print(f"{label}: decode {spread(rates)}, prefill {result['prefill_tokens_per_second']:.0f} tokens/s")
-    status = daemon.report("status")
-    backend = status["backend"]
-    experts = next(use["bytes"] for use in backend["ram"] if use["name"] == "experts")
-    print(
-        f"  {backend['device_name']}, ready in {status['load_seconds']:.1f} s, "
-        f"{backend['resident_experts'] / backend['experts']:.1%} resident, {result['hit_rate']:.1%} hits, "
-        f"pcie-frac {backend['pcie_frac']:.2f}, VRAM {vram_in_use() / GIB:.2f} GiB, "
-        f"anonymous RAM {(status['anonymous_bytes'] - experts) / GIB:.2f} GiB beyond the experts"
-    )
+class Part(NamedTuple):
+    model: str | None  # the stand-in that it needs
+    measure: Callable[[Bench], None]
+    includes: str | None = None  # a part that it makes needless
 
 
-def compare_prefills(daemon: Daemon, tokens: int, setting: str) -> None:
-    rates: dict[str, list[float]] = {"on": [], "off": []}
-    for value in ("on", "off", "off", "on"):
-        daemon.set(**{setting: value})
-        rates[value].append(tokens / daemon.start(tokens, 1).seconds)
-    daemon.ctl("reset", setting)
-    print(f"  {tokens} tokens, {setting} on: {spread(rates['on'])}, off: {spread(rates['off'])}")
+def against_the_peer(model: str, *other_budgets: float) -> Part:
+    def measure(bench: Bench) -> None:
+        compare(bench, model, HEADLINE_BUDGETS[model], *other_budgets)
+
+    return Part(model, measure, f"peer/{model}" if other_budgets else None)
 
 
-def print_prefills(label: str, daemon: Daemon, *lengths: int) -> None:
-    daemon.start(lengths[0], 1)
-    for tokens in lengths:
-        rates = [tokens / daemon.start(tokens, 1).seconds for _ in range(3)]
-        print(f"{label} reads {tokens} tokens at {spread(rates)} tokens/s")
-    for setting in ("pf-fused", "pf-prefetch-one"):
-        compare_prefills(daemon, lengths[0], setting)
-
-
-def flash() -> None:
-    with serve("flash", vram_budget="16GiB") as daemon:
-        print_speed("Flash at 16 GiB", daemon)
-        daemon.set(pcie_frac=0, pool_workers=6)
-        print_speed("Flash at 16 GiB, no PCIe share, 6 workers", daemon)
-
-
-def flash_prefill() -> None:
-    with serve("flash", vram_budget="16GiB", context=16640) as daemon:
-        print_prefills("Flash at 16 GiB", daemon, 16384)
-
-
-def long_context() -> None:
-    with serve("flash", vram_budget="16GiB", context=102400) as daemon:
-        daemon.start(4096, 512)
-        short = [daemon.start(4096, 512).decode_rate for _ in range(3)]
-        print(
-            f"Flash at 16 GiB reads 100,000 tokens at {100000 / daemon.start(100000, 1).seconds:.0f} tokens/s"
-        )
-        long, turns = [], []
-        for _ in range(3):
-            long.append(daemon.extend(0, 512).decode_rate)
-            turns.append(daemon.extend(200, 1))
-        print(f"  decode at 4,096 tokens {spread(short)}, at 100,000 {spread(long)}")
-        print(
-            "  200 more:", ", ".join(f"{turn.seconds:.2f} s on {turn.cached_tokens} cached" for turn in turns)
-        )
-
-
-def longest_context() -> None:
-    for kv in ("f16", "int8"):
-        with serve("flash", vram_budget="24GiB", context=262144, kv=kv) as daemon:
-            rate = 262000 / daemon.start(262000, 1).seconds
-            decode_rate = daemon.extend(0, 143).decode_rate
-            print(f"Flash at 24 GiB, kv {kv}: 262,000 tokens at {rate:.0f}, then decode {decode_rate:.1f}")
-
-
-def overlap() -> None:
-    with serve("flash", **BUSY) as daemon:
-
-        def reason() -> str:
-            return str(daemon.report("status")["backend"]["overlap"]["reason"])
-
-        experts = daemon.report("status")["backend"]["experts"]
-        for share in SHARES:
-            daemon.set(expert_cache=round(share * experts), adapt_overlap="auto")
-            while "being measured" in reason():
-                daemon.start(8, 256)
-            verdict = reason()
-            rates: dict[str, list[float]] = {"off": [], "on": [], "auto": []}
-            for value in [*rates, *reversed(rates)]:
-                daemon.set(adapt_overlap=value)
-                rates[value].append(daemon.start(8, TOPIC_TOKENS - 8).decode_rate)
-            noise = mean(abs(first / second - 1) for first, second in rates.values())
-            arms = ", ".join(f"{value} {mean(arm):.1f}" for value, arm in rates.items())
-            print(f"{share:.0%} resident, overlap {arms} tokens/s; A/A {noise:.1%}; {verdict}")
-
-
-def callbacks() -> None:
-    rates: dict[str, list[float]] = {"on": [], "off": []}
-    for value in ("on", "off", "off", "on"):
-        with serve(
-            "flash", vram_budget="16GiB", adapt_overlap="on", adapt_callback_warmup=value, **BUSY
-        ) as daemon:
-            daemon.start(8, 128)
-            rates[value].append(daemon.start(8, 512).decode_rate)
-    print(f"Callback warm-up on: {spread(rates['on'])}, off: {spread(rates['off'])} tokens/s")
-    subprocess.run([BUILD / "bin/stratactl", "doctor", "--callbacks"], check=True)
-
-
-def policy() -> None:
-    for share in SHARES:
-        record = [BUILD / "test-bin/bench_cache_policy", "record", stand_in("flash"), MODELS / "trace", share]
-        subprocess.run([str(part) for part in record], check=True)
-
-
-def calibration() -> None:
-    with serve("flash", vram_budget="16GiB") as daemon:
-        started = time.perf_counter()
-        print(daemon.ctl("calibrate"))
-        print(f"Calibration took {time.perf_counter() - started:.0f} s")
-
-
-def small() -> None:
-    with serve("35b", vram_budget="10.5GiB") as daemon:
-        print_speed("35B at 10.5 GiB", daemon)
-        daemon.text = range(100000, 100000)  # past the ids that `stratactl bench` has used
-        print_prefills("35B at 10.5 GiB", daemon, 4096, 512)
-    with serve("35b") as daemon:
-        print_speed("35B all resident", daemon)
-
-
-def cpu_kernels() -> None:
-    subprocess.run([BUILD / "test-bin/bench_cpu_kernels"], check=True)
-
-
-SUITES: dict[str, Callable[[], None]] = {
-    "flash": flash,
-    "flash-prefill": flash_prefill,
-    "long-context": long_context,
-    "longest-context": longest_context,
-    "overlap": overlap,
-    "callbacks": callbacks,
-    "policy": policy,
-    "calibration": calibration,
-    "35b": small,
-    "cpu-kernels": cpu_kernels,
+PARTS = {
+    "cpu-kernels": Part(None, speeds.cpu_kernels),
+    "35b": Part("35b", speeds.small),
+    "peer/35b": against_the_peer("35b"),
+    "budgets/35b": against_the_peer("35b", 12, 16, 20),
+    "peer/35b-resident": Part("35b", lambda bench: compare(bench, "35b", None)),
+    "batch": Part("35b", windows.batch),
+    "window/35b": Part("35b", lambda bench: windows.window(bench, "35b")),
+    "drafts/35b": Part("35b", lambda bench: windows.drafts(bench, "35b")),
+    "flash": Part("flash", speeds.flash),
+    "peer/flash": against_the_peer("flash"),
+    "budgets/flash": against_the_peer("flash", 12, 24, 32),
+    "window/flash": Part("flash", lambda bench: windows.window(bench, "flash")),
+    "drafts/flash": Part("flash", lambda bench: windows.drafts(bench, "flash")),
+    "flash-prefill": Part("flash", speeds.flash_prefill),
+    "long-context": Part("flash", speeds.long_context),
+    "longest-context": Part("flash", speeds.longest_context),
+    "overlap": Part("flash", speeds.overlap),
+    "callbacks": Part("flash", speeds.callbacks),
+    "policy": Part("flash", speeds.policy),
+    "calibration": Part("flash", speeds.calibration),
 }
+
+
+def parts_of(name: str) -> list[str]:
+    return [part for part in PARTS if name in (part, part.partition("/")[0])]
+
+
+def in_order(names: list[str]) -> list[str]:
+    """Each stand-in is written once at most: the one that is there comes first."""
+    chosen = {part for name in names for part in parts_of(name)}
+    needed = [part for part in PARTS if part in chosen - {PARTS[other].includes for other in chosen}]
+    return sorted(needed, key=lambda part: (model := PARTS[part].model) is not None and not is_written(model))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; all by default")
-    names = parser.parse_args().suites or SUITES
-    if unknown := set(names) - set(SUITES):
-        parser.error(f"there is no suite {', '.join(sorted(unknown))}")
-    for name in names:
-        SUITES[name]()
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE[/PART]", help=f"of {', '.join(PARTS)}; all by default"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=BUILD / "bench", metavar="FOLDER", help="for results.json and peer.log"
+    )
+    parser.add_argument(
+        "--runs", type=int, choices=range(1, 7), default=3, help="in each quarter of an A B B A (default: 3)"
+    )
+    parser.add_argument(
+        "--cache-only", action="store_true", help="do not also try the peer without its expert cache"
+    )
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.suites if not parts_of(name)]:
+        parser.error(f"there is no suite {', '.join(unknown)}; choose from {', '.join(PARTS)}")
+
+    results = Results(arguments.out)
+    for part in in_order(arguments.suites or list(PARTS)):
+        with results.attempt(part):
+            PARTS[part].measure(Bench(results, arguments.runs, arguments.cache_only))
+    if results.failures:
+        sys.exit(f"Failed: {', '.join(results.failures)}")
 
 
 if __name__ == "__main__":

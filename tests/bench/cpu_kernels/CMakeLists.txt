@@ -1,2 +1,2 @@
 strata_test_program(bench_cpu_kernels main.cpp)
-target_link_libraries(bench_cpu_kernels PRIVATE strata_pool strata_test_support)
+target_link_libraries(bench_cpu_kernels PRIVATE strata_pool strata_json strata_test_support CLI11::CLI11 ${CMAKE_DL_LIBS})

@@ -1,18 +1,22 @@
 // How fast the CPU kernels take weights from RAM, and how soon the pool returns a few experts.
 //
-//   bench_cpu_kernels [THREADS]     by default, the decode core and every planned worker
+// `--help` lists the options.
 #include <fmt/core.h>
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <fstream>
 
 #include "engine/base/units.h"
+#include "engine/json/writer.h"
 #include "engine/platform/cpu_plan.h"
 #include "engine/platform/memory.h"
 #include "engine/platform/threads.h"
 #include "engine/pool/expert_runner.h"
 #include "kernels/cpu/sampler.h"
+#include "tests/bench/cpu_kernels/peer_kernels.h"
 #include "tests/support/random.h"
 
 namespace strata::test {
@@ -24,7 +28,8 @@ constexpr int kInnerWidth = 640;
 
 constexpr size_t kBytesPerThread = 96 * kMiB;  // With the least total, several times any cache.
 constexpr size_t kLeastBytes = 256 * kMiB;
-constexpr double kSecondsPerFigure = 0.04;
+constexpr double kSecondsPerPass = 0.02;
+constexpr int kPasses = 3;  // The best counts, since disturbances only ever slow a pass.
 
 template <class Work>
 double seconds_for(const Work& work) {
@@ -44,18 +49,53 @@ class Bench {
     }
   }
 
-  void report_formats() {
-    fmt::print("GB/s of weights from RAM, threads: {}, rows of {}\n\n{:<8}", threads_, kWidth, "format");
-    for (const cpu::Isa isa : isas_) fmt::print("{:>9}", cpu::isa_name(isa));
+  // Returns the same figures as JSON.
+  std::string report_formats(const std::optional<PeerKernels>& peer) {
+    const double limit = read_speed();
+    fmt::print("GB/s of weights from RAM, threads: {}, rows of {}. A prefetching read loop: {:.1f}\n",
+               threads_, kWidth, limit / 1e9);
+    fmt::print("In brackets: the share of that{}\n\n{:<8}", peer ? ", and the ratio to llama.cpp" : "",
+               "format");
+    if (peer) fmt::print("{:>10}", "llama.cpp");
+    for (const cpu::Isa isa : isas_) fmt::print("{:>22}", cpu::isa_name(isa));
     fmt::print("{:>17}\n", "best, 8 vectors");
+
+    json::Writer out;
+    out.begin_object().field("threads", threads_).field("read_loop", limit).key("formats").begin_object();
     for (const Format format : kAllFormats) {
       const RandomMatrix weights(random_, format, kWidth, kInnerWidth);
       fill_with(weights.bytes);
       fmt::print("{:<8}", format_name(format));
-      for (const cpu::Isa isa : isas_) fmt::print("{:9.1f}", multiply_speed(weights.matrix, isa, 1));
-      fmt::print("{:17.1f}\n", multiply_speed(weights.matrix, isas_.back(), kMaxWindow));
+      out.key(format_name(format)).begin_object();
+      const double theirs = peer ? peer_speed(weights.matrix, *peer) : 0;
+      if (peer) {
+        fmt::print("{:10.1f}", theirs / 1e9);
+        out.field("peer", theirs);
+      }
+      for (const cpu::Isa isa : isas_) {
+        const double speed = multiply_speed(weights.matrix, isa, 1);
+        const std::string ratio = peer ? fmt::format(", {:4.1f}x", speed / theirs) : "";
+        fmt::print("{:>22}", fmt::format("{:.1f} ({:3.0f}%{})", speed / 1e9, 100 * speed / limit, ratio));
+        out.field(cpu::isa_name(isa), speed);
+      }
+      fmt::print("{:17.1f}\n", multiply_speed(weights.matrix, isas_.back(), kMaxWindow) / 1e9);
+      out.end();
     }
-    fmt::print("a prefetching read loop: {:.1f}\n", read_speed());
+    return out.end().end().take();
+  }
+
+  // In bytes a second, like the other speeds.
+  double read_speed() {
+    fill_with(std::vector<uint8_t>(kMiB, 1));
+    std::atomic<uint64_t> total = 0;
+    return stream([&](const uint8_t* piece) {
+      uint64_t sum = 0;
+      for (size_t at = 0; at < piece_bytes_; at += kCacheLine) {
+        __builtin_prefetch(piece + at + 4096, 0, 2);
+        sum += piece[at];
+      }
+      total += sum;
+    });
   }
 
   void report_experts() {
@@ -120,13 +160,17 @@ class Bench {
   // Every thread takes pieces until the time is up.
   template <class Work>
   double stream(const Work& work) {
-    const size_t first = next_piece_;
-    const double seconds = seconds_for([&] {
-      pool_.run(threads_, [&](int, int) {
-        for (double spent = 0; spent < kSecondsPerFigure;) spent += seconds_for([&] { work(next_piece()); });
+    double best = 0;
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const size_t first = next_piece_;
+      const double seconds = seconds_for([&] {
+        pool_.run(threads_, [&](int, int) {
+          for (double spent = 0; spent < kSecondsPerPass;) spent += seconds_for([&] { work(next_piece()); });
+        });
       });
-    });
-    return static_cast<double>((next_piece_ - first) * piece_bytes_) / seconds / 1e9;
+      best = std::max(best, static_cast<double>((next_piece_ - first) * piece_bytes_) / seconds);
+    }
+    return best;
   }
 
   double multiply_speed(const Matrix& shape, cpu::Isa isa, int vectors) {
@@ -142,15 +186,11 @@ class Bench {
     });
   }
 
-  double read_speed() {
-    std::atomic<uint64_t> total = 0;
+  double peer_speed(const Matrix& shape, const PeerKernels& peer) {
+    const std::vector<float> quantized = peer.quantize(shape.format, inputs_.data(), kWidth);
     return stream([&](const uint8_t* piece) {
-      uint64_t sum = 0;
-      for (size_t at = 0; at < piece_bytes_; at += kCacheLine) {
-        __builtin_prefetch(piece + at + 4096, 0, 2);
-        sum += piece[at];
-      }
-      total += sum;
+      float outputs[kInnerWidth];
+      peer.multiply({piece, shape.format, shape.columns, shape.rows}, quantized, outputs);
     });
   }
 
@@ -177,19 +217,36 @@ class Bench {
 }  // namespace
 }  // namespace strata::test
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   using namespace strata;
   CpuPlan plan = plan_cpus(probe_machine());
-  const int most = static_cast<int>(plan.workers.size()) + 1;
-  const int threads = argc > 1 ? std::atoi(argv[1]) : most;
-  if (argc > 2 || threads < 1 || threads > most) {
-    fmt::print(stderr, "usage: bench_cpu_kernels [THREADS], with 1 to {} threads on this machine\n", most);
-    return 2;
-  }
+  int threads = static_cast<int>(plan.workers.size()) + 1;
+  std::string peer_path;
+  std::string json_path;
+  bool only_read = false;
+  CLI::App app("Measures the CPU's kernels.");
+  app.add_option("threads", threads, "By default, the decode core and every planned worker")
+      ->check(CLI::Range(1, threads));
+  app.add_option("--peer", peer_path, "llama.cpp's libggml-cpu.so, to measure its kernels too");
+  app.add_option("--json", json_path, "A file for the formats' speeds, in bytes a second");
+  app.add_flag("--read-loop", only_read, "Prints only the bytes a second that RAM gives");
+  CLI11_PARSE(app, argc, argv);
+
+  std::optional<test::PeerKernels> peer;
+  if (!peer_path.empty()) peer.emplace(peer_path);
   plan.workers.resize(threads - 1);
   place_this_thread(Role::decode, {plan.decode});
   test::Bench bench(plan.workers);
-  bench.report_formats();
+  if (only_read) {
+    fmt::print("{:.0f}\n", bench.read_speed());
+    return 0;
+  }
+  const std::string figures = bench.report_formats(peer);
+  if (!json_path.empty() && !(std::ofstream(json_path) << figures << std::endl))
+    throw Error("cannot write {}", json_path);
   bench.report_experts();
   bench.report_sampler();
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return 1;
 }

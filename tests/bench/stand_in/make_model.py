@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write a full-size stand-in for a real model: its tensors, types and routing, with random weights.
 
-    make_model.py flash|35b /dev/shm/model [--layers N] [--seed N]
+    make_model.py flash|35b /dev/shm/model [--layers N] [--seed N] [--draft-layer]
 
 Two tensors are not random. The embeddings of consecutive token ids drift as the hidden states of
 real text do, so the model's own routers pick experts with realistic skew and reuse. The output head
@@ -18,7 +18,7 @@ import os
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -243,6 +243,33 @@ def read_geometry(name: str, layers: int | None) -> tuple[Metadata, list[Tensor]
     return metadata, tensors
 
 
+def draft_layer(metadata: Metadata, tensors: list[Tensor]) -> tuple[Metadata, list[Tensor]]:
+    """A file for `draft-model`: one more block like the last, and what joins it to the model."""
+    arch = metadata["general.architecture"][1]
+    layers, width = (metadata[f"{arch}.{key}"][1] for key in ("block_count", "embedding_length"))
+    streams = metadata.get(f"{arch}.hyper_connection.count", ("u32", 1))[1]
+    metadata = metadata | {
+        f"{arch}.block_count": ("u32", layers + 1),
+        f"{arch}.nextn_predict_layers": ("u32", 1),
+    }
+    if ratios := metadata.get(f"{arch}.attention.compress_ratios"):
+        metadata[f"{arch}.attention.compress_ratios"] = (ratios[0], ratios[1] + ratios[1][-1:])
+    extra = f"blk.{layers}.nextn."
+    own = [
+        Tensor(f"{extra}eh_proj.weight", [2 * width, width], "Q8_0"),
+        Tensor(f"{extra}enorm.weight", [width], "F32"),
+        Tensor(f"{extra}hnorm.weight", [streams * width], "F32"),
+    ]
+    models = {
+        f"blk.{layers - 1}.": f"blk.{layers}.",
+        "output_norm": f"{extra}shared_head_norm",
+        "output_hc": f"{extra}hc_head",
+    }
+    for old, new in models.items():
+        own += [replace(t, name=new + t.name.removeprefix(old)) for t in tensors if t.name.startswith(old)]
+    return metadata, own
+
+
 def create_files(stem: str, metadata: Metadata, tensors: list[Tensor]) -> dict[str, np.ndarray]:
     """Return each tensor's bytes, mapped. The n-gram table gets a shard of its own, as in the download."""
     table = [t for t in tensors if t.name == NGRAM_TABLE]
@@ -270,13 +297,23 @@ def main() -> None:
     parser.add_argument(
         "--ngram-table", action="store_true", help="fill the n-gram table, else a hole of zeros"
     )
+    parser.add_argument(
+        "--draft-layer", action="store_true", help="write only a draft layer, whose drafts are all wrong"
+    )
     args = parser.parse_args()
 
+    stem = args.output.removesuffix(".gguf")
     metadata, tensors = read_geometry(args.geometry, args.layers)
+    if args.draft_layer:
+        metadata, tensors = draft_layer(metadata, tensors)
+        data = create_files(stem, metadata, tensors)
+        for tensor in tensors:
+            fill_random(data[tensor.name], tensor, args.seed)
+        return
     by_name = {t.name: t for t in tensors}
     embedding, head = by_name["token_embd.weight"], by_name["output.weight"]
     embedding.type = "Q8_0"
-    data = create_files(args.output.removesuffix(".gguf"), metadata, tensors)
+    data = create_files(stem, metadata, tensors)
 
     width, vocabulary = embedding.shape
     inputs, outputs = (data[t.name].reshape(vocabulary, -1) for t in (embedding, head))

@@ -1,0 +1,63 @@
+// Prints, as JSON, how many bytes a second the first GPU reads from its own memory and over the link.
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+
+namespace {
+
+constexpr size_t kVramBytes = size_t{4} << 30;  // Many times any L2 cache, and long beside a launch.
+constexpr size_t kLinkBytes = size_t{256} << 20;
+constexpr int kBlockThreads = 256;
+constexpr int kReadsPerThread = 8;
+
+void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  std::fprintf(stderr, "error: %s\n", cudaGetErrorString(status));
+  std::exit(1);
+}
+
+// The store never happens, but keeps the reads from being optimised away.
+__global__ void read_all(uint4* words) {
+  const uint4* own = words + size_t{blockIdx.x} * kBlockThreads * kReadsPerThread + threadIdx.x;
+  unsigned bits = 0;
+  for (int i = 0; i < kReadsPerThread; ++i) {
+    const uint4 word = own[i * kBlockThreads];
+    bits |= word.x | word.y | word.z | word.w;
+  }
+  if (bits == 0) words->x = 0;
+}
+
+template <class Work>
+double best_speed(size_t bytes, const Work& work) {
+  double best = 0;
+  for (int run = 0; run < 10; ++run) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    check(cudaGetLastError());
+    check(cudaDeviceSynchronize());
+    best = std::max(best,
+                    bytes / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  return best;
+}
+
+}  // namespace
+
+int main() {
+  cudaDeviceProp card;
+  uint4* device = nullptr;
+  void* host = nullptr;
+  check(cudaGetDeviceProperties(&card, 0));
+  check(cudaMalloc(&device, kVramBytes));
+  check(cudaMemset(device, 0x5A, kVramBytes));
+  check(cudaMallocHost(&host, kLinkBytes));
+
+  constexpr unsigned kBlocks = kVramBytes / sizeof(uint4) / kBlockThreads / kReadsPerThread;
+  const double vram = best_speed(kVramBytes, [&] { read_all<<<kBlocks, kBlockThreads>>>(device); });
+  const double link =
+      best_speed(kLinkBytes, [&] { check(cudaMemcpy(device, host, kLinkBytes, cudaMemcpyHostToDevice)); });
+  std::printf("{\"name\": \"%s\", \"vram\": %.0f, \"link\": %.0f}\n", card.name, vram, link);
+}

@@ -1,0 +1,1 @@
+"""The stand-in models: their geometries, and the program that writes them."""
