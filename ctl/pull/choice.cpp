@@ -57,8 +57,7 @@ bool is_auxiliary(const Variant& variant, std::string_view repository) {
   if (name.find("IMATRIX") != std::string::npos && variant.quantisation.empty()) return true;
   if (name.starts_with("MTP") || base_name(name).starts_with("MTP")) return true;
   // Where the repository is called so, "MTP" within a name is a whole model that includes its draft layer.
-  const auto says_mtp = [](std::string_view text) { return std::ranges::count(words_of(text), "MTP") > 0; };
-  return says_mtp(name) && !says_mtp(repository);
+  return has_word(name, "MTP") && !has_word(repository, "MTP");
 }
 
 // Takes "-00001-of-00003" off the stem and returns 3; returns 0 if it does not end so.
@@ -93,6 +92,7 @@ std::vector<Variant> find_variants(const std::vector<std::string>& paths, std::s
     variant.stem = stem;
     variant.quantisation = quantisation_of(words_of(stem));
     variant.auxiliary = is_auxiliary(variant, repository);
+    variant.draft_layer = capitals(base_name(stem)).starts_with("MTP-");
     if (shards == 0) variant.paths = {path};
     for (unsigned shard = 1; shard <= shards; ++shard) {
       variant.paths.push_back(fmt::format("{}-{:05}-of-{:05}{}", stem, shard, shards, kExtension));
@@ -109,6 +109,24 @@ std::vector<Variant> select_variants(const std::vector<Variant>& variants, std::
   std::erase_if(selected,
                 [name = capitals(wanted)](const Variant& variant) { return !answers_to(variant, name); });
   return selected;
+}
+
+std::optional<Variant> select_draft_layer(const std::vector<Variant>& variants, std::string_view wanted,
+                                          const std::function<uint64_t(const Variant&)>& bytes_of) {
+  const std::string name = capitals(wanted);
+  std::vector<Variant> named = variants;
+  std::erase_if(named, [&](const Variant& variant) {
+    return !variant.draft_layer ||
+           !(name.empty() || name == variant.quantisation || answers_to(variant, name));
+  });
+  if (named.empty()) return std::nullopt;
+  return std::ranges::min(named, {}, [&](const Variant& variant) {
+    return std::pair(!has_word(variant.stem, "SHARED"), bytes_of(variant));
+  });
+}
+
+bool has_word(std::string_view name, std::string_view word) {
+  return std::ranges::count(words_of(name), word) > 0;
 }
 
 std::string selector_for(const Variant& variant, const std::vector<Variant>& variants) {

@@ -22,6 +22,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Its draft layer suits every publisher's files of that model.
+constexpr std::string_view kFlashNextDrafts = "unsloth/Qwen3.8-Flash-Next-GGUF";
+
 // What the user asked for, and where its repository's files go.
 struct Order {
   std::string repository;
@@ -48,27 +51,39 @@ HubAccess hub_access() {
   return {endpoint, variable("HF_TOKEN")};
 }
 
-Order read_order(const PullOptions& options) {
-  const size_t colon = options.model.find(':');
-  const std::string repository = options.model.substr(0, colon);
+Order read_order(const std::string& name, const std::string& folder) {
+  const size_t colon = name.find(':');
+  const std::string repository = name.substr(0, colon);
   if (!is_contained_path(repository) || std::ranges::count(repository, '/') != 1) {
     throw Error("'{}' is not a model's name; write OWNER/REPOSITORY or OWNER/REPOSITORY:QUANTISATION",
-                printable(options.model));
+                printable(name));
   }
-  return {repository, colon == std::string::npos ? "" : options.model.substr(colon + 1),
-          fs::absolute(options.folder.empty() ? default_folder() : fs::path(options.folder)) / repository};
+  return {repository, colon == std::string::npos ? "" : name.substr(colon + 1),
+          fs::absolute(folder.empty() ? default_folder() : fs::path(folder)) / repository};
 }
 
-// The one complete model on disk that the order names.
-std::optional<Variant> find_local(const Order& order) {
-  if (!fs::is_directory(order.folder)) return std::nullopt;
+Repository open_repository(const Order& order, const std::string& revision) {
+  return {hub_access(), order.repository, revision.empty() ? "main" : revision};
+}
+
+std::vector<Variant> local_variants(const Order& order) {
+  if (!fs::is_directory(order.folder)) return {};
   std::vector<std::string> paths;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(order.folder)) {
     paths.push_back(entry.path().lexically_relative(order.folder));
   }
-  const std::vector<Variant> named = select_variants(find_variants(paths, order.repository), order.wanted);
-  const auto exists = [&](const std::string& path) { return fs::is_regular_file(order.folder / path); };
-  if (named.size() != 1 || !std::ranges::all_of(named[0].paths, exists)) return std::nullopt;
+  return find_variants(paths, order.repository);
+}
+
+bool is_on_disk(const Order& order, const Variant& variant) {
+  return std::ranges::all_of(
+      variant.paths, [&](const std::string& path) { return fs::is_regular_file(order.folder / path); });
+}
+
+// The one complete model on disk that the order names.
+std::optional<Variant> find_local(const Order& order) {
+  const std::vector<Variant> named = select_variants(local_variants(order), order.wanted);
+  if (named.size() != 1 || !is_on_disk(order, named[0])) return std::nullopt;
   return named[0];
 }
 
@@ -84,15 +99,20 @@ Descriptor lock_folder(const fs::path& folder) {
   return lock;
 }
 
+uint64_t listed_bytes(const Repository& repository, const Variant& variant) {
+  uint64_t bytes = 0;
+  for (const std::string& path : variant.paths)
+    bytes += repository.has(path) ? repository.file(path).bytes : 0;
+  return bytes;
+}
+
 // The one variant that the order names, or an Error that lists the choices.
 Variant choose(const Order& order, const std::vector<Variant>& variants, const Repository& repository) {
   const std::vector<Variant> named = select_variants(variants, order.wanted);
   if (named.size() == 1) return named[0];
   std::string choices;
   for (const Variant& variant : named.empty() ? select_variants(variants, "") : named) {
-    uint64_t bytes = 0;
-    for (const std::string& path : variant.paths)
-      bytes += repository.has(path) ? repository.file(path).bytes : 0;
+    const uint64_t bytes = listed_bytes(repository, variant);
     choices += fmt::format("\n  {:>10}  {}:{}", bytes > 0 ? format_bytes(bytes) : "converted",
                            order.repository, selector_for(variant, variants));
   }
@@ -100,10 +120,22 @@ Variant choose(const Order& order, const std::vector<Variant>& variants, const R
   throw Error("{} has several models; choose one of:{}", order.repository, choices);
 }
 
-Variant fetch(const Order& order, const std::string& revision) {
-  const Repository repository(hub_access(), order.repository, revision);
+std::vector<std::string> paths_in(const Repository& repository) {
   std::vector<std::string> paths(repository.files().size());
   std::ranges::transform(repository.files(), paths.begin(), &HubFile::path);
+  return paths;
+}
+
+void download(const Order& order, const Repository& repository, const Variant& variant) {
+  std::vector<HubFile> shards(variant.paths.size());
+  std::ranges::transform(variant.paths, shards.begin(),
+                         [&](const std::string& path) { return repository.file(path); });
+  const Descriptor lock = lock_folder(order.folder);
+  download_files(repository, shards, order.folder);
+}
+
+Variant fetch(const Order& order, const Repository& repository) {
+  std::vector<std::string> paths = paths_in(repository);
   const auto has_model = [&] { return !select_variants(find_variants(paths, order.repository), "").empty(); };
   const std::string converted = order.folder.filename().string() + "-Q8_0.gguf";
   const bool converts = !has_model() && repository.has("config.json");
@@ -119,27 +151,86 @@ Variant fetch(const Order& order, const std::string& revision) {
     const Descriptor lock = lock_folder(order.folder);
     conversion.run(order.folder / converted);
   } else {
-    std::vector<HubFile> shards(variant.paths.size());
-    std::ranges::transform(variant.paths, shards.begin(),
-                           [&](const std::string& path) { return repository.file(path); });
-    const Descriptor lock = lock_folder(order.folder);
-    download_files(repository, shards, order.folder);
+    download(order, repository, variant);
   }
   return variant;
+}
+
+std::optional<fs::path> find_local_draft(const Order& order) {
+  std::vector<Variant> variants = local_variants(order);
+  std::erase_if(variants, [&](const Variant& variant) { return !is_on_disk(order, variant); });
+  const std::optional<Variant> draft = select_draft_layer(
+      variants, order.wanted,
+      [&](const Variant& variant) { return fs::file_size(order.folder / variant.paths[0]); });
+  if (!draft) return std::nullopt;
+  return order.folder / draft->paths[0];
+}
+
+std::optional<fs::path> fetch_draft(const Order& order, const Repository& repository) {
+  const std::optional<Variant> draft =
+      select_draft_layer(find_variants(paths_in(repository), order.repository), order.wanted,
+                         [&](const Variant& variant) { return listed_bytes(repository, variant); });
+  if (!draft) return std::nullopt;
+  print_note(
+      fmt::format("Pulling the draft layer of {} at revision {}", order.repository, repository.commit()));
+  download(order, repository, *draft);
+  return order.folder / draft->paths[0];
+}
+
+// The draft layer that the user asked for. `revision` is the model's, which another repository does not have.
+fs::path named_draft(const Order& order, const Order& model, const std::string& revision) {
+  std::optional<fs::path> path = revision.empty() ? find_local_draft(order) : std::nullopt;
+  if (path) return *path;
+  path = fetch_draft(order, open_repository(order, order.repository == model.repository ? revision : ""));
+  if (path) return *path;
+  throw Error("{} has no draft layer{}{}; name a repository with an mtp-*.gguf, or leave --draft out",
+              order.repository, order.wanted.empty() ? "" : " in ", printable(order.wanted));
+}
+
+// The one beside the model, which runs without it too. `repository` is empty if the model was on disk.
+std::optional<fs::path> accompanying_draft(const Order& model, const std::optional<Repository>& repository) {
+  const Order order{model.repository, "", model.folder};
+  if (!repository) return find_local_draft(order);
+  try {
+    std::optional<fs::path> path = fetch_draft(order, *repository);
+    if (!path && has_word(order.repository, "FLASH") && has_word(order.repository, "NEXT"))
+      print_note(fmt::format("There is no draft layer here; add --draft {} to get one", kFlashNextDrafts));
+    return path;
+  } catch (const Error& error) {
+    print_note(
+        fmt::format("The model is complete, but its draft layer is not: {}\nAdd --draft {} to try again",
+                    error.what(), order.repository));
+    return std::nullopt;
+  }
 }
 
 }  // namespace
 
 void pull(const PullOptions& options, bool as_json) {
-  const Order order = read_order(options);
+  const Order order = read_order(options.model, options.folder);
+  std::optional<Order> draft_order;
+  if (!options.draft.empty()) draft_order = read_order(options.draft, options.folder);
+
+  std::optional<Repository> repository;
   std::optional<Variant> variant = options.revision.empty() ? find_local(order) : std::nullopt;
-  if (!variant) variant = fetch(order, options.revision.empty() ? "main" : options.revision);
+  if (!variant) variant = fetch(order, repository.emplace(open_repository(order, options.revision)));
+
+  std::optional<fs::path> draft;
+  if (draft_order) {
+    draft = named_draft(*draft_order, order, options.revision);
+  } else if (!options.no_draft && !variant->auxiliary && !has_word(variant->stem, "MTP")) {
+    draft = accompanying_draft(order, repository);
+  }
+  const std::string draft_path = draft.value_or("").lexically_normal();
+  if (draft) print_note(fmt::format("To use the draft layer, set draft-model to {}", draft_path));
 
   std::vector<std::string> files;
   for (const std::string& path : variant->paths) files.push_back((order.folder / path).lexically_normal());
   if (!as_json) return print_line(files[0]);
   json::Writer out;
-  print_line(out.begin_object().field("path", files[0]).field("files", files).end().str());
+  out.begin_object().field("path", files[0]).field("files", files);
+  if (draft) out.field("draft_model", draft_path);
+  print_line(out.end().str());
 }
 
 }  // namespace strata::ctl

@@ -120,9 +120,9 @@ class Puller:
     def folder(self):
         return self._data_home / "strata/models" / self._hub.name
 
-    def __call__(self, wanted="", *flags, run=stratactl, **variables):
+    def __call__(self, wanted="", *flags, run=stratactl, name=None, **variables):
         variables |= {"HF_ENDPOINT": f"{self._hub.url}/", "XDG_DATA_HOME": self._data_home}
-        return run("pull", self._hub.name + wanted, *flags, env=variables)
+        return run("pull", (name or self._hub.name) + wanted, *flags, env=variables)
 
     def refused(self, *arguments, **variables):
         return self(*arguments, run=refusal, **variables)

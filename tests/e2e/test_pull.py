@@ -11,10 +11,12 @@ pytest_plugins = ["mock_hub"]
 SIZE = 100_000
 SHARDS = [f"UD-Q4_K_XL/tiny-UD-Q4_K_XL-0000{n}-of-00003.gguf" for n in (1, 2, 3)]
 SINGLE = "tiny-Q8_0.gguf"
+DRAFT = "MTP/mtp-tiny-Q8_0.gguf"
+SHARED_DRAFTS = ["MTP/mtp-tiny-shared-Q8_0.gguf", "MTP/mtp-tiny-shared-Q4_K_M.gguf"]
 AUXILIARY = [
     "mmproj-F16.gguf",
     "mmproj-tiny-Q8_0.gguf",
-    "MTP/mtp-tiny-Q8_0.gguf",
+    DRAFT,
     "tiny-MTP-Q8_0.gguf",
     "imatrix.gguf",
 ]
@@ -27,15 +29,66 @@ def stock(hub, *paths):
 def test_all_shards_arrive_and_the_first_is_printed(hub, pull):
     stock(hub, "README.md", SINGLE, *AUXILIARY, *SHARDS)
     assert pull(":ud-q4_k_xl").stdout == f"{pull.folder / SHARDS[0]}\n"
-    assert pull.stored() == {path: hub.files[path] for path in SHARDS}
+    assert pull.stored() == {path: hub.files[path] for path in [*SHARDS, DRAFT]}
     assert json.loads(pull(":UD-Q4_K_XL", "--json").stdout)["files"] == [str(pull.folder / p) for p in SHARDS]
 
 
 @pytest.mark.parametrize("wanted", ["", ":Q8_0"])
 def test_vision_towers_and_draft_layers_are_not_taken_for_the_model(hub, pull, wanted):
     stock(hub, *AUXILIARY, SINGLE)
-    pull(wanted)
+    assert pull(wanted).stdout == f"{pull.folder / SINGLE}\n"
+    assert set(pull.stored()) == {SINGLE, DRAFT}
+    hub.close()
+    assert pull(wanted).stdout == f"{pull.folder / SINGLE}\n"
+
+
+def test_the_smallest_shared_draft_layer_comes_with_the_model(hub, pull):
+    stock(hub, SINGLE)
+    hub.files |= {DRAFT: bytes(10), SHARED_DRAFTS[0]: bytes(20), SHARED_DRAFTS[1]: bytes(30)}
+    path = pull.folder / SHARED_DRAFTS[0]
+    assert f"set draft-model to {path}" in pull().stderr
+    assert set(pull.stored()) == {SINGLE, SHARED_DRAFTS[0]}
+    hub.close()
+    model = str(pull.folder / SINGLE)
+    assert json.loads(pull("", "--json").stdout) == {
+        "path": model,
+        "files": [model],
+        "draft_model": str(path),
+    }
+
+
+def test_a_draft_layer_can_be_left_out_and_added_later_by_its_quantisation(hub, pull):
+    stock(hub, SINGLE, DRAFT, *SHARED_DRAFTS)
+    assert "draft_model" not in json.loads(pull("", "--no-draft", "--json").stdout)
     assert list(pull.stored()) == [SINGLE]
+    assert "has no draft layer in F16" in pull.refused("", "--draft", f"{hub.name}:F16")
+    pull("", "--draft", f"{hub.name}:q4_k_m")
+    assert set(pull.stored()) == {SINGLE, SHARED_DRAFTS[1]}
+
+
+def test_a_broken_draft_layer_leaves_the_model_usable_and_resumes(hub, pull):
+    stock(hub, SINGLE, DRAFT)
+    hub.cuts = [None, 40_000, 0]
+    first = pull()
+    assert first.stdout == f"{pull.folder / SINGLE}\n"
+    assert f"Add --draft {hub.name}" in first.stderr
+    hub.seen.clear()
+    pull("", "--draft", hub.name)
+    assert [seen.range for seen in hub.downloads()] == ["bytes=40000-"]
+    assert pull.stored() == hub.files
+
+
+def test_flash_next_takes_its_draft_layer_from_another_repository(hub, pull):
+    model, source = "acme/Qwen3.8-Flash-Next-GSQ", "unsloth/Qwen3.8-Flash-Next-GGUF"
+    hub.name = model
+    stock(hub, SINGLE)
+    assert f"add --draft {source}" in pull().stderr
+    hub.name = source
+    stock(hub, DRAFT)
+    printed = json.loads(pull("", "--draft", source, "--json", name=model).stdout)
+    assert printed["path"].endswith(f"{model}/{SINGLE}")
+    assert printed["draft_model"] == str(pull.folder / DRAFT)
+    assert list(pull.stored()) == [DRAFT]
 
 
 def test_a_draft_layer_comes_when_named_in_full(hub, pull):
