@@ -51,6 +51,8 @@ struct Timings {
   int reasoning_tokens = 0;  // of the generated ones, those up to and with `</think>`
   double prompt_ms = 0;      // from leaving the queue to the first generated token
   double generated_ms = 0;   // from the first generated token to the last
+  int drafted_tokens = 0;    // that had a row in a window
+  int accepted_tokens = 0;   // of those, the ones that saved a step
 };
 
 enum class FinishReason {

@@ -9,9 +9,15 @@
 //   generation.keep_progress();                              last, finished or cancelled; not after an Error
 //
 // It runs no rows itself, so a scheduler is free to do other things between its steps. The steps depend
-// only on the request and on the length of the prefix that was reused. Owned by the decode thread.
+// that read the prompt depend only on the request and on the length of the prefix that was reused.
+//
+// A later step may take drafts. Each draft's row is read out as it would be in a step of its own, and a draft
+// is kept only if it is the token that the row before it chose. So drafts change no event.
+//
+// Owned by the decode thread.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <optional>
 #include <span>
@@ -53,15 +59,36 @@ class Generation {
   Generation& operator=(const Generation&) = delete;
   ~Generation();
 
-  // The rows to run next. They stay valid until advance(). The first call resumes from the prompt cache.
+  // Takes a free sequence, and resumes from the prompt cache. The first next_step() does it if need be.
+  void start(int chunk_tokens);
+  // Whether it is about to leave much of that one's prompt in the cache, so that the other should start
+  // later.
+  [[nodiscard]] bool is_reading_for(const Generation& other) const;
+
+  // The rows to run next. They stay valid until advance(), or until one of the next two is called.
   Step next_step(int chunk_tokens);
-  // Takes the results of that step and emits their events, all but the last of the stream. An Error if the
-  // logits were not finite.
-  void advance();
+  // These two may follow it once the prompt is read, with up to room_for_drafts() drafts in all. The row with
+  // which the draft layer guesses the token after `drafts`, unless they cannot be right.
+  std::optional<Row> row_to_guess(std::span<const Token> drafts);
+  // The step's rows again, and one for each of `drafts`, as far as they can be right.
+  std::span<const Row> rows_with(std::span<const Token> drafts);
+  // Takes the results of the step and emits their events, all but the last of the stream. Returns how many
+  // drafts the back end must keep. An Error if the logits were not finite.
+  int advance();
   // Leaves what has been read to the prompt cache. That can take a copy of the state, so send the last event
   // first. Throws only a DeviceFault.
   void keep_progress();
 
+  [[nodiscard]] bool started() const { return !plan_.empty(); }
+  [[nodiscard]] int sequence() const { return sequence_; }
+  [[nodiscard]] int prompt_tokens_left() const {
+    return progress_.prompt_tokens - progress_.prompt_tokens_read;
+  }
+  // The prompt and the reply so far.
+  [[nodiscard]] std::span<const Token> text() const {
+    return std::span(text_).first(progress_.prompt_tokens + progress_.generated_tokens);
+  }
+  [[nodiscard]] int room_for_drafts() const { return request_.max_tokens - progress_.generated_tokens - 1; }
   // Empty while there are steps to run.
   [[nodiscard]] std::optional<FinishReason> finish_reason() const { return finish_reason_; }
   // The last event, once there is a finish reason.
@@ -70,11 +97,22 @@ class Generation {
   [[nodiscard]] Timings timings() const;
 
  private:
+  // The readout of a draft's row, with what it points to.
+  struct DraftReadout {
+    Readout readout;
+    std::vector<Adjustment> adjustments;
+    grammar::Mask mask;
+  };
+
   [[nodiscard]] bool uses_cache() const { return request_.cache_prompt && !request_.score_prompt; }
   [[nodiscard]] std::span<const Token> text_read() const { return std::span(text_).first(positions_read_); }
-  void start(int chunk_tokens);
   [[nodiscard]] PromptStep planned(size_t step) const;
+  [[nodiscard]] bool keeps_after(size_t step) const;
+  Row row_at(int position, Readout* readout) const;
   Readout* readout_at(int position);
+  Readout* readout_after(std::span<const Token> drafts);
+  void write_drafts(std::span<const Token> drafts);
+  int accept_tokens(std::span<const Token> drafts);
   const Choice& checked_choice(const Readout& readout);
   void emit_prompt_scores();
   void accept(const Choice& choice);
@@ -85,21 +123,27 @@ class Generation {
   Penalties penalties_;
   Reply reply_;
 
-  std::vector<Token> text_;  // the prompt and the reply
+  std::vector<Token> text_;  // the prompt and the reply, and during a step its drafts
+  int sequence_ = 0;
   int positions_read_ = 0;
+  int positions_kept_ = 0;  // by the prompt cache
   std::vector<PromptStep> plan_;
   size_t steps_done_ = 0;
   std::vector<Row> rows_;        // empty unless a step is under way
   std::vector<Readout> scores_;  // for the rows that score the prompt
   Readout next_token_;
+  std::array<DraftReadout, kMaxWindow - 1> after_drafts_;
+  Readout guess_;
 
   Progress progress_;
+  int drafted_tokens_ = 0;
+  int accepted_tokens_ = 0;
   Clock::time_point prompt_end_;
   Clock::time_point last_step_end_;
   std::optional<FinishReason> finish_reason_;
 };
 
-// The next step, with the back end to itself.
+// The next step, with the back end to itself and no drafts.
 void run_step(Generation& generation, Backend& backend);
 
 }  // namespace strata

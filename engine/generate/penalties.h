@@ -20,6 +20,9 @@ class Penalties {
 
   // Empty if the request has neither penalties nor bias.
   [[nodiscard]] std::span<const Adjustment> adjustments() const { return adjustments_; }
+  // What they would be after `drafts`. The result may lie in `storage`.
+  std::span<const Adjustment> adjustments_after(std::span<const Token> drafts,
+                                                std::vector<Adjustment>& storage) const;
 
  private:
   struct Entry {
@@ -27,6 +30,8 @@ class Penalties {
     bool generated = false;
   };
   Entry& entry_for(Token token);
+  [[nodiscard]] bool penalises() const;
+  void penalise(Adjustment& adjustment, bool first_time) const;
 
   SamplingOptions options_;
   std::vector<Adjustment> adjustments_;

@@ -1,5 +1,7 @@
 #include "engine/generate/reply.h"
 
+#include <algorithm>
+
 namespace strata {
 namespace {
 
@@ -25,6 +27,19 @@ void Reply::steer(Readout& readout) {
     grammar::allow(first_mask_, *think);
     readout.allowed = first_mask_;
   }
+}
+
+bool Reply::steer_ahead(std::span<const Token> drafts, Readout& readout, grammar::Mask& storage) {
+  if (!given_.empty()) return false;
+  readout.allowed = {};
+  if (!constraint_ || parser_.in_reasoning()) return true;
+  return drafts.empty() && storage.empty();
+}
+
+bool Reply::agrees_with(const Readout& readout) {
+  Readout wanted;
+  steer(wanted);
+  return wanted.sampler.given == readout.sampler.given && std::ranges::equal(wanted.allowed, readout.allowed);
 }
 
 // The token that starts the reasoning, if the model is free to choose it now.

@@ -25,7 +25,12 @@ class Reply {
 
   // Sets the next token's mask, or the token itself. The mask is valid until accept().
   void steer(Readout& readout);
-  // Takes what that readout chose. The delta's token, which may be another, is the one to read next.
+  // After steer(): does the same for the token after `drafts`, supposing that they neither open nor end the
+  // reasoning nor spend its budget. The mask goes in `storage`. False if the drafts cannot be right.
+  bool steer_ahead(std::span<const Token> drafts, Readout& readout, grammar::Mask& storage);
+  // Whether steer() would set what this readout has, so that its choice holds.
+  bool agrees_with(const Readout& readout);
+  // Takes what such a readout chose. The delta's token, which may be another, is the one to read next.
   Delta accept(const Choice& choice);
 
   [[nodiscard]] int tokens() const { return tokens_; }

@@ -1,5 +1,6 @@
 #include "engine/generate/scheduler.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/base/error.h"
@@ -15,17 +16,32 @@ RequestError stopping() { return {RequestError::Kind::unavailable, "the daemon i
 
 RequestError internal(const std::exception& cause) { return {RequestError::Kind::internal, cause.what()}; }
 
+void run_errand(const Errand& errand) {
+  try {
+    errand.run();
+  } catch (const DeviceFault& fault) {
+    errand.fail(internal(fault));
+    throw;
+  } catch (const std::exception& error) {
+    errand.fail(internal(error));
+  }
+}
+
 }  // namespace
 
 Scheduler::Scheduler(Backend& backend, const Lexicon& lexicon, PromptCache& prompts, JobQueue& queue,
-                     ActivityBoard& board, Review review)
+                     ActivityBoard& board, Review review, const Seconds& seconds)
     : backend_(backend),
-      lexicon_(lexicon),
       prompts_(prompts),
       queue_(queue),
       board_(board),
-      review_(std::move(review)) {
+      review_(std::move(review)),
+      batch_(backend, lexicon, prompts, seconds) {
   publish_backend();
+}
+
+double Scheduler::steady_seconds() {
+  return std::chrono::duration<double>(Clock::now().time_since_epoch()).count();
 }
 
 void Scheduler::run(const std::stop_token& stop) {
@@ -39,78 +55,122 @@ void Scheduler::run(const std::stop_token& stop) {
 }
 
 bool Scheduler::serve_waiting(const std::stop_token& stop, const std::function<void()>& make_way) {
-  for (bool served = false;; served = true) {
-    run_errands(Errand::Moment::between_requests);
-    const std::optional<Job> job = stop.stop_requested() ? std::nullopt : queue_.take_job();
-    if (!job) return served;
-    if (make_way) make_way();
-    serve(*job, stop);
-    publish_backend();
-  }
-}
-
-void Scheduler::run_errands(Errand::Moment moment) {
-  while (const std::optional<Errand> errand = queue_.take_errand(moment)) {
-    try {
-      errand->run();
-    } catch (const DeviceFault& fault) {
-      errand->fail(internal(fault));
-      throw;
-    } catch (const std::exception& error) {
-      errand->fail(internal(error));
-    }
-  }
-}
-
-void Scheduler::serve(const Job& job, const std::stop_token& stop) {
-  Generation generation(job.request, lexicon_, prompts_, job.sink);
+  bool served = false;
   try {
-    while (!generation.finish_reason() && !job.cancelled.stop_requested() && !stop.stop_requested()) {
-      publish_progress(generation);
-      run_errands(Errand::Moment::between_steps);
-      run_step(generation, backend_);
+    while (true) {
+      run_errands();
+      if (stop.stop_requested()) break;
+      served |= admit(make_way);
+      if (batch_.empty()) return served;
+      publish_progress();
+      batch_.step();
+      end_requests();
     }
-    publish_backend();
-  } catch (const DeviceFault& fault) {
-    fail(job, generation, internal(fault));
+  } catch (const std::exception& fault) {
+    fail_all(internal(fault));
     throw;
-  } catch (const std::exception& error) {
-    log::warning("a request failed: {}", error.what());
-    return fail(job, generation, internal(error));
   }
+  fail_all(stopping());
+  return served;
+}
 
-  if (generation.finish_reason()) {
-    retire(generation, &Totals::completed);
-    job.sink(generation.finished());
-  } else if (job.cancelled.stop_requested()) {
-    retire(generation, &Totals::cancelled);
+void Scheduler::run_errands() {
+  while (true) {
+    std::optional<Errand> errand;
+    if (batch_.empty() && !held_.empty()) {
+      errand = std::move(held_.front());
+      held_.pop_front();
+    } else {
+      errand = queue_.take_errand(Errand::Moment::between_requests);
+    }
+    if (!errand) return;
+    if (errand->moment == Errand::Moment::between_requests && !batch_.empty()) {
+      held_.push_back(std::move(*errand));
+    } else {
+      run_errand(*errand);
+    }
+  }
+}
+
+bool Scheduler::admit(const std::function<void()>& make_way) {
+  bool admitted = false;
+  while (held_.empty() && batch_.has_room()) {
+    std::optional<Job> job = queue_.take_job();
+    if (!job) break;
+    batch_.add(std::move(*job));
+    if (make_way) make_way();
+    admitted = true;
+  }
+  return admitted;
+}
+
+// The last events go first, since keeping a request's progress takes a copy of its state.
+void Scheduler::end_requests() {
+  if (std::ranges::none_of(batch_.requests(), &Running::is_over)) return;
+  publish_backend();
+  std::vector<std::unique_ptr<Running>> ended;
+  for (size_t i = 0; i < batch_.requests().size();) {
+    if (batch_.requests()[i]->is_over()) {
+      end(*ended.emplace_back(batch_.remove(i)));
+    } else {
+      ++i;
+    }
+  }
+  for (std::unique_ptr<Running>& request : ended) {
+    if (!request->failure) request->generation.keep_progress();
+    request.reset();
+  }
+  publish_backend();
+}
+
+void Scheduler::end(const Running& request) {
+  if (request.failure) {
+    log::warning("a request failed: {}", *request.failure);
+    retire(request, &Totals::failed);
+    request.job.sink(RequestError(RequestError::Kind::internal, *request.failure));
+  } else if (request.generation.finish_reason()) {
+    retire(request, &Totals::completed);
+    request.job.sink(request.generation.finished());
   } else {
-    return fail(job, generation, stopping());
+    retire(request, &Totals::cancelled);
   }
-  generation.keep_progress();
 }
 
-void Scheduler::fail(const Job& job, const Generation& generation, const RequestError& error) {
-  retire(generation, &Totals::failed);
-  job.sink(error);
+void Scheduler::fail_all(const RequestError& error) {
+  while (!batch_.empty()) {
+    const std::unique_ptr<Running> request = batch_.remove(0);
+    retire(*request, &Totals::failed);
+    request->job.sink(error);
+  }
+  for (const Errand& errand : std::exchange(held_, {})) errand.fail(error);
 }
 
-void Scheduler::retire(const Generation& generation, uint64_t Totals::*outcome) {
-  const Timings timings = generation.timings();
+// Once it has left the batch.
+void Scheduler::retire(const Running& request, uint64_t Totals::*outcome) {
+  const Timings timings = request.generation.timings();
   board_.update([&](Activity& activity) {
-    activity.running.reset();
+    show_batch(activity);
     Totals& totals = activity.totals;
     ++(totals.*outcome);
     totals.prompt_tokens += timings.prompt_tokens;
     totals.cached_tokens += timings.cached_tokens;
     totals.generated_tokens += timings.generated_tokens;
+    totals.drafted_tokens += timings.drafted_tokens;
+    totals.accepted_tokens += timings.accepted_tokens;
     totals.prompt_ms += timings.prompt_ms;
     totals.generated_ms += timings.generated_ms;
   });
 }
 
-void Scheduler::publish_progress(const Generation& generation) {
-  board_.update([&](Activity& activity) { activity.running = generation.progress(); });
+void Scheduler::show_batch(Activity& activity) const {
+  activity.batch.clear();
+  for (const std::unique_ptr<Running>& request : batch_.requests())
+    activity.batch.push_back(request->generation.progress());
+  activity.running = batch_.empty() ? std::nullopt : std::optional(activity.batch.front());
+}
+
+void Scheduler::publish_progress() {
+  board_.update([&](Activity& activity) { show_batch(activity); });
   if (Clock::now() - backend_published_ >= kBackendStatusPeriod) publish_backend();
 }
 
@@ -121,6 +181,7 @@ void Scheduler::publish_backend() {
   board_.update([&](Activity& activity) {
     activity.backend = std::move(status);
     activity.prompt_cache = prompts;
+    activity.draft_layer = backend_.can_guess();
   });
   backend_published_ = Clock::now();
 }

@@ -1,15 +1,17 @@
 // The decode thread's main loop: takes requests from the queue and runs their steps on the back end.
 //
-// One request runs at a time. Errands run, and cancellation is noticed, between steps, and so between a
-// prompt's chunks. The totals are up to date before a request's last event is sent.
+// As many requests run at a time as the back end has sequences. Errands run, and cancellation is noticed,
+// between steps, and so between a prompt's chunks. While an errand waits for the running requests to end, no
+// other starts. The totals are up to date before a request's last event is sent.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <stop_token>
 
 #include "engine/backend/backend.h"
 #include "engine/generate/activity.h"
-#include "engine/generate/generation.h"
+#include "engine/generate/batch.h"
 #include "engine/generate/queue.h"
 
 namespace strata {
@@ -21,10 +23,11 @@ class Scheduler {
 
   // Publishes the back end's first status.
   Scheduler(Backend& backend, const Lexicon& lexicon, PromptCache& prompts, JobQueue& queue,
-            ActivityBoard& board, Review review = {});
+            ActivityBoard& board, Review review = {}, const Seconds& seconds = steady_seconds);
 
   // Serves until a stop is requested, or until a DeviceFault, which it throws on. Either way every request
-  // still there gets an error, and the queue is closed. Any other failure costs one request.
+  // still there gets an error, and the queue is closed. Any other failure costs only the requests of that
+  // step.
   void run(const std::stop_token& stop);
 
   // Does all that is waiting. A long errand calls it between its own steps, to let requests come first.
@@ -32,25 +35,30 @@ class Scheduler {
   bool serve_waiting(const std::stop_token& stop, const std::function<void()>& make_way = {});
 
   // Between any two steps.
-  void set_drafts(DraftLimits limits) { draft_limits_ = limits; }
+  void set_drafts(DraftLimits limits) { batch_.set_drafts(limits); }
 
   // Brings the board up to date with the back end and the prompt cache.
   void publish_backend();
 
  private:
-  void run_errands(Errand::Moment moment);
-  void serve(const Job& job, const std::stop_token& stop);
-  void fail(const Job& job, const Generation& generation, const RequestError& error);
-  void retire(const Generation& generation, uint64_t Totals::*outcome);
-  void publish_progress(const Generation& generation);
+  static double steady_seconds();
+
+  void run_errands();
+  bool admit(const std::function<void()>& make_way);
+  void end_requests();
+  void end(const Running& request);
+  void fail_all(const RequestError& error);
+  void retire(const Running& request, uint64_t Totals::*outcome);
+  void show_batch(Activity& activity) const;
+  void publish_progress();
 
   Backend& backend_;
-  const Lexicon& lexicon_;
   PromptCache& prompts_;
   JobQueue& queue_;
   ActivityBoard& board_;
   Review review_;
-  DraftLimits draft_limits_;
+  Batch batch_;
+  std::deque<Errand> held_;  // until the batch is empty
   Clock::time_point backend_published_;
 };
 

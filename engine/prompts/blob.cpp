@@ -11,7 +11,6 @@ namespace {
 // Faulting small pages in takes longer than the copy into them, so a large blob gets huge ones. From this
 // size on, its last page wastes a fifth at most.
 constexpr uint64_t kLargeBytes = 8 * kMiB;
-constexpr uint64_t kHugePageBytes = 2 * kMiB;
 
 }  // namespace
 
@@ -35,8 +34,6 @@ void Blob::fault_in() {
   for (size_t at = 0; at < large_.size(); at += kPageBytes) large_.data()[at] = 0;
 }
 
-uint64_t Blob::footprint(uint64_t bytes) {
-  return bytes < kLargeBytes ? bytes : (bytes + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes;
-}
+uint64_t Blob::footprint(uint64_t bytes) { return bytes < kLargeBytes ? bytes : whole_huge_pages(bytes); }
 
 }  // namespace strata

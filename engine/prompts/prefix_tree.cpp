@@ -50,25 +50,29 @@ Run* PrefixTree::find(uint64_t id) {
   return found == runs_.end() ? nullptr : &found->second;
 }
 
-void PrefixTree::set_tip(const Match& tip) { prune(std::exchange(tip_, tip).run); }
+void PrefixTree::set_tip(int sequence, const Match& tip) { prune(std::exchange(tips_[sequence], tip).run); }
 
-bool PrefixTree::extend(std::span<const Token> tokens) {
+bool PrefixTree::is_tip(const Run& run) const { return std::ranges::count(tips_, &run, &Match::run) > 0; }
+
+bool PrefixTree::extend(int sequence, std::span<const Token> tokens) {
   while (runs_.size() >= kMaxRuns) {
     if (!evict_one()) return false;
   }
   if (!make_room(bookkeeping_bytes(tokens.size()))) return false;
 
   const uint64_t id = ++clock_;
-  const int to = tip_.length + static_cast<int>(tokens.size());
+  Match& tip = tips_[sequence];
   Run& run = runs_[id] = {.id = id,
-                          .parent = tip_.run,
-                          .from = tip_.length,
+                          .parent = tip.run,
+                          .from = tip.length,
                           .tokens = {tokens.begin(), tokens.end()},
-                          .resident_to = to,
+                          .home = sequence,
                           .last_used = id};
+  run.resident_to.fill(run.from);
+  run.resident_to[sequence] = run.to();
   if (run.parent != nullptr) ++run.parent->children;
   bytes_ += bookkeeping_bytes(tokens.size());
-  tip_ = {&run, to};
+  tip = {&run, run.to()};
   return true;
 }
 
@@ -109,7 +113,9 @@ void PrefixTree::remove(Run& run) {
     subtree.push_back(&later);
   }
   Run* parent = run.parent;
-  if (members.contains(tip_.run)) tip_ = {parent, run.from};
+  for (Match& tip : tips_) {
+    if (members.contains(tip.run)) tip = {parent, run.from};
+  }
   std::ranges::reverse(subtree);  // Children first.
   for (Run* member : subtree) erase(*member);
   prune(parent);
@@ -117,7 +123,7 @@ void PrefixTree::remove(Run& run) {
 
 void PrefixTree::set_limit(uint64_t bytes) {
   limit_bytes_ = bytes;
-  while (!make_room(0)) remove(*tip_.run);
+  while (!make_room(0)) remove(*std::ranges::max(tips_, {}, &Match::length).run);
 }
 
 // A run with children can lose only its state, since they need its history.
@@ -126,7 +132,7 @@ bool PrefixTree::evict_one() {
   const auto worth = [](const Run& run) { return std::pair(!is_spare(run), run.last_used); };
   Run* victim = nullptr;
   for (auto& [id, run] : runs_) {
-    if (&run == tip_.run || (run.children > 0 && !run.state)) continue;
+    if (is_tip(run) || (run.children > 0 && !run.state)) continue;
     if (victim == nullptr || worth(run) < worth(*victim)) victim = &run;
   }
   if (victim == nullptr) return false;
@@ -157,7 +163,7 @@ void PrefixTree::erase(Run& leaf) {
 
 // History that leads to no state is of no use.
 void PrefixTree::prune(Run* run) {
-  while (needs_states_ && run != nullptr && run != tip_.run && run->children == 0 && !run->state) {
+  while (needs_states_ && run != nullptr && !is_tip(*run) && run->children == 0 && !run->state) {
     erase(*std::exchange(run, run->parent));
   }
 }

@@ -7,6 +7,7 @@
 // Owned by the decode thread.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -14,6 +15,7 @@
 #include <vector>
 
 #include "engine/prompts/blob.h"
+#include "kernels/mailbox.h"
 #include "kernels/sampling.h"
 
 namespace strata {
@@ -26,9 +28,10 @@ class PrefixTree {
     int from = 0;  // the parent's end or, without states, anywhere within it
     std::vector<Token> tokens;
 
-    int resident_to = 0;          // the back end has the history of from <= p < resident_to
-    std::optional<Blob> history;  // empty only while the back end has all of it
-    std::optional<Blob> state;    // as it was at the end
+    int home = 0;                               // the sequence that read it
+    std::array<int, kMaxWindow> resident_to{};  // a sequence has the history of from <= p < resident_to
+    std::optional<Blob> history;                // empty only while its home has all of it
+    std::optional<Blob> state;                  // as it was at the end
 
     int children = 0;
     uint64_t last_used = 0;
@@ -57,14 +60,14 @@ class PrefixTree {
   [[nodiscard]] const std::map<uint64_t, Run>& runs() const { return runs_; }
   [[nodiscard]] Run* find(uint64_t id);
 
-  // The tip is what the running request builds on. It is not evicted, and moves back if it is removed.
-  [[nodiscard]] const Match& tip() const { return tip_; }
-  void set_tip(const Match& tip);
+  // A sequence's tip is what its request builds on. It is not evicted, and moves back if it is removed.
+  [[nodiscard]] const Match& tip(int sequence) const { return tips_[sequence]; }
+  void set_tip(int sequence, const Match& tip);
   // Adds a resident run at the tip, and makes it the tip. False if there is no room.
-  bool extend(std::span<const Token> tokens);
+  bool extend(int sequence, std::span<const Token> tokens);
   void touch(Run& run);
 
-  // Evicts until `bytes` more fit, and may thus remove any run but the tip's. False if they cannot.
+  // Evicts until `bytes` more fit, and may thus remove any run but the tips'. False if they cannot.
   bool make_room(uint64_t bytes);
   // Fills a run's empty history or state, for which room has been made.
   void store(std::optional<Blob>& place, Blob blob);
@@ -79,6 +82,7 @@ class PrefixTree {
   [[nodiscard]] uint64_t bytes() const { return bytes_; }
 
  private:
+  [[nodiscard]] bool is_tip(const Run& run) const;
   bool evict_one();
   std::optional<Blob> take(std::optional<Blob>& place);
   void erase(Run& leaf);
@@ -86,7 +90,7 @@ class PrefixTree {
 
   const bool needs_states_;
   std::map<uint64_t, Run> runs_;
-  Match tip_;
+  std::array<Match, kMaxWindow> tips_;
   std::optional<Blob> standby_;
   uint64_t clock_ = 0;  // gives ids and times of use
   uint64_t limit_bytes_ = 0;

@@ -1,6 +1,7 @@
 #include "engine/prompts/prompt_cache.h"
 
 #include <algorithm>
+#include <cassert>
 #include <limits>
 #include <utility>
 
@@ -13,9 +14,15 @@ namespace {
 // History is copied a run at a time. At 25 KB a token one takes under 3 ms.
 constexpr int kRunTokens = 1024;
 
+// How far the text that `path` leads to follows its i-th run.
+int needed_to(std::span<PrefixTree::Run* const> path, size_t i, int length) {
+  return i + 1 < path.size() ? path[i + 1]->from : length;
+}
+
 }  // namespace
 
-PromptCache::PromptCache(Backend& backend) : copier_(backend.copier()), tree_(needs_states()) {}
+PromptCache::PromptCache(Backend& backend)
+    : copier_(backend.copier()), tree_(needs_states()), sequences_(backend.sequences()) {}
 
 void PromptCache::set_limit(std::optional<uint64_t> bytes) {
   if (!bytes) {
@@ -35,24 +42,54 @@ PromptCacheStatus PromptCache::status() const {
   return status;
 }
 
-void PromptCache::vacate() { before_step(0, std::numeric_limits<int>::max()); }
+void PromptCache::vacate() {
+  for (int sequence = 0; sequence < std::ssize(sequences_); ++sequence)
+    before_step(sequence, 0, std::numeric_limits<int>::max());
+}
 
-int PromptCache::resume(std::span<const Token> text, std::span<const int> save_points) {
-  // Loading can fail only by removing runs, so this ends.
-  PrefixTree::Match match;
-  do {
-    match = tree_.longest(text);
-    tree_.set_tip(match);
+PromptCache::Place PromptCache::resume(std::span<const Token> text, bool reuse,
+                                       std::span<const int> save_points) {
+  PrefixTree::Match match = reuse ? tree_.longest(text) : PrefixTree::Match();
+  const int sequence = choose_sequence(match, static_cast<int>(text.size()));
+  for (;; match = tree_.longest(text)) {
+    tree_.set_tip(sequence, match);
     note_use(match, save_points);
-  } while (!load_history(match));
-  if (match.run == nullptr) return 0;
-
-  if (current_state_ != match.run->id) {
-    current_state_ = 0;
-    std::optional<Blob>& state = match.run->state;
-    copier_.resume(kSequence, match.length, state ? state->bytes() : std::span<uint8_t>());
+    const int loaded = load_history(sequence, match);
+    if (loaded == match.length) break;
+    text = text.first(loaded);
   }
-  return match.length;
+
+  Sequence& taken = sequences_[sequence];
+  if (match.run != nullptr && taken.current_state != match.run->id) {
+    taken.current_state = 0;
+    std::optional<Blob>& state = match.run->state;
+    copier_.resume(sequence, match.length, state ? state->bytes() : std::span<uint8_t>());
+  }
+  taken.busy = true;
+  taken.last_request = ++requests_;
+  return {sequence, match.length};
+}
+
+// The one that needs the least copying: it holds much of the prefix, and little else that the prompt would
+// overwrite. Of equals, the one that has been free the longest.
+int PromptCache::choose_sequence(const PrefixTree::Match& match, int text_length) {
+  const std::vector<Run*> path = PrefixTree::path_to(match.run);
+  const auto copies = [&](int sequence) {
+    const auto held = [&](const Run& run, int to) {
+      return std::max(0, std::min(run.resident_to[sequence], to) - run.from);
+    };
+    int useful = 0;
+    for (size_t i = 0; i < path.size(); ++i) useful += held(*path[i], needed_to(path, i, match.length));
+    int all = 0;
+    for (const auto& [id, run] : tree_.runs()) all += held(run, text_length);
+    return std::pair((match.length - useful) + (all - useful), sequences_[sequence].last_request);
+  };
+  int best = -1;
+  for (int sequence = 0; sequence < std::ssize(sequences_); ++sequence) {
+    if (!sequences_[sequence].busy && (best < 0 || copies(sequence) < copies(best))) best = sequence;
+  }
+  assert(best >= 0);
+  return best;
 }
 
 void PromptCache::note_use(const PrefixTree::Match& match, std::span<const int> save_points) {
@@ -65,101 +102,110 @@ void PromptCache::note_use(const PrefixTree::Match& match, std::span<const int> 
   }
 }
 
-bool PromptCache::load_history(const PrefixTree::Match& match) {
+// Returns the length that can still be had. That is less than the match's if there was no room to pass a run
+// from one sequence to another, or to save one that the match itself relies on.
+int PromptCache::load_history(int sequence, const PrefixTree::Match& match) {
   const std::vector<Run*> path = PrefixTree::path_to(match.run);
   for (size_t i = 0; i < path.size(); ++i) {
     Run& run = *path[i];
-    const int needed_to = i + 1 < path.size() ? path[i + 1]->from : match.length;
-    if (run.resident_to >= needed_to || !run.history) continue;
+    if (run.resident_to[sequence] >= needed_to(path, i, match.length)) continue;
+    if (!run.history && !save_history(run.id)) return run.from;
 
-    before_step(run.from, run.to());
-    if (tree_.tip() != match) return false;
-    copier_.load_history(kSequence, run.from, run.to(), run.history->bytes());
-    run.resident_to = run.to();
+    before_step(sequence, run.from, run.to());
+    if (tree_.tip(sequence) != match) return tree_.tip(sequence).length;
+    copier_.load_history(sequence, run.from, run.to(), run.history->bytes());
+    run.resident_to[sequence] = run.to();
   }
-  return true;
+  return match.length;
 }
 
-void PromptCache::before_step(int from, int to) {
-  current_state_ = 0;
+void PromptCache::before_step(int sequence, int from, int to) {
+  sequences_[sequence].current_state = 0;
   const auto in_the_way = [&](const Run& run) {
-    return std::max(from, run.from) < std::min(to, run.resident_to);
+    return std::max(from, run.from) < std::min(to, run.resident_to[sequence]);
   };
   std::vector<uint64_t> unsaved;
   for (auto& [id, run] : tree_.runs()) {
     if (in_the_way(run) && !run.history) unsaved.push_back(id);
   }
-  for (const uint64_t id : unsaved) save_history(id);
+  for (const uint64_t id : unsaved) {
+    if (!save_history(id)) remove(id);
+  }
   for (auto& [id, run] : tree_.runs()) {
-    if (in_the_way(run)) run.resident_to = std::max(from, run.from);
+    if (in_the_way(run)) run.resident_to[sequence] = std::max(from, run.from);
   }
 }
 
-// Or else removes the run. It goes by id, since making room for one run may evict another, or itself.
-void PromptCache::save_history(uint64_t id) {
+// It goes by id, since making room for one run may evict another, or itself.
+bool PromptCache::save_history(uint64_t id) {
   const Run* wanted = tree_.find(id);
-  if (wanted == nullptr) return;
+  if (wanted == nullptr) return false;
   const uint64_t bytes = copier_.history_bytes(wanted->from, wanted->to());
-  const bool has_room = tree_.make_room(Blob::footprint(bytes));
+  if (!tree_.make_room(Blob::footprint(bytes))) return false;
   Run* run = tree_.find(id);
-  if (run == nullptr) return;
+  if (run == nullptr) return false;
 
-  std::optional<Blob> blob = has_room ? Blob::allocate(bytes) : std::nullopt;
-  if (blob && copier_.save_history(kSequence, run->from, run->to(), blob->bytes())) {
-    tree_.store(run->history, std::move(*blob));
-  } else {
-    tree_.remove(*run);
-  }
+  std::optional<Blob> blob = Blob::allocate(bytes);
+  if (!blob || !copier_.save_history(run->home, run->from, run->to(), blob->bytes())) return false;
+  tree_.store(run->history, std::move(*blob));
+  return true;
 }
 
-void PromptCache::keep(std::span<const Token> text) {
+void PromptCache::remove(uint64_t id) {
+  if (Run* run = tree_.find(id)) tree_.remove(*run);
+}
+
+void PromptCache::keep(int sequence, std::span<const Token> text) {
+  const PrefixTree::Match& tip = tree_.tip(sequence);
   const int length = static_cast<int>(text.size());
-  if (length <= tree_.tip().length || Blob::footprint(copier_.state_bytes()) > tree_.limit_bytes()) return;
+  if (length <= tip.length || Blob::footprint(copier_.state_bytes()) > tree_.limit_bytes()) return;
   if (const PrefixTree::Match known = tree_.longest(text); known.length == length) {
     tree_.touch(*known.run);
     return;
   }
-  while (tree_.tip().length < length) {
-    const std::span<const Token> rest = text.subspan(tree_.tip().length);
-    if (!tree_.extend(rest.first(std::min<size_t>(rest.size(), kRunTokens)))) return;
+  while (tip.length < length) {
+    if (!tree_.extend(sequence, text.subspan(tip.length, std::min(length - tip.length, kRunTokens)))) return;
   }
-  if (needs_states()) save_state(*tree_.tip().run);
+  if (needs_states()) save_state(sequence, *tip.run);
 }
 
-void PromptCache::save_state(Run& run) {
+void PromptCache::save_state(int sequence, Run& run) {
   std::optional<Blob> blob = tree_.take_standby();
   if (!blob && tree_.make_room(Blob::footprint(copier_.state_bytes())))
     blob = Blob::allocate(copier_.state_bytes());
   if (!blob) return;
-  if (!copier_.save_state(kSequence, blob->bytes())) {
+  if (!copier_.save_state(sequence, blob->bytes())) {
     log::warning("the model's state after {} tokens is not finite, so it is not saved", run.to());
     return;
   }
   tree_.store(run.state, std::move(*blob));
-  current_state_ = run.id;
+  sequences_[sequence].current_state = run.id;
 }
 
-void PromptCache::get_ready() {
-  if (current_state_ != 0) tree_.prepare_standby(copier_.state_bytes());
+// Not while others run, since they would wait for it.
+void PromptCache::get_ready(int sequence) {
+  if (sequences_[sequence].current_state != 0 && std::ranges::count(sequences_, true, &Sequence::busy) == 1)
+    tree_.prepare_standby(copier_.state_bytes());
 }
 
-void PromptCache::release() { tree_.set_tip({}); }
+void PromptCache::release(int sequence) {
+  tree_.set_tip(sequence, {});
+  sequences_[sequence].busy = false;
+}
 
-void PromptCache::lose_sequence() {
-  release();
-  current_state_ = 0;
+void PromptCache::lose_sequence(int sequence) {
+  release(sequence);
+  sequences_[sequence].current_state = 0;
   std::vector<uint64_t> lost;
   for (auto& [id, run] : tree_.runs()) {
-    run.resident_to = run.from;
-    if (!run.history) lost.push_back(id);
+    run.resident_to[sequence] = run.from;
+    if (!run.history && run.home == sequence) lost.push_back(id);
   }
-  for (const uint64_t id : lost) {
-    if (Run* run = tree_.find(id)) tree_.remove(*run);
-  }
+  for (const uint64_t id : lost) remove(id);
 }
 
-void PromptCache::distrust() {
-  if (Run* tip = tree_.tip().run) tree_.remove(*PrefixTree::path_to(tip).front());
+void PromptCache::distrust(int sequence) {
+  if (Run* tip = tree_.tip(sequence).run) tree_.remove(*PrefixTree::path_to(tip).front());
 }
 
 }  // namespace strata

@@ -2,8 +2,9 @@
 // docs/prompt-cache.md has the rules.
 //
 // A recurrent state is copied to RAM when it is kept, since the next token overwrites it. History stays in
-// the back end's sequence until something is about to overwrite it, so a conversation that has the back end
-// to itself is never copied, and an interruption costs only the positions that it uses.
+// its sequence of the back end until something is about to overwrite it or another sequence wants it. So a
+// conversation that has a sequence to itself is never copied, and an interruption costs only the positions
+// that it uses.
 //
 // Owned by the decode thread. Make one after the back end, and hand it to every Generation.
 #pragma once
@@ -11,6 +12,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "engine/backend/backend.h"
 #include "engine/prompts/prefix_tree.h"
@@ -30,8 +32,11 @@ struct PromptCacheStatus {
 
 class PromptCache {
  public:
-  // It looks after this sequence of the back end.
-  static constexpr int kSequence = 0;
+  // Where a request runs.
+  struct Place {
+    int sequence = 0;
+    int length = 0;  // of the prefix that it holds
+  };
 
   // The back end must outlive it. The limit starts at 0, which keeps nothing.
   explicit PromptCache(Backend& backend);
@@ -49,34 +54,44 @@ class PromptCache {
   // Whether a sequence can be resumed only where its state was kept.
   [[nodiscard]] bool needs_states() const { return copier_.state_bytes() > 0; }
 
-  // Starts a request: makes the sequence the longest prefix of `text` that can be had, and returns its
-  // length. Of the states on the way, those at `save_points` count as used and the others as outgrown.
-  int resume(std::span<const Token> text, std::span<const int> save_points);
-  // Must come before a step that reads the positions from <= p < to.
-  void before_step(int from, int to);
+  // Starts a request: takes a free sequence, which there must be, and makes it the longest prefix of `text`
+  // that can be had, or none without `reuse`. Of the states on the way, those at `save_points` count as used
+  // and the others as outgrown.
+  Place resume(std::span<const Token> text, bool reuse, std::span<const int> save_points);
+  // Must come before a step or a guess at the positions from <= p < to.
+  void before_step(int sequence, int from, int to);
   // `text` is all that the sequence holds now. Does nothing if it has no room or its state is not finite.
-  void keep(std::span<const Token> text);
+  void keep(int sequence, std::span<const Token> text);
   // After a request's last keep: if there is free room, gets memory for the next request's first state. That
   // copy comes before a first token, and fresh pages can take ten times as long as it does.
-  void get_ready();
+  void get_ready(int sequence);
   // Ends a request.
-  void release();
-  // Ends one whose step failed, and forgets what only the back end had.
-  void lose_sequence();
+  void release(int sequence);
+  // Ends one whose step failed, and forgets what only its sequence had.
+  void lose_sequence(int sequence);
   // After logits that were not finite: forgets all that the request built on.
-  void distrust();
+  void distrust(int sequence);
 
  private:
   using Run = PrefixTree::Run;
 
+  struct Sequence {
+    bool busy = false;
+    uint64_t last_request = 0;
+    uint64_t current_state = 0;  // the id of the run at whose end it stands, or 0
+  };
+
+  int choose_sequence(const PrefixTree::Match& match, int text_length);
   void note_use(const PrefixTree::Match& match, std::span<const int> save_points);
-  bool load_history(const PrefixTree::Match& match);
-  void save_history(uint64_t id);
-  void save_state(Run& run);
+  int load_history(int sequence, const PrefixTree::Match& match);
+  bool save_history(uint64_t id);
+  void save_state(int sequence, Run& run);
+  void remove(uint64_t id);
 
   SequenceCopier& copier_;
   PrefixTree tree_;
-  uint64_t current_state_ = 0;  // the id of the run at whose end the sequence stands, or 0
+  std::vector<Sequence> sequences_;
+  uint64_t requests_ = 0;
 };
 
 }  // namespace strata

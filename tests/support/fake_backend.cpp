@@ -1,8 +1,12 @@
 #include "tests/support/fake_backend.h"
 
+#include <algorithm>
 #include <cstring>
+#include <set>
+#include <utility>
 
 #include "engine/base/error.h"
+#include "kernels/cpu/sampler.h"
 
 namespace strata::test {
 namespace {
@@ -15,60 +19,148 @@ void FakeBackend::expect_chunk(std::span<const Token> text, int from) {
   hints.push_back(fmt::format("{}+{}", from, std::ssize(text) - from));
 }
 
-void FakeBackend::step(const char* kind, std::span<const Row> rows) {
-  const auto action = during.find(steps.size());
-  steps.push_back(fmt::format("{} {}+{}", kind, rows.front().position(), rows.size()));
-  check_past(rows.front().text.first(rows.front().position()));
-  for (const Row& row : rows) {
-    const int position = row.position();
-    state_ = history_[position] = hash_on(position == 0 ? 0 : history_[position - 1], row.token());
-    length_ = position + 1;
-    if (row.readout != nullptr) choose(row);
-  }
-  if (action != during.end()) action->second();
+FakeBackend::Sequence& FakeBackend::at(int sequence) {
+  if (sequence < 0 || sequence >= sizes.sequences) throw DeviceFault("there is no sequence {}", sequence);
+  Sequence& found = sequences_[sequence];
+  found.history.resize(sizes.context);
+  return found;
 }
 
-void FakeBackend::check_past(std::span<const Token> past) const {
-  if (past.empty()) return;
-  if (std::ssize(past) != length_) throw DeviceFault("position {} does not follow {}", past.size(), length_);
+// A scheduler would survive the checker's ordinary errors, and a test might not notice them.
+void FakeBackend::check(const std::function<void(RowChecker&)>& call) {
+  if (!checker_) checker_.emplace(sizes.vocabulary, sizes.context, sizes.sequences);
+  try {
+    call(*checker_);
+  } catch (const Error& error) {
+    throw DeviceFault("{}", error.what());
+  }
+}
+
+void FakeBackend::end_drafts() {
+  for (auto& [index, sequence] : sequences_) sequence.has_drafts = false;
+}
+
+void FakeBackend::decode(std::span<const Row> window) {
+  now += times.window + times.further_row * static_cast<double>(window.size() - 1);
+  step("decode", window, kMaxWindow);
+}
+
+void FakeBackend::prefill(std::span<const Row> chunk) {
+  if (chunk.back().draft || chunk.back().sequence != chunk.front().sequence)
+    throw DeviceFault("a chunk has only one sequence's prompt");
+  now += times.chunk;
+  step("prefill", chunk, sizes.chunk_tokens);
+}
+
+void FakeBackend::step(std::string kind, std::span<const Row> rows, int most) {
+  check([&](RowChecker& checker) { checker.admit(rows, most); });
+  end_drafts();
+  std::set<int> seen;
+  for (const Row& row : rows) {
+    Sequence& sequence = at(row.sequence);
+    if (seen.insert(row.sequence).second) {
+      kind += fmt::format(" {}+{}", row.position(), std::ranges::count(rows, row.sequence, &Row::sequence));
+      if (row.position() > 0) check_past(sequence, row.text.first(row.position()));
+    } else if ((&row - 1)->sequence != row.sequence || (&row - 1)->token() != row.text[row.position() - 1]) {
+      throw DeviceFault("a row does not continue the one before it");
+    }
+    write(row);
+    sequence.has_drafts = row.draft;
+    if (!row.draft) {
+      sequence.state = sequence.history[row.position()];
+      sequence.length = row.position() + 1;
+    }
+    if (row.readout != nullptr) choose(row, model);
+  }
+  steps.push_back(std::move(kind));
+  if (const auto action = during.find(steps.size() - 1); action != during.end()) action->second();
+}
+
+void FakeBackend::keep_drafts(int sequence, int count) {
+  check([&](RowChecker& checker) { checker.keep_drafts(sequence, count); });
+  Sequence& kept = at(sequence);
+  if (!std::exchange(kept.has_drafts, false))
+    throw DeviceFault("drafts are kept once, straight after their step");
+  kept.length += count;
+  kept.state = kept.history[kept.length - 1];
+}
+
+void FakeBackend::guess(std::span<const Row> window) {
+  if (!can_guess()) throw DeviceFault("there is no draft layer");
+  check([&](RowChecker& checker) { checker.admit_guesses(window); });
+  end_drafts();
+  ++guesses;
+  now += times.guess;
+  for (const Row& row : window) {
+    Sequence& sequence = at(row.sequence);
+    check_past(sequence, row.text.first(sequence.length));
+    if (row.readout == nullptr) throw DeviceFault("a guess needs a readout");
+    sequence.history[row.position()] = 0;
+    choose(row, draft_layer);
+  }
+}
+
+void FakeBackend::check_past(const Sequence& sequence, std::span<const Token> past) const {
+  if (std::ssize(past) != sequence.length)
+    throw DeviceFault("position {} does not follow {}", past.size(), sequence.length);
   uint64_t hash = 0;
   for (size_t position = 0; position < past.size(); ++position) {
     hash = hash_on(hash, past[position]);
-    if (history_[position] != hash) throw DeviceFault("the history at {} is another text's", position);
+    if (sequence.history[position] != hash)
+      throw DeviceFault("the history at {} is another text's", position);
   }
-  if (sizes.state_bytes > 0 && state_ != hash) throw DeviceFault("the state is another text's");
+  if (sizes.state_bytes > 0 && sequence.state != hash) throw DeviceFault("the state is another text's");
 }
 
-void FakeBackend::choose(const Row& row) {
-  const Sampler& sampler = samplers.emplace_back(row.readout->sampler);
-  last_adjustments.assign(row.readout->adjustments.begin(), row.readout->adjustments.end());
-  const Token next = sampler.given != kNoToken ? sampler.given : row.token() + 1;
-  row.readout->choice.chosen = {row.token() == poison ? kNoToken : next, -static_cast<float>(row.position())};
+void FakeBackend::write(const Row& row) {
+  std::vector<uint64_t>& history = at(row.sequence).history;
+  history[row.position()] = hash_on(row.position() == 0 ? 0 : history[row.position() - 1], row.token());
 }
 
-bool FakeBackend::save_state(int /*sequence*/, std::span<uint8_t> bytes) {
+void FakeBackend::choose(const Row& row, const Logits& source) {
+  Readout& readout = *row.readout;
+  const Sampler& sampler = samplers.emplace_back(readout.sampler);
+  last_adjustments.assign(readout.adjustments.begin(), readout.adjustments.end());
+  if (source) {
+    std::vector<float> logits(sizes.vocabulary);
+    source(row.text, logits);
+    readout.choice = cpu::TokenChooser(sizes.vocabulary)
+                         .choose(logits, sampler, row.position(), readout.adjustments, readout.allowed);
+  } else {
+    readout.choice.chosen = {sampler.given != kNoToken ? sampler.given : row.token() + 1,
+                             -static_cast<float>(row.position())};
+  }
+  if (row.token() == poison) readout.choice.chosen.token = kNoToken;
+}
+
+bool FakeBackend::save_state(int sequence, std::span<uint8_t> bytes) {
+  end_drafts();
   ++copies.states_saved;
-  std::memcpy(bytes.data(), &state_, sizeof state_);
+  std::memcpy(bytes.data(), &at(sequence).state, sizeof(uint64_t));
   return finite;
 }
 
-bool FakeBackend::save_history(int /*sequence*/, int from, int to, std::span<uint8_t> bytes) {
+bool FakeBackend::save_history(int sequence, int from, int to, std::span<uint8_t> bytes) {
+  end_drafts();
   copies.tokens_saved += to - from;
-  std::memcpy(bytes.data(), &history_[from], (to - from) * sizeof(uint64_t));
+  std::memcpy(bytes.data(), &at(sequence).history[from], (to - from) * sizeof(uint64_t));
   return finite;
 }
 
-void FakeBackend::load_history(int /*sequence*/, int from, int to, std::span<const uint8_t> bytes) {
+void FakeBackend::load_history(int sequence, int from, int to, std::span<const uint8_t> bytes) {
   if (bytes.size() != history_bytes(from, to)) throw DeviceFault("that is not the run that was saved");
+  end_drafts();
   copies.tokens_loaded += to - from;
-  std::memcpy(&history_[from], bytes.data(), (to - from) * sizeof(uint64_t));
+  std::memcpy(&at(sequence).history[from], bytes.data(), (to - from) * sizeof(uint64_t));
 }
 
-void FakeBackend::resume(int /*sequence*/, int length, std::span<const uint8_t> state) {
-  length_ = length;
+void FakeBackend::resume(int sequence, int length, std::span<const uint8_t> state) {
+  end_drafts();
+  at(sequence).length = length;
+  check([&](RowChecker& checker) { checker.set_length(sequence, length); });
   if (state.empty()) return;
   ++copies.states_loaded;
-  std::memcpy(&state_, state.data(), sizeof state_);
+  std::memcpy(&at(sequence).state, state.data(), sizeof(uint64_t));
 }
 
 }  // namespace strata::test

@@ -1,16 +1,18 @@
-// A back end without a model, for tests of what schedules its steps and copies its sequence.
+// A back end without a model, for tests of what schedules its steps and copies its sequences.
 //
-// The token after t is t + 1, and a token's log-probability is minus its row's
+// Unless a test gives it logits, the token after t is t + 1, and a token's log-probability is minus its row's
 // position. Its history and its state are hashes of the text, so a step throws a DeviceFault unless exactly
-// the right ones are in place.
+// the right ones are in place. So does any other call that breaks the contract.
 #pragma once
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "engine/backend/backend.h"
+#include "engine/backend/row_checker.h"
 
 namespace strata::test {
 
@@ -20,7 +22,20 @@ class FakeBackend final : public Backend, public SequenceCopier {
     uint64_t state_bytes = 64;  // 0, or at least 8
     uint64_t token_bytes = 8;   // at least 8
     int chunk_tokens = 20;
+    int sequences = 1;
+    int vocabulary = 320;
+    int context = 1 << 18;
   };
+
+  // In simulated seconds.
+  struct Times {
+    double window = 0.01;
+    double further_row = 0.001;
+    double guess = 0.001;
+    double chunk = 1;
+  };
+
+  using Logits = std::function<void(std::span<const Token> text, std::span<float> logits)>;
 
   struct Copies {
     int states_saved = 0;
@@ -29,12 +44,17 @@ class FakeBackend final : public Backend, public SequenceCopier {
     int tokens_loaded = 0;
   };
 
-  void decode(std::span<const Row> window) override { step("decode", window); }
-  void prefill(std::span<const Row> chunk) override { step("prefill", chunk); }
+  FakeBackend() = default;
+  explicit FakeBackend(const Sizes& given) : sizes(given) {}
+
+  void decode(std::span<const Row> window) override;
+  void keep_drafts(int sequence, int count) override;
+  [[nodiscard]] bool can_guess() const override { return draft_layer != nullptr; }
+  void guess(std::span<const Row> window) override;
+  void prefill(std::span<const Row> chunk) override;
   void expect_chunk(std::span<const Token> text, int from) override;
-  void keep_drafts(int /*sequence*/, int /*count*/) override {}
-  [[nodiscard]] int sequences() const override { return 1; }
-  [[nodiscard]] int context() const override { return 1 << 18; }
+  [[nodiscard]] int sequences() const override { return sizes.sequences; }
+  [[nodiscard]] int context() const override { return sizes.context; }
   [[nodiscard]] int chunk_tokens() const override { return sizes.chunk_tokens; }
   [[nodiscard]] BackendStatus status() const override { return {.expert_counts = {.hits = steps.size()}}; }
   void set_placement(const Placement& /*placement*/) override {}
@@ -50,25 +70,40 @@ class FakeBackend final : public Backend, public SequenceCopier {
   void load_history(int sequence, int from, int to, std::span<const uint8_t> bytes) override;
   void resume(int sequence, int length, std::span<const uint8_t> state) override;
 
-  Sizes sizes;
+  Sizes sizes;  // fixed from the first call on
+  Times times;
+  Logits model;
+  Logits draft_layer;
   std::map<size_t, std::function<void()>> during;  // by the step's index
   Token poison = kNoToken;                         // gives logits that are not finite
   bool finite = true;                              // what a save finds
 
-  std::vector<std::string> steps;  // "decode 8+2" is 2 rows from position 8
+  std::vector<std::string> steps;  // "decode 8+2 5+1" is 2 rows from position 8, and 1 of another sequence
   std::vector<std::string> hints;  // "8+2" again
   std::vector<Sampler> samplers;
   std::vector<Adjustment> last_adjustments;
   Copies copies;
+  int guesses = 0;
+  double now = 0;
 
  private:
-  void step(const char* kind, std::span<const Row> rows);
-  void check_past(std::span<const Token> past) const;
-  void choose(const Row& row);
+  struct Sequence {
+    std::vector<uint64_t> history;
+    uint64_t state = 0;
+    int length = 0;
+    bool has_drafts = false;  // from the last step, which may still be kept
+  };
 
-  std::vector<uint64_t> history_ = std::vector<uint64_t>(context());
-  uint64_t state_ = 0;
-  int length_ = 0;
+  Sequence& at(int sequence);
+  void check(const std::function<void(RowChecker&)>& call);
+  void end_drafts();
+  void step(std::string kind, std::span<const Row> rows, int most);
+  void check_past(const Sequence& sequence, std::span<const Token> past) const;
+  void write(const Row& row);
+  void choose(const Row& row, const Logits& source);
+
+  std::map<int, Sequence> sequences_;
+  std::optional<RowChecker> checker_;
 };
 
 }  // namespace strata::test

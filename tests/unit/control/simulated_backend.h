@@ -73,9 +73,10 @@ class SimulatedBackend final : public Backend {
       slowdown_until_ = now + 0.5;
     }
     now += seconds * slowdown_ * (1 + drift * now);
-    if (Readout* readout = rows.back().readout) {
-      readout->choice.chosen = {static_cast<Token>(text_hash(rows.back()) % 251),
-                                miscomputes(placement) ? -2.0F : -1.0F};
+    for (const Row& row : rows) {
+      if (row.readout == nullptr) continue;
+      row.readout->choice.chosen = {static_cast<Token>(text_hash(row) % 251),
+                                    miscomputes(placement) ? -2.0F : -1.0F};
     }
   }
 

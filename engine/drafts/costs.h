@@ -1,0 +1,50 @@
+// What drafts cost in a window that serves a given number of requests, as measured on its latest steps.
+//
+// Costs are multiples of a plain step, which has no drafts. So they still hold when a longer text or a colder
+// cache slows every step alike.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/mailbox.h"
+
+namespace strata {
+
+class StepCosts {
+ public:
+  // Whether the next step should be plain, so that there is something to compare with.
+  [[nodiscard]] bool needs_plain_step() const;
+  // The time of a plain step may have changed.
+  void doubt() { doubts_ = kDoubts; }
+
+  // By the number of drafts. A width that has not run lately is estimated from those that have, or else
+  // hopefully, so that it is tried again.
+  [[nodiscard]] std::array<double, kMaxWindow> windows() const;
+  // One run of the draft layer.
+  [[nodiscard]] double guess() const { return guess_; }
+
+  // Both return the cost that this time comes to. Each step has one window.
+  double record_window(int drafts, double seconds);
+  double record_guess(double seconds);
+
+ private:
+  static constexpr int kDoubts = 2;
+
+  struct Width {
+    double cost = 1;
+    int samples = 0;
+    int64_t last_step = 0;
+  };
+
+  [[nodiscard]] bool is_known(int drafts) const;
+  [[nodiscard]] double cost_of(double seconds, double expected) const;
+
+  int64_t steps_ = 0;
+  int doubts_ = kDoubts;
+  double plain_seconds_ = 0;
+  std::array<Width, kMaxWindow> widths_;
+  double guess_ = 0.1;
+};
+
+}  // namespace strata

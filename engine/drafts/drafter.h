@@ -1,0 +1,65 @@
+// One request's drafts: what prompt lookup and the draft layer expect next, and how likely that is.
+//
+// It learns from the text alone. Whatever a source expected is compared with what came, so a draft need not
+// be verified to be scored.
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "engine/drafts/acceptance.h"
+#include "engine/drafts/lookup.h"
+
+namespace strata {
+
+// Drafts from one source, each of which follows the one before.
+struct Offer {
+  void add(Token token, double rate);
+  [[nodiscard]] double expected_tokens() const;
+  [[nodiscard]] std::span<const Token> drafts() const { return std::span(tokens).first(count); }
+
+  int count = 0;
+  std::array<Token, kMaxDrafts> tokens{};    // kNoToken for a guess that is yet to be made
+  std::array<double, kMaxDrafts> chances{};  // that this draft and all before it are right
+};
+
+class Drafter {
+ public:
+  explicit Drafter(const Acceptance& prior = {}) : acceptance_(prior) {}
+
+  // Before a step. `text` extends the last one, and may be followed by `room` drafts. Guessing goes on only
+  // from a guess with a probability of `min_p`.
+  void follow(std::span<const Token> text, int room, double min_p);
+
+  // The better source's drafts, if the draft layer were to make `more_guesses`.
+  [[nodiscard]] Offer offer(int more_guesses) const;
+
+  [[nodiscard]] int guesses_left() const { return guess_room_ - static_cast<int>(guesses_.size()); }
+  [[nodiscard]] std::span<const Token> guesses() const { return guesses_; }
+  void add_guess(Token token, double probability);
+  void stop_guessing() { guess_room_ = static_cast<int>(guesses_.size()); }
+  // Whether the last step had a guess, and its first was right.
+  [[nodiscard]] bool guessed_right() const { return guessed_right_; }
+
+  [[nodiscard]] const Acceptance& acceptance() const { return acceptance_; }
+
+ private:
+  void score_guesses(std::span<const Token> news);
+  void look_up(std::span<const Token> text, int room);
+
+  Acceptance acceptance_;
+  size_t length_ = 0;  // of the last text
+
+  Lookup lookup_;
+  Lookup::Match match_;
+  Offer looked_up_;
+
+  std::vector<Token> guesses_;
+  std::array<double, kMaxDrafts> probabilities_{};
+  int guess_room_ = 0;
+  double min_p_ = 0;
+  bool guessed_right_ = false;
+};
+
+}  // namespace strata

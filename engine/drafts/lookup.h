@@ -1,0 +1,38 @@
+// Prompt lookup: finds where a text has ended in the same way before, since what followed then may follow
+// now.
+//
+// A hash table remembers the latest place of every run of 2, 4 and 8 tokens, and forgets one when another
+// takes its slot. So a token costs constant time, however long the text is.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/sampling.h"
+
+namespace strata {
+
+class Lookup {
+ public:
+  static constexpr int kShortestMatch = 2;
+  static constexpr int kLongestMatch = 32;  // Longer ones count as this long.
+
+  // The `length` tokens before text[next] are those that the text ends with. There is none if that is 0.
+  struct Match {
+    int next = 0;
+    int length = 0;
+  };
+
+  // Each call's text extends the last one's.
+  Match find(std::span<const Token> text);
+
+ private:
+  void index(std::span<const Token> text);
+  void each_slot(std::span<const Token> text, const auto& visit);
+
+  std::vector<int> places_;  // of the token after a run, or 0
+  int indexed_ = 0;          // tokens
+  int distance_ = 0;         // from the latest match to the text's end
+};
+
+}  // namespace strata

@@ -1,0 +1,122 @@
+#include "engine/drafts/policy.h"
+
+#include <algorithm>
+
+namespace strata {
+namespace {
+
+constexpr double kAllowance = 0.01;
+constexpr double kProbeAllowance = 0.005;
+// Enough for a run of bad luck, and too little for old gains to hide a lasting loss.
+constexpr double kMostSaved = 8;
+// Following up a probe leaves this much to drafts that are known to pay.
+constexpr double kReserve = 2;
+
+// Some of a window's requests.
+class Selection {
+ public:
+  Selection(size_t requests, const auto& wanted) {
+    for (int request = 0; request < static_cast<int>(requests); ++request) {
+      if (wanted(request)) requests_[count_++] = request;
+    }
+  }
+
+  [[nodiscard]] bool empty() const { return count_ == 0; }
+  [[nodiscard]] std::span<const int> requests() const { return std::span(requests_).first(count_); }
+
+ private:
+  std::array<int, kMaxWindow> requests_{};
+  size_t count_ = 0;
+};
+
+}  // namespace
+
+// Each further row goes to the likeliest draft that has none, and the fastest of these windows wins.
+DraftPolicy::Plan DraftPolicy::share_rows(std::span<Drafter* const> drafters, int guesses_made,
+                                          int more_guesses) const {
+  const int requests = static_cast<int>(drafters.size());
+  const StepCosts& costs = costs_[requests - 1];
+  const std::array windows = costs.windows();
+  const double guessing = (guesses_made + more_guesses) * costs.guess();
+
+  Plan plan{.speed = requests / (1 + guessing)};
+  for (int i = 0; i < requests; ++i) plan.offers[i] = drafters[i]->offer(more_guesses);
+  std::array<int, kMaxWindow> depths{};
+  std::array<int, kMaxWindow> best_depths{};
+  const auto next_chance = [&](int i) {
+    return depths[i] < plan.offers[i].count ? plan.offers[i].chances[depths[i]] : 0;
+  };
+
+  double tokens = requests;
+  for (int drafts = 1; requests + drafts <= kMaxWindow && account_ > 0; ++drafts) {
+    int likeliest = 0;
+    for (int i = 1; i < requests; ++i) {
+      if (next_chance(i) > next_chance(likeliest)) likeliest = i;
+    }
+    if (next_chance(likeliest) == 0) break;
+    tokens += next_chance(likeliest);
+    ++depths[likeliest];
+    if (const double speed = tokens / (windows[drafts] + guessing); speed > plan.speed) {
+      plan.speed = speed;
+      best_depths = depths;
+    }
+  }
+  for (int i = 0; i < requests; ++i) plan.offers[i].count = best_depths[i];
+  return plan;
+}
+
+DraftPolicy::Plan DraftPolicy::best_with_more_guesses(std::span<Drafter* const> drafters,
+                                                      int guesses_made) const {
+  int most = 0;
+  for (const Drafter* drafter : drafters) most = std::max(most, drafter->guesses_left());
+  Plan best = share_rows(drafters, guesses_made, 0);
+  for (int more = 1; more <= most; ++more) {
+    const Plan plan = share_rows(drafters, guesses_made, more);
+    if (plan.speed > best.speed) best = plan;
+  }
+  return best;
+}
+
+DraftPolicy::Offers DraftPolicy::plan(std::span<Drafter* const> drafters, const Guess& guess) {
+  StepCosts& costs = costs_[drafters.size() - 1];
+  if (costs.needs_plain_step()) return {};
+  if (!guess) return share_rows(drafters, 0, 0).offers;
+
+  int guesses_made = 0;
+  const auto guess_for = [&](const auto& wanted, double& account) {
+    const Selection chosen(drafters.size(),
+                           [&](int i) { return drafters[i]->guesses_left() > 0 && wanted(i); });
+    if (chosen.empty()) return false;
+    account -= costs.record_guess(guess(chosen.requests()));
+    ++guesses_made;
+    return true;
+  };
+
+  Plan best;
+  const auto awaits_guess = [&](int i) {
+    return best.offers[i].count > 0 && best.offers[i].drafts().back() == kNoToken;
+  };
+  do {
+    best = best_with_more_guesses(drafters, guesses_made);
+  } while (guess_for(awaits_guess, account_));
+
+  // A probe is a guess that does not seem worth its time. One that was right is followed up at once.
+  const bool plain = guesses_made == 0 && best.speed <= static_cast<double>(drafters.size());
+  const bool probed = (probe_account_ >= 0 && guess_for([](int) { return true; }, probe_account_)) ||
+                      (plain && account_ > kReserve &&
+                       guess_for([&](int i) { return drafters[i]->guessed_right(); }, account_));
+  return probed ? share_rows(drafters, guesses_made, 0).offers : best.offers;
+}
+
+void DraftPolicy::record(int requests, int drafts, int kept, double seconds) {
+  const double worth = 1 + static_cast<double>(kept) / requests;
+  const double cost = costs_[requests - 1].record_window(drafts, seconds);
+  account_ = std::min(account_ + worth * (1 + kAllowance) - cost, kMostSaved);
+  probe_account_ = std::min(probe_account_ + worth * kProbeAllowance, 0.0);
+}
+
+void DraftPolicy::expect_change() {
+  for (StepCosts& costs : costs_) costs.doubt();
+}
+
+}  // namespace strata
