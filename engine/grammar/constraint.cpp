@@ -7,28 +7,31 @@
 #include "engine/grammar/matcher.h"
 
 namespace strata::grammar {
+namespace {
+
+bool allows_nothing(const Mask& mask) { return std::ranges::all_of(mask, std::logical_not()); }
+
+}  // namespace
 
 struct Constraint::State {
-  Mask make_mask() {
+  Mask make_mask(Matcher::State from) {
     Mask mask(vocabulary.mask_words());
-    const uint32_t room = std::min(matcher.room(current), kUnlimited - 1);
+    const uint32_t room = std::min(matcher.room(from), kUnlimited - 1);
     for (const Vocabulary::Group& group : vocabulary.groups()) {
       if (room >= group.room_needed) {
         std::ranges::transform(mask, group.mask, mask.begin(), std::bit_or());
       } else {
-        walk(group.trie, mask);
+        walk(from, group.trie, mask);
       }
     }
-    if (matcher.complete(current)) {
+    if (matcher.complete(from)) {
       for (const Token stop : vocabulary.stop_tokens()) allow(mask, stop);
     }
-    if (std::ranges::all_of(mask, std::logical_not()))
-      throw Error("the model has no token that can continue the required format");
     return mask;
   }
 
-  void walk(std::span<const Vocabulary::TrieNode> trie, Mask& mask) {
-    path[0] = current;
+  void walk(Matcher::State from, std::span<const Vocabulary::TrieNode> trie, Mask& mask) {
+    path[0] = from;
     for (size_t at = 0; at < trie.size();) {
       const Vocabulary::TrieNode& node = trie[at];
       const Matcher::State state = matcher.next(path[node.depth], node.byte);
@@ -40,6 +43,20 @@ struct Constraint::State {
       path[node.depth + 1] = state;
       ++at;
     }
+  }
+
+  Matcher::State after(Matcher::State from, Token token) {
+    const std::string_view spelling = vocabulary.spelling(token);
+    for (const char byte : spelling) from = matcher.next(from, byte);
+    return spelling.empty() ? Matcher::kRejected : from;
+  }
+
+  [[nodiscard]] bool is_stop(Token token) const {
+    return std::ranges::count(vocabulary.stop_tokens(), token) != 0;
+  }
+
+  [[nodiscard]] bool has_room_for_mask() const {
+    return (masks.size() + 1) * vocabulary.mask_words() * sizeof(uint32_t) <= half_cache_bytes;
   }
 
   const Vocabulary& vocabulary;
@@ -60,18 +77,33 @@ Constraint::~Constraint() = default;
 std::span<const uint32_t> Constraint::allowed() {
   State& state = *state_;
   if (const auto known = state.masks.find(state.current); known != state.masks.end()) return known->second;
-  if ((state.masks.size() + 1) * state.vocabulary.mask_words() * sizeof(uint32_t) > state.half_cache_bytes)
-    state.masks.clear();
-  return state.masks.emplace(state.current, state.make_mask()).first->second;
+  Mask mask = state.make_mask(state.current);
+  if (allows_nothing(mask)) throw Error("the model has no token that can continue the required format");
+  if (!state.has_room_for_mask()) state.masks.clear();
+  return state.masks.emplace(state.current, std::move(mask)).first->second;
+}
+
+bool Constraint::allowed_after(std::span<const Token> tokens, Mask& mask) {
+  State& state = *state_;
+  Matcher::State reached = state.current;
+  for (const Token token : tokens) {
+    reached = state.after(reached, token);
+    if (reached == Matcher::kRejected || state.is_stop(token)) return false;
+  }
+  if (const auto known = state.masks.find(reached); known != state.masks.end()) {
+    mask = known->second;
+    return true;
+  }
+  mask = state.make_mask(reached);
+  if (allows_nothing(mask)) return false;
+  if (state.has_room_for_mask()) state.masks.emplace(reached, mask);
+  return true;
 }
 
 void Constraint::accept(Token token) {
   State& state = *state_;
-  const std::span<const Token> stops = state.vocabulary.stop_tokens();
-  if (std::ranges::find(stops, token) != stops.end() && complete()) return;
-  const std::string_view spelling = state.vocabulary.spelling(token);
-  Matcher::State next = spelling.empty() ? Matcher::kRejected : state.current;
-  for (const char byte : spelling) next = state.matcher.next(next, byte);
+  if (state.is_stop(token) && complete()) return;
+  const Matcher::State next = state.after(state.current, token);
   if (next == Matcher::kRejected) throw Error("token {} does not continue the required format", token);
 
   state.current = next;

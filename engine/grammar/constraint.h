@@ -33,6 +33,9 @@ class Constraint {
   // The tokens that may come next, with the stop tokens exactly when the text is complete. Valid until the
   // next accept(). Never none: an Error if the vocabulary lacks a byte that must come next.
   std::span<const uint32_t> allowed();
+  // For drafts: sets `mask` to what allowed() would give after `tokens`, without accepting them. False if one
+  // of them is not allowed or is a stop token, or if nothing could follow. What allowed() gave stays valid.
+  bool allowed_after(std::span<const Token> tokens, Mask& mask);
   // An Error, which changes nothing, if the token is not allowed. A stop token changes nothing either.
   void accept(Token token);
 
