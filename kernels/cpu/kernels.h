@@ -8,7 +8,7 @@
 
 namespace strata::cpu {
 
-// avx2 includes FMA and F16C. avx512 is F, BW, VL, VNNI and VBMI: Ice Lake, Zen 4 and later.
+// avx2 includes FMA and F16C. avx512 is F, BW, VL, VNNI, VBMI and GFNI: Ice Lake, Zen 4 and later.
 enum class Isa { scalar, avx2, avx512 };
 
 inline constexpr Isa kAllIsas[] = {Isa::scalar, Isa::avx2, Isa::avx512};

@@ -1,49 +1,85 @@
 #include "kernels/cpu/packed_codebooks.h"
 
-#include <algorithm>
-#include <cassert>
 #include <iterator>
+#include <set>
+#include <span>
 
 #include "kernels/formats/codebooks.h"
 
 namespace strata::cpu {
 namespace {
 
-int with_sign(int magnitude, int sign) { return sign * magnitude; }
-int with_shift(int level, int sign) { return 8 * (level - 1) + sign; }
+// A codebook's magnitudes, in rising order.
+class Ranks {
+ public:
+  template <class Entry>
+  explicit Ranks(std::span<const Entry> entries) {
+    for (const std::byte magnitude : std::as_bytes(entries))
+      magnitudes_.insert(static_cast<uint8_t>(magnitude));
+  }
 
-template <class Entry, size_t Count>
-PackedCodebook pack(const Entry (&entries)[Count], int (*code)(int magnitude, int sign) = with_sign) {
+  [[nodiscard]] uint64_t of(uint64_t entry, int value) const {
+    return std::distance(magnitudes_.begin(), magnitudes_.find(static_cast<uint8_t>(entry >> 8 * value)));
+  }
+
+  [[nodiscard]] uint8_t magnitude(int rank) const {
+    return rank < std::ssize(magnitudes_) ? *std::next(magnitudes_.begin(), rank) : 0;
+  }
+
+  [[nodiscard]] uint8_t code(int rank, int negative) const {
+    return negative != 0 ? kCodeBias - magnitude(rank) : kCodeBias + magnitude(rank);
+  }
+
+ private:
+  std::set<uint8_t> magnitudes_;
+};
+
+PackedCodebook pack(std::span<const uint64_t> entries) {
+  const Ranks ranks(entries);
   PackedCodebook book{};
-  int magnitudes[8] = {};
-  int* known = magnitudes;
-  for (size_t e = 0; e < Count; ++e) {
-    for (size_t i = 0; i < sizeof(Entry); ++i) {
-      const int magnitude = static_cast<int>(entries[e] >> 8 * i & 255);
-      const int* level = std::find(magnitudes, known, magnitude);
-      assert(level < std::end(magnitudes) && magnitude < kLevelBias);
-      if (level == known) *known++ = magnitude;
-      book.entries[e] |= static_cast<uint32_t>(level - magnitudes)
-                         << (i % 2 * 4 + i / 4 * 8 + i / 2 % 2 * 16);
-    }
-    if constexpr (sizeof(Entry) == 4) {
-      book.planes[0][e] = static_cast<uint8_t>(book.entries[e]);
-      book.planes[1][e] = static_cast<uint8_t>(book.entries[e] >> 16);
+  for (size_t e = 0; e < entries.size(); ++e) {
+    uint64_t packed = 0;
+    for (int i = 0; i < 8; ++i) packed |= ranks.of(entries[e], i) << 2 * i;
+    book.entries[e + 1] = packed;
+    if (e < 1024) book.rivals[e % 256] |= packed << e / 256 * 16;
+    if (e >= 512) continue;
+    book.spaced[e + 1] = packed;
+    for (int h = 0; h < 2; ++h) book.planes[h][e] = packed >> 8 * h;
+  }
+  for (int h = 0; h < 2; ++h) {
+    for (int bits = 0; bits < 64; ++bits) book.codes[h][bits] = ranks.code(bits >> 2 * h & 3, bits & 16 << h);
+    for (int bits = 0; bits < 16; ++bits) book.magnitudes[h][bits] = ranks.magnitude(bits >> 2 * h & 3);
+  }
+  return book;
+}
+
+PackedCodebook pack(std::span<const uint32_t> entries) {
+  const Ranks ranks(entries);
+  PackedCodebook book{};
+  for (size_t e = 0; e < entries.size(); ++e) {
+    for (int h = 0; h < 2; ++h) {
+      const uint64_t first = ranks.of(entries[e], 2 * h);
+      const uint64_t second = ranks.of(entries[e], 2 * h + 1);
+      book.planes[h][e] = first | second << 5;
+      const uint64_t nibbles = first | second << 4;
+      book.spaced[e + 1] |= nibbles << 32 * h;
+      book.rivals[e % 256] ^= (e < 256 ? nibbles | nibbles << 16 : nibbles << 16) << 8 * h;
     }
   }
-  for (int i = 0; i < 8; ++i) {
-    book.levels[0] |= static_cast<uint64_t>(kLevelBias + code(magnitudes[i], 1)) << 8 * i;
-    book.levels[1] |= static_cast<uint64_t>(kLevelBias + code(magnitudes[i], -1)) << 8 * i;
+  for (int bits = 0; bits < 64; ++bits) {
+    book.codes[0][bits] = ranks.code(bits & 7, bits & 8);
+    book.codes[1][bits] = ranks.code(bits >> 3, bits & 4);
   }
+  for (int bits = 0; bits < 16; ++bits) book.magnitudes[0][bits] = ranks.magnitude(bits);
   return book;
 }
 
 }  // namespace
 
 const PackedCodebooks& packed_codebooks() {
-  static const PackedCodebooks books{pack(kCodebooks.iq1, with_shift), pack(kCodebooks.iq2_xxs),
-                                     pack(kCodebooks.iq2_xs),          pack(kCodebooks.iq2_s),
-                                     pack(kCodebooks.iq3_xxs),         pack(kCodebooks.iq3_s)};
+  static const PackedCodebooks books{pack(kCodebooks.iq1),     pack(kCodebooks.iq2_xxs),
+                                     pack(kCodebooks.iq2_xs),  pack(kCodebooks.iq2_s),
+                                     pack(kCodebooks.iq3_xxs), pack(kCodebooks.iq3_s)};
   return books;
 }
 

@@ -1,21 +1,33 @@
 // The IQ codebooks as the SIMD kernels look them up. Private to kernels/cpu.
 //
-// A codebook has at most eight magnitudes, so a value with its sign is a nibble that picks one of
-// sixteen levels. Four values in a row make two bytes: the first two lie in plane 0, the others in plane 1.
+// A codebook has few magnitudes, so an entry is kept as their ranks: eight of two bits (IQ1 and IQ2) or four
+// of three (IQ3). Either way it takes two bytes, and one register holds the entries of all its groups.
 #pragma once
 
 #include <cstdint>
 
 namespace strata::cpu {
 
-// Added to the levels, since the instructions multiply unsigned bytes by signed ones.
-inline constexpr int kLevelBias = 64;
+// Added to signed values, since the instructions multiply unsigned bytes by signed ones.
+inline constexpr int kCodeBias = 64;
 
 struct alignas(64) PackedCodebook {
-  // For gathers: plane 0 in the low half, plane 1 in the high. IQ3 has one byte in each, the others two.
-  uint32_t entries[2048];
-  uint8_t planes[2][512];  // for byte permutes; IQ3 only
-  uint64_t levels[2];      // the magnitudes, then their negatives; in IQ1, shifted up and then down
+  // For AVX-512's permutes: the entries' first bytes, and their second. In IQ3 each has a rank at either end.
+  uint8_t planes[2][512];
+  // The biased codes of two values, by six bits. From the lowest, they are rank, rank, sign and sign in IQ2.
+  // In IQ3 they begin with the first value's rank and sign, or end with the second's sign and rank.
+  uint8_t codes[2][64];
+  // For gathers, which read a neighbour too. Entry e is at e + 1.
+  uint16_t entries[2048 + 2];
+
+  // The rest is for AVX2, where each of IQ3's bytes has a rank in each nibble.
+  // Entry e is at e + 1, amid zeros, so that a load from a few bytes earlier gives it shifted. In IQ3 its
+  // bytes lie four apart.
+  uint64_t spaced[512 + 1];
+  // The entries whose indices have the same low byte. In IQ3 the second is kept as its XOR with the first.
+  uint64_t rivals[256];
+  // By nibble: the magnitude of its first rank, and in IQ2 of its second.
+  uint8_t magnitudes[2][16];
 };
 
 struct PackedCodebooks {

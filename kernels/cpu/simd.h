@@ -27,6 +27,9 @@ using Floats = float __attribute__((vector_size(kRegisterBytes)));
 // unsigned, with this added.
 inline constexpr int kWideBias = kRegisterBytes == 64 ? 128 : 0;
 
+// AVX2 looks up only the magnitudes of IQ2 and IQ3, and gives their signs to the activations.
+inline constexpr bool kSignsApart = kRegisterBytes == 32;
+
 // Where a group's bytes or bits lie: each bit of its number adds one of the three steps.
 struct Steps {
   uint64_t one = 0;
@@ -38,10 +41,15 @@ struct Steps {
   }
 };
 
-// See PackedCodebook.
-struct Planes {
-  Bytes first;
-  Bytes second;
+// A Group in each word. Where a word holds two numbers, they belong to the group's halves; where it has
+// one, that is the first.
+struct Groups {
+  Bytes codes[4];
+  Bytes signs;  // of IQ2 and IQ3, in whatever form suits the instruction set
+  Floats scale;
+  Ints multiplier;
+  Floats min_scale;
+  Ints min;
 };
 
 template <class T>
@@ -76,6 +84,7 @@ STRATA_INLINE Floats load_half_pairs(const uint8_t* base, int first);
 // As many values as fill a register.
 STRATA_INLINE Shorts widen_bytes(const uint8_t* from);
 STRATA_INLINE Ints widen_signed_bytes(const uint8_t* from);
+STRATA_INLINE Words widen_ints(const uint8_t* from);
 STRATA_INLINE Floats widen_halves(const uint8_t* from);
 STRATA_INLINE Floats widen_bfloats(const uint8_t* from);
 
@@ -83,13 +92,7 @@ STRATA_INLINE Floats widen_bfloats(const uint8_t* from);
 STRATA_INLINE Bytes shuffle(Bytes bytes, Bytes picks);
 // The low nibble of each byte picks from a table_of.
 STRATA_INLINE Bytes look_up(Bytes table, Bytes nibbles);
-STRATA_INLINE Ints gather(const uint32_t* table, Ints indices);
-// Each byte picks an entry of an IQ3 codebook. Bit i of `ninth_bits` belongs to byte i.
-template <int Entries>
-STRATA_INLINE Planes look_up_iq3(const PackedCodebook& book, Words indices, uint64_t ninth_bits);
 
-// The low 16 bits of each of `low`, below the high 16 bits of each of `high`.
-STRATA_INLINE Ints join_shorts(Ints low, Ints high);
 // Multiplies the first integers of each word.
 STRATA_INLINE Ints multiply_first(Ints a, Ints b);
 STRATA_INLINE Floats multiply_add(Floats a, Floats b, Floats c);
@@ -98,10 +101,34 @@ STRATA_INLINE Floats multiply_add(Floats a, Floats b, Floats c);
 template <int Largest, int Count>
 STRATA_INLINE Ints dot(const Bytes* codes, const Bytes* activations);
 
-// Two gathers from a PackedCodebook's entries, for the even and the odd pairs of bytes.
-STRATA_INLINE Planes to_planes(Ints even, Ints odd) {
-  return {Bytes(join_shorts(even, odd << 16)), Bytes(join_shorts(even >> 16, odd))};
-}
+// products - bias * sums, where the sums fit in 16 bits.
+STRATA_INLINE Ints remove_bias(Ints products, Ints sums, int bias);
+
+// The rest serves the codebooks. A word's four shorts stand for its group's four runs of eight values.
+
+// Puts the four fields of seven bits that begin at byte Start of each word at the top of its shorts.
+template <int Start>
+STRATA_INLINE Shorts spread_sevens(Words words);
+// Groups::signs, from the top seven bits of each short and their parity, or from a byte for each short.
+STRATA_INLINE Bytes signs_with_parity(Shorts sevens);
+STRATA_INLINE Bytes load_signs(const uint8_t* from);
+// Gives the activations for codes[part] their weights' signs, unless the codes have them.
+STRATA_INLINE Bytes pass_signs(Bytes activations, Bytes signs, int part);
+
+// The packed entries of IQ1 or IQ2, by index.
+STRATA_INLINE Shorts look_up_entries(const PackedCodebook& book, Shorts indices);
+// The same, straight from a block. With 256 entries the indices are the first four of a group's eight bytes,
+// and with 512 the low bits of its four shorts. With 1,024 it has four bytes, and one of high bits.
+template <int Entries>
+STRATA_INLINE Shorts look_up_iq2(const PackedCodebook& book, const uint8_t* indices,
+                                 const uint8_t* high_bits = nullptr);
+
+// These two set the codes, in the interleaved order. The signs must be there already.
+STRATA_INLINE void set_iq2_codes(Groups& groups, const PackedCodebook& book, Shorts entries);
+// Each group has eight bytes of indices, and with 512 entries a byte of ninth bits.
+template <int Entries>
+STRATA_INLINE void set_iq3_codes(Groups& groups, const PackedCodebook& book, const uint8_t* indices,
+                                 const uint8_t* ninth_bits = nullptr);
 
 }  // namespace
 }  // namespace strata::cpu

@@ -1,21 +1,10 @@
-// Unpacks a register's worth of groups at once. kernels/formats/blocks.h says what the bytes mean, and
-// the formats that the usual downloads lack are unpacked by it directly.
+// Unpacks a register's worth of groups at once. kernels/formats/blocks.h says what the bytes mean.
 #pragma once
 
 #include "kernels/cpu/simd.h"
 
 namespace strata::cpu {
 namespace {
-
-// A Group in each word. Where a word holds two numbers, they belong to the group's halves; where it has
-// one, that is the first.
-struct Groups {
-  Bytes codes[4];
-  Floats scale;
-  Ints multiplier;
-  Floats min_scale;
-  Ints min;
-};
 
 // How to read a format's Groups.
 struct Coding {
@@ -25,7 +14,13 @@ struct Coding {
   int bias;                  // has been added to each code
   int largest;               // code, with its bias
   bool interleaved = false;  // see Stripe
+  bool has_signs = false;
 };
+
+STRATA_INLINE constexpr Coding with_signs(Coding::Multipliers multipliers, int largest_magnitude) {
+  constexpr int kBias = kSignsApart ? 0 : kCodeBias;
+  return {multipliers, kBias, kBias + largest_magnitude, true, true};
+}
 
 STRATA_INLINE constexpr Coding coding_of(Format format) {
   switch (format) {
@@ -41,8 +36,11 @@ STRATA_INLINE constexpr Coding coding_of(Format format) {
       return {Coding::none, 0, 31};
     case Format::Q8_0:
     case Format::IQ4_NL:
-    case Format::MXFP4:
       return {Coding::none, kWideBias, 255};
+    case Format::MXFP4:
+      return {Coding::none, 12, 24};
+    case Format::Q2_K:
+      return {Coding::per_half, 0, 3};
     case Format::Q4_K:
     case Format::Q5_K:
       return {Coding::per_group, 0, 31};
@@ -52,16 +50,21 @@ STRATA_INLINE constexpr Coding coding_of(Format format) {
       return {Coding::per_half, 32, 63};
     case Format::IQ4_XS:
       return {Coding::per_group, kWideBias, 255};
+    case Format::IQ1_S:
+      return {Coding::per_group, 9, 18, true};
     case Format::IQ1_M:
+      return {Coding::per_half, 9, 18, true};
+    case Format::IQ2_XXS:
+      return with_signs(Coding::per_group, 43);
     case Format::IQ2_XS:
     case Format::IQ2_S:
-      return {Coding::per_half, kLevelBias, 127, true};
-    case Format::IQ2_XXS:
+      return with_signs(Coding::per_half, 43);
     case Format::IQ3_XXS:
+      return with_signs(Coding::per_group, 62);
     case Format::IQ3_S:
-      return {Coding::per_group, kLevelBias, 127, true};
+      return with_signs(Coding::per_group, 15);
     default:
-      return {Coding::per_half, 16, 31};  // Q2_K and IQ1_S
+      return {};  // Floats have no codes.
   }
 }
 
@@ -97,8 +100,8 @@ STRATA_INLINE void split_nibbles(Groups& groups, const uint8_t* from, int first)
   }
 }
 
-STRATA_INLINE void look_up_levels(Groups& groups, Levels levels) {
-  const Bytes table = table_of(levels.low ^ kWideBias * kEachByte, levels.high ^ kWideBias * kEachByte);
+STRATA_INLINE void look_up_levels(Groups& groups, Levels levels, uint8_t bias = kWideBias) {
+  const Bytes table = table_of(levels.low, levels.high) + bias;
   STRATA_UNROLL
   for (Bytes& codes : groups.codes) codes = look_up(table, codes);
 }
@@ -133,12 +136,36 @@ STRATA_INLINE Groups unpack_plain(const uint8_t* blocks, int first) {
   return groups;
 }
 
+STRATA_INLINE Groups unpack_mxfp4(const uint8_t* blocks, int first) {
+  Groups groups = {};
+  const auto exponent = Ints(load_words<17>(blocks, first) & 255);
+  // The second float of each word is not used, and stays 0 because a denormal would be slow.
+  groups.scale = Floats(Words(exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23) & 0xFFFFFFFF);
+  split_nibbles<17>(groups, blocks + 1, first);
+  look_up_levels(groups, fp4_levels(), coding_of(Format::MXFP4).bias);
+  return groups;
+}
+
 STRATA_INLINE Groups unpack_q2_0(const uint8_t* blocks, int first) {
   Groups groups = {};
   groups.scale = load_half_pairs<0, 18>(blocks, first);
   const Words pairs = load_words<8, 18>(blocks + 2, first);
   STRATA_UNROLL
   for (int p = 0; p < 4; ++p) groups.codes[p] = Bytes(pairs >> 2 * p) & 3;
+  return groups;
+}
+
+STRATA_INLINE Groups unpack_q2_k(const uint8_t* block, int first) {
+  Groups groups = {};
+  groups.scale = splat_half(block + 80);
+  groups.min_scale = splat_half(block + 82);
+  const Ints both = widen_signed_bytes(block + 2 * first);
+  groups.multiplier = both & 15;
+  groups.min = both >> 4 & 15;
+  STRATA_UNROLL
+  for (int p = 0; p < 4; ++p)
+    groups.codes[p] =
+        Bytes(load_words<0, 0, 32>(block + 16 + 8 * p, first) >> per_group({2, 4, 0}, first)) & 3;
   return groups;
 }
 
@@ -208,32 +235,23 @@ STRATA_INLINE Groups unpack_iq4_xs(const uint8_t* block, int first) {
   return groups;
 }
 
-// Adds the eighth sign to each seven.
-STRATA_INLINE Shorts with_parity(Shorts signs) {
-  return signs | Shorts(look_up(table_of(0x8000008000808000, 0x0080800080000080), Bytes(signs ^ signs >> 4)));
+// `up` is 2 in the bytes whose values move up by an eighth, and 0 in those that move down.
+STRATA_INLINE void set_iq1_codes(Groups& groups, Shorts entries, Bytes up) {
+  STRATA_UNROLL
+  for (int p = 0; p < 4; ++p)
+    groups.codes[p] = (Bytes(p < 2 ? entries << (3 - 2 * p) : entries >> (2 * p - 3)) & 24) | up;
 }
 
-// Four fields of seven bits fill bytes a, b, c and d of each word. `picks` is a b a b b c c d, from its low
-// end.
-STRATA_INLINE Shorts packed_signs(Words words, uint64_t picks) {
-  return with_parity(Shorts(pick_bytes(words, picks)) * Shorts(splat(0x0010'0008'0004'0200)) >> 9);
-}
-
-// Makes codes of a codebook's nibbles and a byte of signs for each eight values.
-STRATA_INLINE void set_codes(Groups& groups, const PackedCodebook& book, Planes planes, Shorts signs) {
-  const auto four_signs = Bytes(signs | signs << 4);
-  planes.first |= look_up(table_of(0x8880080088800800, 0x8880080088800800), four_signs);
-  planes.second |= look_up(table_of(0x0808080800000000, 0x8888888880808080), four_signs);
-  const Bytes levels = table_of(book.levels[0], book.levels[1]);
-  groups.codes[0] = look_up(levels, planes.first);
-  groups.codes[1] = look_up(levels, Bytes(Words(planes.first) >> 4));
-  groups.codes[2] = look_up(levels, planes.second);
-  groups.codes[3] = look_up(levels, Bytes(Words(planes.second) >> 4));
-}
-
-// For the codebooks whose entries have eight values.
-STRATA_INLINE Planes look_up_eights(const PackedCodebook& book, Shorts entries) {
-  return to_planes(gather(book.entries, Ints(entries) & 0xFFFF), gather(book.entries, Ints(entries) >> 16));
+STRATA_INLINE Groups unpack_iq1_s(const uint8_t* block, int first, const PackedCodebook& book) {
+  Groups groups = {};
+  groups.scale = splat_half(block) * 0.125F;
+  // Each group's 16 bits, four times. The load starts early, since they end the block.
+  const auto high = Shorts(pick_bytes(load_words<2>(block + 28, first), 0x0706'0706'0706'0706));
+  groups.multiplier = (Ints(Words(high) >> 11) & 14) | 1;
+  const Shorts tops = high * Shorts(splat(0x0010'0080'0400'2000)) >> 5 & 0x700;
+  set_iq1_codes(groups, look_up_entries(book, widen_bytes(block + 2 + 4 * first) | tops),
+                Bytes(high < 0x8000) & 2);
+  return groups;
 }
 
 STRATA_INLINE Groups unpack_iq1_m(const uint8_t* block, int first, const PackedCodebook& book) {
@@ -247,8 +265,8 @@ STRATA_INLINE Groups unpack_iq1_m(const uint8_t* block, int first, const PackedC
   // Each entry's nibble, at the top of its 16 bits: the direction of the shift, then three bits of the index.
   const Shorts high = Shorts(pick_bytes(load_words<2>(block + 32, first), 0x0180'0180'0080'0080)) *
                       Shorts(splat(0x0001'0010'0001'0010));
-  const Shorts entries = widen_bytes(block + 4 * first) | (high >> 4 & 0x700);
-  set_codes(groups, book, look_up_eights(book, entries), (high >> 15) * 255);
+  const Shorts indices = widen_bytes(block + 4 * first) | (high >> 4 & 0x700);
+  set_iq1_codes(groups, look_up_entries(book, indices), Bytes(high < 0x8000) & 2);
   return groups;
 }
 
@@ -257,37 +275,33 @@ STRATA_INLINE Groups unpack_iq2(const uint8_t* block, int first, const PackedCod
   Groups groups = {};
   groups.scale = splat_half(block) * 0.125F;
   Shorts entries;
-  Shorts signs;
   if constexpr (F == Format::IQ2_XXS) {
     const Words words = load_words<8>(block + 2, first);
-    entries = Shorts(pick_bytes(words, 0x8003'8002'8001'8000));
-    signs = packed_signs(words, 0x0706'0605'0504'0504);
+    entries = look_up_iq2<256>(book, block + 2 + 8 * first);
+    groups.signs = signs_with_parity(spread_sevens<4>(words));
     groups.multiplier = Ints(words >> 59 | 1);
   } else {
     if constexpr (F == Format::IQ2_XS) {
-      const auto words = Shorts(load_words<8>(block + 2, first));
-      entries = words & 511;
-      signs = with_parity(words >> 9);
+      entries = look_up_iq2<512>(book, block + 2 + 8 * first);
+      groups.signs = signs_with_parity(Shorts(load_words<8>(block + 2, first)));
     } else {
-      const Shorts high =
-          Shorts(own_byte(load<uint64_t>(block + 66), first)) * Shorts(splat(0x0004'0010'0040'0100));
-      entries = widen_bytes(block + 2 + 4 * first) | (high & 0x300);
-      signs = widen_bytes(block + 34 + 4 * first);
+      entries = look_up_iq2<1024>(book, block + 2 + 4 * first, block + 66 + first);
+      groups.signs = load_signs(block + 34 + 4 * first);
     }
     const auto nibbles = Ints(own_byte(load<uint64_t>(block + (F == Format::IQ2_XS ? 66 : 74)), first));
     groups.multiplier = (nibbles >> Ints(splat(uint64_t{11} << 32 | 7)) & 31) | 1;
   }
-  set_codes(groups, book, look_up_eights(book, entries), signs);
+  set_iq2_codes(groups, book, entries);
   return groups;
 }
 
 STRATA_INLINE Groups unpack_iq3_xxs(const uint8_t* block, int first, const PackedCodebook& book) {
   Groups groups = {};
   groups.scale = splat_half(block) * 0.25F;
-  const auto signs = Words(widen_bytes(block + 66 + 4 * first));
-  groups.multiplier = Ints(signs >> 51 | 1);
-  set_codes(groups, book, look_up_iq3<256>(book, load_words<8>(block + 2, first), 0),
-            packed_signs(signs, 0x0604'0402'0200'0200));
+  const Words words = widen_ints(block + 66 + 4 * first);
+  groups.multiplier = Ints(words >> 27 | 1);
+  groups.signs = signs_with_parity(spread_sevens<0>(words));
+  set_iq3_codes<256>(groups, book, block + 2 + 8 * first);
   return groups;
 }
 
@@ -295,32 +309,8 @@ STRATA_INLINE Groups unpack_iq3_s(const uint8_t* block, int first, const PackedC
   Groups groups = {};
   groups.scale = splat_half(block);
   groups.multiplier = own_field(load<uint32_t>(block + 106), 4, first) << 1 | 1;
-  const uint64_t ninth_bits = load<uint64_t>(block + 66) >> 8 * first;
-  set_codes(groups, book, look_up_iq3<512>(book, load_words<8>(block + 2, first), ninth_bits),
-            widen_bytes(block + 74 + 4 * first));
-  return groups;
-}
-
-template <Format F>
-STRATA_INLINE Groups unpack_singly(const uint8_t* blocks, int first) {
-  uint32_t codes[4][kRegisterGroups][2];
-  float scales[2][kRegisterGroups][2] = {};
-  int32_t multipliers[2][kRegisterGroups][2];
-  STRATA_UNROLL
-  for (int g = 0; g < kRegisterGroups; ++g) {
-    const Group group = unpack<F>(blocks, first + g, kCodebooks);
-    for (int w = 0; w < 8; ++w) codes[w / 2][g][w % 2] = group.codes[w];
-    scales[0][g][0] = group.scale;
-    scales[1][g][0] = group.min_scale;
-    memcpy(multipliers[0][g], group.multiplier, sizeof group.multiplier);
-    memcpy(multipliers[1][g], group.min, sizeof group.min);
-  }
-  Groups groups{.scale = load<Floats>(scales[0]),
-                .multiplier = load<Ints>(multipliers[0]),
-                .min_scale = load<Floats>(scales[1]),
-                .min = load<Ints>(multipliers[1])};
-  constexpr uint8_t kBias = coding_of(F).bias;
-  for (int p = 0; p < 4; ++p) groups.codes[p] = load<Bytes>(codes[p]) + kBias;
+  groups.signs = load_signs(block + 74 + 4 * first);
+  set_iq3_codes<512>(groups, book, block + 2 + 8 * first, block + 66 + first);
   return groups;
 }
 
@@ -329,12 +319,18 @@ template <Format F>
 STRATA_INLINE Groups unpack_groups(const uint8_t* stripe, int first, const PackedCodebooks& books) {
   if constexpr (F == Format::Q2_0) {
     return unpack_q2_0(stripe, first);
-  } else if constexpr (block_size(F).values == kGroupValues && F != Format::MXFP4) {
+  } else if constexpr (F == Format::MXFP4) {
+    return unpack_mxfp4(stripe, first);
+  } else if constexpr (block_size(F).values == kGroupValues) {
     return unpack_plain<F>(stripe, first);
   } else if constexpr (F == Format::Q4_K || F == Format::Q5_K) {
     return unpack_q45_k<F>(stripe, first);
+  } else if constexpr (F == Format::Q2_K) {
+    return unpack_q2_k(stripe, first);
   } else if constexpr (F == Format::Q3_K) {
     return unpack_q3_k(stripe, first);
+  } else if constexpr (F == Format::IQ1_S) {
+    return unpack_iq1_s(stripe, first, books.iq1);
   } else if constexpr (F == Format::IQ1_M) {
     return unpack_iq1_m(stripe, first, books.iq1);
   } else if constexpr (F == Format::Q6_K) {
@@ -348,10 +344,9 @@ STRATA_INLINE Groups unpack_groups(const uint8_t* stripe, int first, const Packe
                                                : books.iq2_s);
   } else if constexpr (F == Format::IQ3_XXS) {
     return unpack_iq3_xxs(stripe, first, books.iq3_xxs);
-  } else if constexpr (F == Format::IQ3_S) {
-    return unpack_iq3_s(stripe, first, books.iq3_s);
   } else {
-    return unpack_singly<F>(stripe, first);
+    static_assert(F == Format::IQ3_S);
+    return unpack_iq3_s(stripe, first, books.iq3_s);
   }
 }
 

@@ -77,6 +77,7 @@ STRATA_INLINE Floats add_groups(Floats lanes, const Groups& weights, const Strip
   STRATA_UNROLL
   for (int p = 0; p < 4; ++p) {
     activations[p] = load<Bytes>(&(kCoding.interleaved ? stripe.interleaved : stripe.consecutive)[p][first]);
+    if constexpr (kCoding.has_signs) activations[p] = pass_signs(activations[p], weights.signs, p);
   }
   Ints products;  // Each word's two add up to the group's. They are its halves' where that matters.
   if constexpr (kCoding.multipliers == Coding::per_half && !kCoding.interleaved) {
@@ -88,7 +89,7 @@ STRATA_INLINE Floats add_groups(Floats lanes, const Groups& weights, const Strip
   }
   const auto sums = load<Ints>(&stripe.sums[first]);
   const auto scale = load<Floats>(&stripe.scales[first]);
-  products -= sums * kCoding.bias;
+  if constexpr (kCoding.bias != 0) products = remove_bias(products, sums, kCoding.bias);
   lanes =
       multiply_add(weights.scale * scale, weigh<kCoding.multipliers>(products, weights.multiplier), lanes);
   if constexpr (has_min(F)) {
