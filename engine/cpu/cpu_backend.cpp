@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "engine/backend/limits.h"
 #include "engine/base/log.h"
 #include "engine/base/units.h"
 #include "engine/cpu/copier.h"
@@ -72,13 +73,8 @@ class CpuBackend final : public Backend {
   }
 
   void set_placement(const Placement& placement) override {
-    const int asked = placement.pool_workers.value_or(pool_.workers());
-    pool_.set_active_workers(asked);
-    set_note(workers_note_,
-             asked <= pool_.workers()
-                 ? ""
-                 : fmt::format("the pool has {} workers, not {}, since there are no more cores",
-                               pool_.workers(), asked));
+    pool_.set_active_workers(placement.pool_workers.value_or(pool_.workers()));
+    set_note(workers_note_, note_on_workers(placement.pool_workers, pool_.workers()));
   }
 
   void set_prefill(std::optional<int> chunk_tokens, bool /*fused*/) override {

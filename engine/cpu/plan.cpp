@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/backend/context_search.h"
+#include "engine/backend/limits.h"
 #include "engine/base/error.h"
 #include "engine/base/units.h"
 #include "engine/cpu/step.h"
@@ -15,8 +16,6 @@ namespace {
 // Enough rows that arithmetic and not memory sets the pace, and few enough that a cancelled prompt stops
 // soon.
 constexpr int kDefaultChunkTokens = 256;
-// Below this a refusal serves better than a context that no conversation fits in.
-constexpr int kLeastAutomaticContext = 2048;
 
 Plan plan_for(const Model& model, const BackendOptions& options, int threads, int context,
               ExpertStore::Home home) {
@@ -37,14 +36,10 @@ Plan plan_for(const Model& model, const BackendOptions& options, int threads, in
 
 Plan fit_context(const Model& model, const BackendOptions& options, int threads, uint64_t available_bytes,
                  ExpertStore::Home home) {
-  const int trained = model.shape().trained_context;
-  const int wanted = std::min(options.context.value_or(kDefaultContext), trained);
+  std::vector<std::string> notes;
+  const int wanted = wanted_context(options.context, model.shape().trained_context, notes);
   Plan plan = plan_for(model, options, threads, wanted, home);
-  if (options.context > trained) {
-    plan.notes.push_back(
-        fmt::format("the context is {} tokens, not {}, since the model was trained for no more", trained,
-                    *options.context));
-  }
+  plan.notes = std::move(notes);
   while (!options.context && plan.total_bytes() > available_bytes &&
          plan.limits.context > kLeastAutomaticContext) {
     plan = plan_for(model, options, threads, round_up(plan.limits.context / 2, kLeastAutomaticContext), home);
