@@ -56,7 +56,7 @@ class RowChecker {
     check(row);
     const int next = lengths_[row.sequence] + drafts_[row.sequence];
     const bool fits = row.draft
-                          ? continues && row.position() == next
+                          ? continues && row.position() == next && drafts_[row.sequence] < kMaxWindow - 1
                           : drafts_[row.sequence] == 0 && (row.position() == 0 || row.position() == next);
     if (!fits) refuse_position(row);
     if (row.draft) {
@@ -83,6 +83,7 @@ class RowChecker {
 
   void check(const Row& row) const {
     require_sequence(row.sequence);
+    if (row.position() < 0) refuse_position(row);
     if (row.position() >= context_) throw Error("the context of {} tokens is full", context_);
     require_token(row.token());
     if (row.readout != nullptr) check(*row.readout);

@@ -3,19 +3,26 @@
 #include <algorithm>
 
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/hyper.h"
 
 namespace strata::cuda {
 
 Activations::Activations(Arena& arena, const Shape& shape, int context, int rows) {
   const auto floats = [&](size_t width) { return arena.take<float>(rows * width); };
-  const auto halves = [&](size_t width) { return arena.take<Half>(rows * width); };
+  const auto in_f16 = [&](size_t width) { return arena.take<Half>(rows * width); };
   const size_t places = expert_places(shape);
   const int wide = shape.residual_width();
   residual = floats(wide);
   input = floats(shape.width);
   shares = floats(shape.streams);
-  results = floats(places * shape.width);
+  results = floats(std::max<size_t>(places, shape.streams) * shape.width);
   weights = floats(places);
+  const size_t widest =
+      std::max({wide, shape.draft ? 2 * shape.width : 0, shape.stream_rank, shape.ngrams.width(),
+                shape.attention.width(), shape.deltanet.value_width()});
+  const size_t window = std::min(rows, kMaxWindow);
+  halves = in_f16(widest);
+  quantized = take_quantized(arena, window * widest);
 
   const Arena start = arena;
   Arena furthest = arena;
@@ -24,7 +31,11 @@ Activations::Activations(Arena& arena, const Shape& shape, int context, int rows
     arena = start;
   };
 
-  streams = {floats(wide), floats(shape.stream_rank), floats(wide)};
+  streams = {floats(wide), floats(shape.stream_rank), floats(wide),
+             arena.take<float>(window * stream_scratch_floats(shape.streams, shape.stream_rank))};
+  next_group();
+
+  draft = {floats(shape.width), floats(shape.draft ? 2 * shape.width : 0)};
   next_group();
 
   ngrams = {floats(shape.ngrams.width()), floats(wide), floats(wide), floats(shape.width)};
@@ -39,7 +50,7 @@ Activations::Activations(Arena& arena, const Shape& shape, int context, int rows
   const IndexerShape& indexer = shape.indexer;
   int blocks = 0;
   int chosen_blocks = 0;
-  for (const LayerShape& layer : shape.layers) {
+  for (const LayerShape& layer : shape.all_layers()) {
     if (layer.block_tokens == 0) continue;
     blocks = std::max(blocks, ceil_div(context, layer.block_tokens));
     chosen_blocks = std::max(chosen_blocks, indexer.budget_tokens / layer.block_tokens);
@@ -49,19 +60,19 @@ Activations::Activations(Arena& arena, const Shape& shape, int context, int rows
       .query = floats(heads.query_width()),
       .key = floats(heads.kv_width()),
       .value = floats(heads.kv_width()),
-      .queries = halves(heads.width()),
+      .queries = in_f16(heads.width()),
       .heads = floats(heads.width()),
       .splits = rows <= kMaxWindow ? arena.take<float>(attention_scratch_floats(heads, rows)) : nullptr,
       .indexer_query = floats(indexer_width),
       .indexer_key = floats(indexer.head_size),
       .block_key = floats(indexer.head_size),
-      .indexer_queries = halves(indexer_width),
+      .indexer_queries = in_f16(indexer_width),
       .block_scores = rows <= kMaxWindow ? floats(blocks) : nullptr,
       .blocks = arena.take<int>(static_cast<size_t>(rows) * chosen_blocks)};
   next_group();
 
   const size_t inner = places * std::max(shape.mixture.width, shape.mixture.shared_width);
-  experts = {floats(shape.mixture.experts),      floats(1), floats(inner), floats(inner), halves(inner),
+  experts = {floats(shape.mixture.experts),      floats(1), floats(inner), floats(inner), in_f16(inner),
              take_quantized(arena, rows * inner)};
   next_group();
 

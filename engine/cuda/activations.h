@@ -22,15 +22,25 @@ struct Activations {
   float* residual;
   float* input;
   float* shares;   // of the next result, for each stream
-  float* results;  // a mixer's one for each row, or the experts' `places`
+  float* results;  // a mixer's one for each row, the experts' `places`, or the draft layer's states
   float* weights;  // of the experts' results
+
+  // The latest Operand's other forms. The codes have room for no more than a window.
+  Half* halves;
+  QuantizedValues quantized;
 
   // Only one operation runs at a time, so the groups below all lie in the same memory.
   struct {
     float* normed;
     float* low_rank;
     float* gates;
+    float* parts;  // a window's scratch
   } streams;
+
+  struct {
+    float* tokens;
+    float* joined;
+  } draft;
 
   struct {
     float* embedding;

@@ -44,9 +44,10 @@ void ChunkExperts::run(int layer, std::span<const int> chosen, const Half* round
 
   const ExpertLayout& layout = at_.model.experts().layout(layer);
   const bool fused = at_.kernels.fused && can_fuse(layout.shapes);
-  if (fused)
-    round_to_int8(at_.queue, at_.activations.input, static_cast<size_t>(at_.rows) * shape_.width,
-                  at_.scratch.input);
+  if (fused) {
+    round_operand(at_.queue, {.values = at_.activations.input, .quantized = at_.scratch.input},
+                  static_cast<size_t>(at_.rows) * shape_.width);
+  }
   for (size_t round = 0; round < rounds.size(); ++round) {
     if (round > 0) at_.ring.acquire();
     if (batches[round].large + batches[round].small > 0) {
@@ -116,7 +117,8 @@ void ChunkExperts::run_fused(const ExpertLayout& layout, const FusedBatches& bat
   const size_t start = choices.first * width;
   fused_gate_up(at_.queue, layout, batches, at_.scratch.input, at_.scratch.sorted.inputs,
                 at_.kernels.prefetch_depth, at.gate);
-  round_to_int8(at_.queue, at.gate + start, choices.count * width, at.quantized + start);
+  round_operand(at_.queue, {.values = at.gate + start, .quantized = at.quantized + start},
+                choices.count * width);
   fused_down(at_.queue, layout, batches, at.quantized, at_.scratch.sorted.outputs, at_.activations.results);
 }
 

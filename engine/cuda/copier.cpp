@@ -31,12 +31,13 @@ Copier::Regions Copier::state(int sequence) const {
     regions.push_back({reinterpret_cast<uint8_t*>(all + sequence * floats), floats * sizeof(float),
                        floats * sizeof(float), 1, Format::F32});
   };
-  for (int layer = 0; layer < shape.layer_count(); ++layer) {
-    const LayerState& state = model_.state(layer);
+  for (int layer = 0; const LayerShape& layer_shape : shape.all_layers()) {
+    const LayerState& state = model_.state(layer++);
     add(state.ngram_history, ngram_convolution(shape).history_floats());
-    add(state.qkv_history, deltanet_convolution(shape).history_floats());
-    add(state.recurrent, static_cast<size_t>(shape.deltanet.value_width()) * shape.deltanet.head_size);
-    add(state.indexer_history, block_key_mean(shape, shape.layers[layer]).history_floats());
+    add(state.deltanet.history, deltanet_convolution(shape.deltanet).history_floats());
+    add(state.deltanet.states, DeltaNetMemory::state_floats(shape.deltanet));
+    add(state.indexer_history, block_key_mean(shape, layer_shape).history_floats());
+    add(state.state_history, state_delay(shape).history_floats());
   }
   return regions;
 }
@@ -53,16 +54,19 @@ Copier::Regions Copier::history(int sequence, int from, int to) const {
   };
   const int heads = shape.attention.kv_heads;
   const size_t size = shape.attention.head_size;
-  for (int layer = 0; layer < shape.layer_count(); ++layer) {
-    const LayerState& state = model_.state(layer);
+  for (int layer = 0; const LayerShape& layer_shape : shape.all_layers()) {
+    if (layer == shape.layer_count()) {  // The draft layer's entries stand one position lower.
+      from = std::max(from - 1, 0);
+      to = std::max(to - 1, 0);
+    }
+    const LayerState& state = model_.state(layer++);
     for (const HeadStore& cache : {state.keys, state.values}) {
       const bool codes = cache.scales != nullptr;
       add(cache.data, heads, codes ? size : size * sizeof(Half), 1,
           codes ? std::nullopt : std::optional(Format::F16));
       add(cache.scales, heads, size / kGroupValues * sizeof(Half), 1, Format::F16);
     }
-    add(state.block_keys, 1, shape.indexer.head_size * sizeof(Half), shape.layers[layer].block_tokens,
-        Format::F16);
+    add(state.block_keys, 1, shape.indexer.head_size * sizeof(Half), layer_shape.block_tokens, Format::F16);
   }
   return regions;
 }

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <utility>
 
+#include "engine/backend/limits.h"
 #include "engine/base/error.h"
 #include "engine/base/log.h"
 #include "engine/cuda/copier.h"
@@ -82,7 +83,7 @@ class CudaBackend final : public Backend {
     const Clock::time_point start = Clock::now();
     residency_.begin_step();
     const double swap_seconds = seconds(Clock::now() - start);
-    const StepReport report = with_pool([&] { return decoder_.step(window, pcie_frac()); });
+    const StepReport report = with_pool([&] { return decoder_.step(Stack::model, window, pcie_frac()); });
     const double all_seconds = seconds(Clock::now() - start);
     residency_.end_step(all_seconds);
 
@@ -92,6 +93,20 @@ class CudaBackend final : public Backend {
     times_.pcie_wait_seconds += report.link_wait_seconds;
     times_.swap_seconds += swap_seconds;
     times_.host_seconds += all_seconds - swap_seconds - report.seconds;
+  }
+
+  void keep_drafts(int sequence, int count) override {
+    checker_.keep_drafts(sequence, count);
+    decoder_.keep_drafts(sequence, count);
+  }
+
+  [[nodiscard]] bool can_guess() const override { return model_.shape().draft.has_value(); }
+
+  void guess(std::span<const Row> window) override {
+    if (!can_guess()) throw Error("the model has no draft layer");
+    checker_.admit_guesses(window);
+    residency_.take_back();
+    with_pool([&] { return decoder_.step(Stack::draft_layer, window, pcie_frac()); });
   }
 
   void prefill(std::span<const Row> chunk) override {
@@ -121,6 +136,7 @@ class CudaBackend final : public Backend {
   }
 
   [[nodiscard]] int context() const override { return plan_.context; }
+  [[nodiscard]] int sequences() const override { return model_.sequences(); }
   [[nodiscard]] int chunk_tokens() const override { return plan_.chunk.tokens; }
   [[nodiscard]] std::vector<LayerResidency> residency() const override { return residency_.layers(); }
   [[nodiscard]] std::vector<float> use_profile() const override { return residency_.profile(); }
@@ -144,6 +160,7 @@ class CudaBackend final : public Backend {
                          .prefetch_one = prefetch_one()};
     if (model_.experts().home() == ExpertStore::Home::ram)
       status.ram.push_back({"experts", model.expert_bytes()});
+    status.notes.insert(status.notes.end(), model.notes().begin(), model.notes().end());
     if (!model_.pinned()) status.notes.push_back(model_.why_not_pinned());
     if (!plan_.chunk.note.empty()) status.notes.push_back(plan_.chunk.note);
     if (!workers_note().empty()) status.notes.push_back(workers_note());
@@ -153,10 +170,7 @@ class CudaBackend final : public Backend {
 
  private:
   [[nodiscard]] std::string workers_note() const {
-    const int asked = placement_.pool_workers.value_or(0);
-    if (asked <= server_.most_workers()) return "";
-    return fmt::format("the pool has {} workers, not {}, since there are no more cores",
-                       server_.most_workers(), asked);
+    return note_on_workers(placement_.pool_workers, server_.most_workers());
   }
 
   [[nodiscard]] bool pcie_only() const { return model_.pinned() && placement_.pool_workers == 0; }
@@ -169,7 +183,8 @@ class CudaBackend final : public Backend {
     if (!asked) return {false, "by setting"};
     if (!has_fused_kernel(gpu_.queue())) return {false, "it needs an RTX 30 card or newer"};
     const auto fusable = [](const ExpertTensors& layer) { return can_fuse(layer.layout.shapes); };
-    const auto layers = std::ranges::count_if(model_.model().experts(), fusable);
+    const auto layers = std::ranges::count_if(
+        std::span(model_.model().experts()).first(model_.shape().layer_count()), fusable);
     if (layers == 0) return {false, "the experts' formats do not allow it"};
     return {true, fmt::format("in {} of {} layers", layers, model_.shape().layer_count())};
   }
@@ -197,9 +212,11 @@ class CudaBackend final : public Backend {
 
   // Runs every graph once. The cache is still empty, so this also probes the link and the pool.
   void rehearse() {
-    for (int rows = std::min(kMaxWindow, plan_.context); rows > 0; --rows) {
-      split_ = {};
-      with_pool([&] { return decoder_.rehearse(rows, pcie_frac()); });
+    for (const Stack stack : {Stack::draft_layer, Stack::model}) {
+      for (int rows = std::min(decoder_.most_rows(stack), plan_.context); rows > 0; --rows) {
+        split_ = {};
+        with_pool([&] { return decoder_.rehearse(stack, rows, pcie_frac()); });
+      }
     }
   }
 

@@ -7,6 +7,7 @@
 #include "engine/cuda/pass.h"
 #include "kernels/cuda/elementwise.h"
 #include "kernels/cuda/experts.h"
+#include "kernels/cuda/hyper.h"
 
 namespace strata::cuda {
 
@@ -17,11 +18,19 @@ class Decoder::WindowPass final : public Pass {
              {decoder.device_.inputs.header->rows, rows}, decoder.host_.tokens),
         decoder_(decoder) {}
 
-  void read_out(const Matrix& output) override { decoder_.head_.enqueue(output, at_.input, rows_); }
+  void read_out(const Matrix& output) override { decoder_.head_.enqueue(output, input(), rows_); }
 
  private:
-  void project(std::initializer_list<Product> products, const float* input) override {
+  [[nodiscard]] Operand operand(float* values) const override {
+    return {.values = values, .quantized = at_.quantized};
+  }
+
+  void project(std::initializer_list<Product> products, const Operand& input) override {
     multiply_window(queue_, products, input, rows_.count);
+  }
+
+  void mix(const HyperConnection& connection, const Operand& normed) override {
+    read_streams_window(queue_, streams(), connection, normed, at_.streams.parts, at_.shares, input());
   }
 
   void run_experts(const Layer& layer, const Router& router) override {
@@ -45,7 +54,7 @@ class Decoder::WindowPass final : public Pass {
                       {.routed = layout,
                        .shared = layer.mixture.shared,
                        .jobs = device.jobs,
-                       .input = at_.input,
+                       .input = input(),
                        .inner = at_.experts.gate,
                        .outputs = at_.results,
                        .post = decoder_.post(),
@@ -67,8 +76,9 @@ Decoder::Inputs::Inputs(Arena& arena, const ExpertSizes& sizes) {
 
 Decoder::Outputs::Outputs(Arena& arena, const Shape& shape)
     : stalled(arena.take<uint32_t>(1)),
-      times(arena.take<LayerTimes>(shape.layers.size())),
-      outcomes(arena.take<Outcome>(shape.layers.size() * kMaxWindow * shape.mixture.used)) {}
+      times(arena.take<LayerTimes>(shape.all_layer_count())),
+      outcomes(arena.take<Outcome>(static_cast<size_t>(shape.all_layer_count()) * kMaxWindow *
+                                   shape.mixture.used)) {}
 
 Decoder::DeviceSide::DeviceSide(Arena& arena, const Shape& shape, const ExpertSizes& sizes, int context)
     : inputs(arena, sizes),
@@ -96,45 +106,70 @@ Decoder::Decoder(const DeviceModel& model, Head& head, const SlabMemory& slabs, 
       sizes_(residency.cache().sizes()),
       device_(model.shape(), sizes_, model.context()),
       host_(model, sizes_) {
-  for (int rows = 1; rows <= kMaxWindow; ++rows)
-    graphs_[rows - 1] = capture(model.gpu().stream(), [&] { enqueue(rows); });
+  const auto capture_up_to = [&](Stack stack, int most) {
+    for (int rows = 1; rows <= most; ++rows)
+      graphs_[static_cast<int>(stack)].push_back(
+          capture(model.gpu().stream(), [&] { enqueue(stack, rows); }));
+  };
+  capture_up_to(Stack::model, kMaxWindow);
+  if (model.shape().draft) capture_up_to(Stack::draft_layer, std::min(kMaxWindow, model.sequences()));
 }
 
 size_t Decoder::device_bytes(const Shape& shape, const ExpertSizes& sizes, int context) {
   return bytes_of_layout<DeviceSide>(shape, sizes, context);
 }
 
-void Decoder::enqueue(int rows) {
+Decoder::Layers Decoder::layers_of(Stack stack) const {
+  const int count = model_.shape().layer_count();
+  return stack == Stack::model ? Layers{0, count} : Layers{count, count + 1};
+}
+
+void Decoder::enqueue(Stack stack, int rows) {
   const Queue& queue = model_.gpu().queue();
   copy_bytes(queue, device_.inputs.header, host_.inputs.header, host_.inputs.bytes);
   edit_table(queue, slabs_.table(), host_.edits, &device_.inputs.header->edit_count);
-  WindowPass(*this, rows).run();
+  WindowPass pass(*this, rows);
+  stack == Stack::model ? pass.run() : pass.guess();
   const Outputs& outputs = device_.outputs;
-  const Outcome* end = outputs.outcomes + model_.shape().layers.size() * rows * model_.shape().mixture.used;
+  const Outcome* end = outputs.outcomes + layers_of(stack).end * rows * model_.shape().mixture.used;
   copy_bytes(queue, host_.outputs.stalled, outputs.stalled,
              reinterpret_cast<const char*>(end) - reinterpret_cast<const char*>(outputs.stalled));
 }
 
-StepReport Decoder::step(std::span<const Row> window, double pcie_frac) {
+StepReport Decoder::step(Stack stack, std::span<const Row> window, double pcie_frac) {
   const int rows = static_cast<int>(window.size());
-  write_rows(window, pcie_frac);  // This reads the file. If that fails, the cache must still have its edits.
+  write_rows(stack, window, pcie_frac);  // This reads the file. If that fails, the cache must keep its edits.
   write_placement();
-  const StepReport report = run(rows, [&] { residency_.while_stepping(); });
-  record_outcomes(rows);
+  const StepReport report = run(stack, rows, [&] {
+    if (stack == Stack::model) residency_.while_stepping();
+  });
+  record_outcomes(stack, rows);
   head_.deliver(window);
   return report;
 }
 
-StepReport Decoder::rehearse(int rows, double pcie_frac) {
+StepReport Decoder::rehearse(Stack stack, int rows, double pcie_frac) {
   const std::array<Token, kMaxWindow> text{};
   std::vector<Row> window;
-  while (std::ssize(window) < rows) window.push_back({.text = std::span(text).first(window.size() + 1)});
-  write_rows(window, pcie_frac);
-  return run(rows, [] {});
+  for (int row = 0; row < rows; ++row) {
+    window.push_back(stack == Stack::model ? Row{0, std::span(text).first(row + 1)}
+                                           : Row{row, std::span(text).first(2)});
+  }
+  write_rows(stack, window, pcie_frac);
+  return run(stack, rows, [] {});
 }
 
-void Decoder::write_rows(std::span<const Row> window, double pcie_frac) {
-  for (size_t i = 0; i < window.size(); ++i) host_.tokens.read(i, window[i].text);
+void Decoder::keep_drafts(int sequence, int count) const {
+  const RowInfo* rows = host_.inputs.header->rows;
+  const RowInfo* first = std::find_if(rows, rows + kMaxWindow, [&](const RowInfo& row) {
+    return row.sequence == sequence && row.draft != 0;
+  });
+  model_.keep_drafts({sequence, static_cast<int>(first - rows), count});
+}
+
+void Decoder::write_rows(Stack stack, std::span<const Row> window, double pcie_frac) {
+  for (size_t i = 0; i < window.size(); ++i)
+    host_.tokens.read(i, window[i].text, stack == Stack::draft_layer);
   head_.ask(window);
   describe_rows(window, host_.inputs.header->rows);
   host_.inputs.header->pcie_share = static_cast<uint32_t>(std::lround(pcie_frac * kWholeShare));
@@ -154,9 +189,9 @@ void Decoder::write_placement() {
   });
 }
 
-StepReport Decoder::run(int rows, const std::function<void()>& meanwhile) {
+StepReport Decoder::run(Stack stack, int rows, const std::function<void()>& meanwhile) {
   const auto start = std::chrono::steady_clock::now();
-  check(cudaGraphLaunch(graphs_[rows - 1].get(), model_.gpu().stream()), "launch a step");
+  check(cudaGraphLaunch(graphs_of(stack)[rows - 1].get(), model_.gpu().stream()), "launch a step");
   meanwhile();
   finish(model_.gpu().stream());
   if (*host_.outputs.stalled != 0) throw DeviceFault("the GPU has waited in vain for the CPU's experts");
@@ -165,7 +200,7 @@ StepReport Decoder::run(int rows, const std::function<void()>& meanwhile) {
   const auto seconds = [](uint64_t from, uint64_t to) {
     return to > from ? static_cast<double>(to - from) * 1e-9 : 0;
   };
-  for (int layer = 0; layer < model_.shape().layer_count(); ++layer) {
+  for (auto [layer, end] = layers_of(stack); layer < end; ++layer) {
     const std::span<const Outcome> all = outcomes(layer, rows);
     for (const Outcome& outcome : all) {
       // Rows that choose the same expert share one reading of it.
@@ -190,8 +225,8 @@ std::span<const Outcome> Decoder::outcomes(int layer, int rows) const {
   return {host_.outputs.outcomes + layer * choices, choices};
 }
 
-void Decoder::record_outcomes(int rows) {
-  for (int layer = 0; layer < model_.shape().layer_count(); ++layer) {
+void Decoder::record_outcomes(Stack stack, int rows) {
+  for (auto [layer, end] = layers_of(stack); layer < end; ++layer) {
     const SpareSlots& spares = host_.inputs.spares[sizes_.class_of_layer[layer]];
     for (const auto [expert, source, spare] : outcomes(layer, rows)) {
       const Slot landed_in =

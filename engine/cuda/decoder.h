@@ -1,4 +1,4 @@
-// A decode step: one CUDA graph for each size of window.
+// A decode step, or a guess of the draft layer: one CUDA graph for each size of window.
 //
 // Before a step the host writes its rows, the table's edits and the spare slots into mapped memory. The
 // residency table itself lives on the GPU, so a layer whose experts are all resident never involves the host.
@@ -25,6 +25,9 @@ struct StepReport {
   double cpu_wait_seconds = 0;
 };
 
+// Which layers a window passes through.
+enum class Stack { model, draft_layer };
+
 class Decoder {
  public:
   // Captures the graphs. The arguments must outlive the decoder.
@@ -36,10 +39,16 @@ class Decoder {
   [[nodiscard]] const Post& post() const { return host_.post; }
 
   // Throws DeviceFault if the GPU fails, or the CPU does not answer it.
-  StepReport step(std::span<const Row> window, double pcie_frac);
+  StepReport step(Stack stack, std::span<const Row> window, double pcie_frac);
 
-  // A step on made-up tokens in sequence 0, which the cache never hears of.
-  StepReport rehearse(int rows, double pcie_frac);
+  // The widest window that there is a graph for.
+  [[nodiscard]] int most_rows(Stack stack) const { return static_cast<int>(graphs_of(stack).size()); }
+
+  // A step on made-up tokens, which the cache never hears of. It leaves rubbish in the sequences.
+  StepReport rehearse(Stack stack, int rows, double pcie_frac);
+
+  // See Backend.
+  void keep_drafts(int sequence, int count) const;
 
  private:
   class WindowPass;
@@ -49,7 +58,7 @@ class Decoder {
     Inputs(Arena& arena, const ExpertSizes& sizes);
 
     struct Header {
-      RowInfo rows[kMaxWindow];
+      RowInfo rows[2 * kMaxWindow];
       uint32_t pcie_share;
       int edit_count;
     } * header;
@@ -85,12 +94,21 @@ class Decoder {
     Post post;
   };
 
-  void enqueue(int rows);
-  void write_rows(std::span<const Row> window, double pcie_frac);
+  struct Layers {
+    int first;
+    int end;
+  };
+
+  [[nodiscard]] Layers layers_of(Stack stack) const;
+  [[nodiscard]] const std::vector<Graph>& graphs_of(Stack stack) const {
+    return graphs_[static_cast<int>(stack)];
+  }
+  void enqueue(Stack stack, int rows);
+  void write_rows(Stack stack, std::span<const Row> window, double pcie_frac);
   void write_placement();
-  StepReport run(int rows, const std::function<void()>& meanwhile);
+  StepReport run(Stack stack, int rows, const std::function<void()>& meanwhile);
   [[nodiscard]] std::span<const Outcome> outcomes(int layer, int rows) const;
-  void record_outcomes(int rows);
+  void record_outcomes(Stack stack, int rows);
 
   const DeviceModel& model_;
   Head& head_;
@@ -99,7 +117,7 @@ class Decoder {
   const ExpertSizes& sizes_;
   OnDevice<DeviceSide> device_;
   Mapped<HostSide> host_;
-  std::array<Graph, kMaxWindow> graphs_;
+  std::array<std::vector<Graph>, 2> graphs_;  // by stack, then by rows
 };
 
 }  // namespace strata::cuda

@@ -7,7 +7,7 @@
 #include "engine/base/log.h"
 #include "engine/base/units.h"
 #include "kernels/cuda/attention.h"
-#include "kernels/cuda/deltanet.h"
+#include "kernels/cuda/hyper.h"
 #include "kernels/cuda/routing.h"
 #include "kernels/cuda/tile_plan.h"
 
@@ -53,7 +53,11 @@ void require_gpu_support(const Model& model) {
           fmt::format("{} of {} experts", shape.mixture.used, shape.mixture.experts));
   require(shape.indexer.heads <= kMostIndexerHeads && shape.indexer.head_size <= kMostIndexerSize,
           fmt::format("an indexer with {} heads of {} values", shape.indexer.heads, shape.indexer.head_size));
-  for (const LayerShape& layer : shape.layers) {
+  require(shape.deltanet.conv_taps <= kMostDeltaNetTaps,
+          fmt::format("a convolution of {} taps", shape.deltanet.conv_taps));
+  require(shape.stream_rank <= kMostStreamRank,
+          fmt::format("hyper-connections of rank {}", shape.stream_rank));
+  for (const LayerShape& layer : shape.all_layers()) {
     require(layer.block_tokens == 0 || shape.indexer.budget_tokens / layer.block_tokens <= kMostChosenBlocks,
             fmt::format("an indexer that keeps {} tokens", shape.indexer.budget_tokens));
   }
@@ -67,52 +71,11 @@ void require_gpu_support(const Model& model) {
   }
 }
 
-Convolution deltanet_convolution(const Shape& shape, const float* weights) {
-  return {Convolution::Kind::silu, shape.deltanet.qkv_width(), shape.deltanet.conv_taps, 1, weights};
-}
-
-Convolution ngram_convolution(const Shape& shape, const float* weights) {
-  return {Convolution::Kind::add_silu, shape.residual_width(), shape.ngrams.conv_taps, shape.ngrams.length,
-          weights};
-}
-
-Convolution block_key_mean(const Shape& shape, const LayerShape& layer) {
-  return {Convolution::Kind::mean, shape.indexer.head_size, layer.block_tokens};
-}
-
-SequenceState::SequenceState(Arena& arena, const Shape& shape, StateSize size) {
-  const size_t count = size.sequences;
-  const auto cache = [&]() -> HeadStore {
-    const size_t values = count * size.context * shape.attention.kv_width();
-    if (size.kv == KvFormat::f16) return {arena.take<Half>(values)};
-    return {arena.take<int8_t>(values), arena.take<Half>(values / kGroupValues)};
-  };
-  const auto history = [&](const Convolution& convolution) {
-    return arena.take<float>(count * convolution.history_floats());
-  };
-  for (const LayerShape& layer : shape.layers) {
-    LayerState& state = layers.emplace_back();
-    if (layer.ngrams) state.ngram_history = history(ngram_convolution(shape));
-    if (layer.recurrent) {
-      state.qkv_history = history(deltanet_convolution(shape));
-      state.recurrent = arena.take<float>(count * shape.deltanet.value_width() * shape.deltanet.head_size);
-    } else {
-      state.keys = cache();
-      state.values = cache();
-    }
-    if (layer.block_tokens > 0) {
-      state.indexer_history = history(block_key_mean(shape, layer));
-      state.block_keys =
-          arena.take<Half>(count * ceil_div(size.context, layer.block_tokens) * shape.indexer.head_size);
-    }
-  }
-}
-
 DeviceModel::DeviceModel(const Gpu& gpu, const Model& model, StateSize size, const WeightReader& reader,
                          uint64_t available_ram)
     : gpu_(gpu),
       model_(model),
-      context_(size.context),
+      size_(size),
       why_not_pinned_(plan_ram(model, available_ram)),
       dense_(upload(gpu, model.read_dense(reader).data(), model.dense_bytes())),
       weights_(model.dense_at(dense_.get())),
@@ -121,13 +84,19 @@ DeviceModel::DeviceModel(const Gpu& gpu, const Model& model, StateSize size, con
       ngrams_(model_),
       embedding_memory_(model.read_embedding(reader)),
       embedding_(model.embedding_at(embedding_memory_.data())),
+      draft_embedding_(model.draft_embedding_at(embedding_memory_.data())),
       experts_(model, reader, pinned() ? ExpertStore::Home::ram : ExpertStore::Home::file) {
   if (pinned()) pin_experts();
   if (!pinned()) log::warning("{}", why_not_pinned_);
 }
 
+void DeviceModel::keep_drafts(KeptDrafts kept) const {
+  keep_deltanet_drafts(gpu_.queue(), shape().deltanet, state_.all_deltanets, state_.recurrent_layers,
+                       size_.sequences, kept);
+}
+
 void DeviceModel::pin_experts() {
-  for (int layer = 0; layer < shape().layer_count(); ++layer) {
+  for (int layer = 0; layer < shape().all_layer_count(); ++layer) {
     auto* memory = const_cast<uint8_t*>(experts_.start(layer, 0));  // Pinning changes no byte.
     const cudaError_t status =
         cudaHostRegister(memory, model_.experts()[layer].stored_bytes, cudaHostRegisterMapped);
@@ -150,16 +119,25 @@ void DeviceModel::pin_experts() {
 TokenRows::TokenRows(Arena& arena, const DeviceModel& model, size_t rows)
     : model_(model),
       embeddings_(arena.take<uint8_t>(rows * model.embedding().row_bytes())),
+      draft_embeddings_(model.model().has_draft_embedding()
+                            ? arena.take<uint8_t>(rows * model.draft_embedding().row_bytes())
+                            : embeddings_),
       ngrams_(arena.take<uint8_t>(rows * model.ngrams().token_bytes())) {}
 
-void TokenRows::read(size_t row, std::span<const Token> text) const {
-  const Matrix& table = model_.embedding();
-  std::copy_n(table.row(text.back()), table.row_bytes(), embeddings_ + row * table.row_bytes());
-  model_.ngrams().read(text, ngrams_ + row * model_.ngrams().token_bytes());
+void TokenRows::read(size_t row, std::span<const Token> text, bool guess) const {
+  const auto look_up = [&](const Matrix& table, uint8_t* rows) {
+    std::copy_n(table.row(text.back()), table.row_bytes(), rows + row * table.row_bytes());
+  };
+  look_up(model_.embedding(), embeddings_);
+  if (draft_embeddings_ != embeddings_) look_up(model_.draft_embedding(), draft_embeddings_);
+  if (!guess) model_.ngrams().read(text, ngrams_ + row * model_.ngrams().token_bytes());
 }
 
 Matrix TokenRows::embeddings(int rows) const {
   return {embeddings_, model_.embedding().format, model_.shape().width, rows};
+}
+Matrix TokenRows::draft_embeddings(int rows) const {
+  return {draft_embeddings_, model_.draft_embedding().format, model_.shape().width, rows};
 }
 Matrix TokenRows::ngrams(int rows) const {
   return {ngrams_, model_.ngrams().format(), model_.shape().ngrams.width(), rows};

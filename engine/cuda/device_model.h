@@ -3,43 +3,14 @@
 #pragma once
 
 #include "engine/cuda/gpu.h"
+#include "engine/cuda/sequence_state.h"
 #include "engine/experts/store.h"
 #include "engine/model/ngrams.h"
-#include "kernels/cuda/convolution.h"
-#include "kernels/cuda/quantized.h"
 
 namespace strata::cuda {
 
 // Throws an Error if the kernels cannot take the model's dimensions.
 void require_gpu_support(const Model& model);
-
-// The convolutions of a layer. Their shapes alone, without weights, size the histories.
-Convolution deltanet_convolution(const Shape& shape, const float* weights = nullptr);
-Convolution ngram_convolution(const Shape& shape, const float* weights = nullptr);
-Convolution block_key_mean(const Shape& shape, const LayerShape& layer);
-
-// Each array covers all the sequences. Those that a layer does not need are null.
-struct LayerState {
-  float* ngram_history = nullptr;
-  float* qkv_history = nullptr;
-  float* recurrent = nullptr;
-  HeadStore keys;
-  HeadStore values;
-  float* indexer_history = nullptr;
-  Half* block_keys = nullptr;
-};
-
-struct StateSize {
-  int context;
-  int sequences;
-  KvFormat kv;
-};
-
-struct SequenceState {
-  SequenceState(Arena& arena, const Shape& shape, StateSize size);
-
-  std::vector<LayerState> layers;
-};
 
 class DeviceModel {
  public:
@@ -50,15 +21,19 @@ class DeviceModel {
   [[nodiscard]] const Gpu& gpu() const { return gpu_; }
   [[nodiscard]] const Model& model() const { return model_; }
   [[nodiscard]] const Shape& shape() const { return model_.shape(); }
-  [[nodiscard]] int context() const { return context_; }
+  [[nodiscard]] int context() const { return size_.context; }
+  [[nodiscard]] int sequences() const { return size_.sequences; }
 
   [[nodiscard]] const Weights& weights() const { return weights_; }
   [[nodiscard]] const Matrix& embedding() const { return embedding_; }  // in RAM
+  [[nodiscard]] const Matrix& draft_embedding() const { return draft_embedding_; }
   [[nodiscard]] const NgramTable& ngrams() const { return ngrams_; }
   [[nodiscard]] const double* rope_turns() const {
     return reinterpret_cast<const double*>(rope_turns_.get());
   }
   [[nodiscard]] const LayerState& state(int layer) const { return state_.layers[layer]; }
+  // Only enqueues.
+  void keep_drafts(KeptDrafts kept) const;
 
   [[nodiscard]] const ExpertStore& experts() const { return experts_; }
   // Whether the GPU can read the experts in RAM. If so, its address for those of a layer, and otherwise null.
@@ -73,7 +48,7 @@ class DeviceModel {
 
   const Gpu& gpu_;
   Model model_;
-  int context_;
+  StateSize size_;
   std::string why_not_pinned_;
   DeviceMemory dense_;
   Weights weights_;
@@ -82,6 +57,7 @@ class DeviceModel {
   NgramTable ngrams_;
   HostMemory embedding_memory_;
   Matrix embedding_;
+  Matrix draft_embedding_;
   ExpertStore experts_;
   std::vector<Pinning> pinnings_;
   std::vector<const uint8_t*> pinned_experts_;
@@ -92,15 +68,17 @@ class TokenRows {
  public:
   TokenRows(Arena& arena, const DeviceModel& model, size_t rows);
 
-  // For the last token of `text`. Threads may read different rows at once.
-  void read(size_t row, std::span<const Token> text) const;
+  // For the last token of `text`. Threads may read different rows at once. A guess needs no n-grams.
+  void read(size_t row, std::span<const Token> text, bool guess = false) const;
 
   [[nodiscard]] Matrix embeddings(int rows) const;
+  [[nodiscard]] Matrix draft_embeddings(int rows) const;
   [[nodiscard]] Matrix ngrams(int rows) const;
 
  private:
   const DeviceModel& model_;
   uint8_t* embeddings_;
+  uint8_t* draft_embeddings_;
   uint8_t* ngrams_;
 };
 

@@ -41,7 +41,7 @@ bool gives_same_bits(const Gpu& gpu, const ExpertLayout& layout, const uint8_t* 
   run_experts(gpu.queue(),
               {.routed = layout,
                .jobs = bench.jobs,
-               .input = bench.inputs,
+               .input = {bench.inputs},
                .inner = bench.inner,
                .outputs = bench.outputs,
                .post = {.places = 1},
@@ -66,7 +66,7 @@ void compare_experts(const DeviceModel& model) {
   std::vector<float> input(model.shape().width);
   for (size_t i = 0; i < input.size(); ++i) input[i] = std::sin(static_cast<float>(i));
   std::set<std::array<Format, 3>> compared;
-  for (int layer = 0; layer < model.shape().layer_count(); ++layer) {
+  for (int layer = 0; layer < model.shape().all_layer_count(); ++layer) {
     const ExpertLayout& layout = model.experts().layout(layer);
     const auto& [gate, up, down] = layout.shapes;
     if (!compared.insert({gate.format, up.format, down.format}).second) continue;

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <cstdlib>
+#include <map>
+#include <mutex>
 #include <utility>
 
 #include "engine/base/units.h"
@@ -54,7 +56,27 @@ void name_callback_thread() {
   if (!std::exchange(named, true)) name_this_thread(Role::cuda_callback);
 }
 
-Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
+// The runtime keeps one context for each card and process, and counts no users.
+struct Gpu::Context {
+  int ordinal;
+
+  explicit Context(int card) : ordinal(card) {}
+  Context(const Context&) = delete;
+  ~Context() {
+    if (cudaSetDevice(ordinal) == cudaSuccess) cudaDeviceReset();
+  }
+
+  static std::shared_ptr<Context> share(int ordinal) {
+    static std::mutex mutex;
+    static std::map<int, std::weak_ptr<Context>> contexts;
+    const std::lock_guard lock(mutex);
+    std::shared_ptr<Context> context = contexts[ordinal].lock();
+    if (!context) contexts[ordinal] = context = std::make_shared<Context>(ordinal);
+    return context;
+  }
+};
+
+Gpu::Gpu(int ordinal) : context_(Context::share(ordinal)), ordinal_(ordinal) {
   check(cudaSetDevice(ordinal), "start CUDA");
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, ordinal), "query the GPU");
@@ -71,6 +93,7 @@ Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
             .codebooks = reinterpret_cast<const Codebooks*>(codebooks_.get()),
             .multiprocessor_shared_bytes = static_cast<int>(properties.sharedMemPerMultiprocessor)};
   check(probe_kernels(&queue_.architecture), "load the kernels");
+  queue_.block_shared_bytes = queue_.architecture >= 80 ? kLargerBlockSharedBytes : kBlockSharedBytes;
   queue_.dependent_launch = queue_.architecture >= 90;
   finish(stream());
 

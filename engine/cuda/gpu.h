@@ -13,7 +13,8 @@ void name_callback_thread();
 
 class Gpu {
  public:
-  // Makes it the calling thread's GPU. `cuda_obstacle` must have found none.
+  // Makes it the calling thread's GPU. `cuda_obstacle` must have found none. The context, and with it the
+  // process's hold on the card, ends with the last Gpu of this ordinal.
   explicit Gpu(int ordinal);
 
   // CUDA starts the thread that runs host callbacks when the first one is queued, and that thread inherits
@@ -35,6 +36,9 @@ class Gpu {
   [[nodiscard]] uint64_t patience_ns() const { return patience_ns_; }
 
  private:
+  struct Context;
+
+  std::shared_ptr<Context> context_;  // First, so that it goes last.
   int ordinal_;
   std::string name_;
   int compute_capability_ = 0;

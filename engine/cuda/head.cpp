@@ -22,7 +22,7 @@ void Head::ask(std::span<const Row> rows) {
   }
 }
 
-void Head::enqueue(const Matrix& output, const float* input, Rows rows) const {
+void Head::enqueue(const Matrix& output, const Operand& input, Rows rows) const {
   const Queue& queue = gpu_.queue();
   copy_bytes(queue, device_.requests, host_.requests, rows.count * sizeof(SampleRequest));
   const Product logits{output, device_.logits};

@@ -3,6 +3,7 @@
 
 #include "engine/backend/backend.h"
 #include "engine/cuda/gpu.h"
+#include "kernels/cuda/quantized.h"
 #include "kernels/cuda/sampler.h"
 #include "kernels/formats/format.h"
 
@@ -17,7 +18,7 @@ class Head {
 
   // Takes the rows' readouts. What `enqueue` put on the stream, or in a graph, reads them when it runs.
   void ask(std::span<const Row> rows);
-  void enqueue(const Matrix& output, const float* input, Rows rows) const;
+  void enqueue(const Matrix& output, const Operand& input, Rows rows) const;
   // Once that has run, fills in the readouts.
   void deliver(std::span<const Row> rows) const;
 

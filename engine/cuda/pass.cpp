@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "kernels/cuda/deltanet.h"
+#include "kernels/cuda/elementwise.h"
 #include "kernels/cuda/heads.h"
 
 namespace strata::cuda {
@@ -12,8 +12,14 @@ void describe_rows(std::span<const Row> rows, RowInfo* info) {
   for (size_t i = 0; i < rows.size(); ++i) {
     const Row& row = rows[i];
     earlier = i > 0 && row.sequence == rows[i - 1].sequence && row.position() > 0 ? earlier + 1 : 0;
-    info[i] = {row.position(), row.sequence, earlier};
+    info[i] = {row.position(), row.sequence, earlier, row.draft ? 1 : 0};
+    info[rows.size() + i] = {row.position() - 1, row.sequence, earlier};
   }
+}
+
+void Pass::guess() {
+  guessing_ = true;
+  model_.model().guess(model_.weights(), *this);
 }
 
 void Pass::embed() { dequantize_rows(queue_, tokens_.embeddings(rows_.count), shape_.streams, at_.residual); }
@@ -21,54 +27,67 @@ void Pass::embed() { dequantize_rows(queue_, tokens_.embeddings(rows_.count), sh
 void Pass::add_ngrams(const Layer& layer) {
   const NgramMixer& weights = layer.ngrams;
   const auto& [embedding, keys, queries, values] = at_.ngrams;
-  normalize_residual(weights.query_norm, queries);
+  normalize_residual(weights.query_norm, {queries});
   dequantize_rows(queue_, tokens_.ngrams(rows_.count), 1, embedding);
-  project({{weights.key, keys}, {weights.value, values}}, embedding);
-  add_and_normalize(queue_, streams(), keys, {}, weights.key_norm, shape_.epsilon, keys);
+  project({{weights.key, keys}, {weights.value, values}}, rounded(embedding, shape_.ngrams.width()));
+  add_and_normalize(queue_, streams(), keys, {}, weights.key_norm, shape_.epsilon, {keys});
   gate_ngrams(queue_, streams(), keys, queries, values, at_.residual);
-  add_and_normalize(queue_, streams(), keys, {}, weights.conv_norm, shape_.epsilon, keys);
+  add_and_normalize(queue_, streams(), keys, {}, weights.conv_norm, shape_.epsilon, {keys});
   convolve(queue_, ngram_convolution(shape_, weights.conv), rows_, keys,
            model_.state(layer.index).ngram_history, at_.residual);
 }
 
-void Pass::read_normed(const float* norm) { normalize_residual(norm, at_.input); }
+void Pass::read_normed(const float* norm) { normalize_residual(norm, input()); }
 
 void Pass::read_streams(const HyperConnection& connection) {
-  const auto& [normed, low_rank, gates] = at_.streams;
+  const Operand normed{at_.streams.normed, at_.halves};
   normalize_residual(connection.norm, normed);
-  project({{.matrix = connection.down,
-            .output = low_rank,
-            .silu_scale = 1.0F / static_cast<float>(shape_.streams)},
-           {connection.inject, at_.shares}},
-          normed);
-  project({{connection.up, gates}}, low_rank);
-  mix_streams(queue_, streams(), normed, gates, at_.input);
+  mix(connection, normed);
 }
 
 void Pass::deltanet(const Layer& layer) {
   const DeltaNet& weights = layer.deltanet;
-  const LayerState& state = model_.state(layer.index);
+  const DeltaNetMemory& memory = model_.state(layer.index).deltanet;
   const auto& [qkv, convolved, gate, alpha, beta, heads] = at_.deltanet;
-  project({{weights.qkv, qkv}, {weights.gate, gate}, {weights.alpha, alpha}, {weights.beta, beta}},
-          at_.input);
-  convolve(queue_, deltanet_convolution(shape_, weights.conv), rows_, qkv, state.qkv_history, convolved);
-  run_deltanet(queue_, shape_.deltanet, weights, shape_.epsilon, rows_, {convolved, gate, alpha, beta},
-               state.recurrent, heads);
-  project({{weights.output, at_.results}}, heads);
+  project({{weights.qkv, qkv}, {weights.gate, gate}, {weights.alpha, alpha}, {weights.beta, beta}}, input());
+  const DeltaNetInputs inputs{qkv, gate, alpha, beta};
+  if (rows_.count <= kMaxWindow) {
+    run_deltanet_window(queue_, shape_.deltanet, weights, shape_.epsilon, rows_, inputs, memory,
+                        operand(heads));
+  } else {
+    run_deltanet_chunk(queue_, shape_.deltanet, weights, shape_.epsilon, rows_, inputs, memory, convolved,
+                       operand(heads));
+  }
+  project({{weights.output, at_.results}}, operand(heads));
   add_result();
 }
 
 void Pass::attention(const Layer& layer) {
   const AttentionShape& shape = shape_.attention;
+  const LayerState& state = model_.state(layer.index);
+  const auto& at = at_.attention;
+  make_heads(layer, true);
+  attend(queue_, shape, attending_,
+         {at.queries, shape.gated ? at.query : nullptr, state.keys, state.values, model_.context(),
+          choose_keys(layer)},
+         at.splits, operand(at.heads));
+  project({{layer.attention.output, at_.results}}, operand(at.heads));
+  add_result();
+}
+
+void Pass::cache_keys(const Layer& layer) { make_heads(layer, false); }
+
+void Pass::make_heads(const Layer& layer, bool with_queries) {
+  const AttentionShape& shape = shape_.attention;
   const Attention& weights = layer.attention;
   const LayerState& state = model_.state(layer.index);
   const auto& at = at_.attention;
-  project({{weights.query, at.query},
+  project({{with_queries ? weights.query : Matrix{}, at.query},
            {weights.key, at.key},
            {weights.value, at.value},
-           {layer.indexer.query, at.indexer_query},
+           {with_queries ? layer.indexer.query : Matrix{}, at.indexer_query},
            {layer.indexer.key, at.indexer_key}},
-          at_.input);
+          input());
 
   const int size = shape.head_size;
   const int context = model_.context();
@@ -84,7 +103,7 @@ void Pass::attention(const Layer& layer) {
       {at.value, shape.kv_heads, size, size, nullptr, false, state.values, context}};
   if (const int block = layer.shape.block_tokens; block > 0) {
     const auto [heads, length, budget] = shape_.indexer;
-    convolve(queue_, block_key_mean(shape_, layer.shape), rows_, at.indexer_key, state.indexer_history,
+    convolve(queue_, block_key_mean(shape_, layer.shape), attending_, at.indexer_key, state.indexer_history,
              at.block_key);
     sets[3] = {at.indexer_query, heads, length, length, layer.indexer.query_norm, true, {at.indexer_queries}};
     sets[4] = {at.block_key,
@@ -97,14 +116,8 @@ void Pass::attention(const Layer& layer) {
                ceil_div(context, block),
                block};
   }
-  prepare_heads(queue_, sets, rows_, shape.rope, model_.rope_turns(), shape_.epsilon);
-
-  attend(
-      queue_, shape, rows_,
-      {at.queries, shape.gated ? at.query : nullptr, state.keys, state.values, context, choose_keys(layer)},
-      at.splits, at.heads);
-  project({{weights.output, at_.results}}, at.heads);
-  add_result();
+  if (!with_queries) sets[0] = sets[3] = {};
+  prepare_heads(queue_, sets, attending_, shape.rope, model_.rope_turns(), shape_.epsilon);
 }
 
 ChosenBlocks Pass::choose_keys(const Layer& layer) {
@@ -115,9 +128,9 @@ ChosenBlocks Pass::choose_keys(const Layer& layer) {
                              ceil_div(model_.context(), block)};
   const ChosenBlocks chosen{at.blocks, shape_.indexer.budget_tokens / block, block};
   if (rows_.count <= kMaxWindow) {
-    choose_window_blocks(queue_, shape_.indexer, rows_, inputs, at.block_scores, chosen);
+    choose_window_blocks(queue_, shape_.indexer, attending_, inputs, at.block_scores, chosen);
   } else {
-    choose_chunk_blocks(queue_, shape_.indexer, rows_, inputs, chosen);
+    choose_chunk_blocks(queue_, shape_.indexer, attending_, inputs, chosen);
   }
   return chosen;
 }
@@ -125,7 +138,7 @@ ChosenBlocks Pass::choose_keys(const Layer& layer) {
 void Pass::experts(const Layer& layer) {
   const Mixture& weights = layer.mixture;
   project({{weights.router, at_.experts.scores}, {weights.shared_router, at_.experts.shared_scores}},
-          at_.input);
+          input());
   const Router router{.experts = shape_.mixture.experts,
                       .used = shape_.mixture.used,
                       .scores = weights.router.empty() ? nullptr : at_.experts.scores,
@@ -135,11 +148,46 @@ void Pass::experts(const Layer& layer) {
   add_result(at_.weights, router.places());
 }
 
+// States are remembered normed, since that is how the draft layer takes them.
+void Pass::keep_state(Carried state) {
+  const float* norm = model_.weights().draft->state_norm;
+  if (state == Carried::residual) {
+    normalize_residual(norm, {at_.streams.normed});
+  } else {
+    add_and_normalize(queue_, streams(), at_.input, {}, norm, shape_.epsilon, {at_.streams.normed});
+  }
+  exchange_states();
+}
+
+// Remembers the rows' states, and puts those of the positions before them in Activations::results.
+void Pass::exchange_states() {
+  convolve(queue_, state_delay(shape_), rows_, at_.streams.normed,
+           model_.state(shape_.layer_count()).state_history, at_.results);
+}
+
+void Pass::join_state(const DraftLayer& draft) {
+  if (guessing_) exchange_states();  // A guess has no state yet. What it leaves here, keep_state replaces.
+  const auto& [tokens, joined] = at_.draft;
+  dequantize_rows(queue_, tokens_.draft_embeddings(rows_.count), 1, tokens);
+  add_and_normalize(queue_, {rows_.count, 1, shape_.width}, tokens, {}, draft.token_norm, shape_.epsilon,
+                    {tokens});
+  for (int stream = 0; stream < shape_.streams; ++stream) {
+    join_stream(queue_, streams(), stream, tokens, at_.results, operand(joined));
+    project({{draft.join, at_.residual + stream * shape_.width, shape_.residual_width()}}, operand(joined));
+  }
+  attending_.info = rows_.info + rows_.count;
+}
+
+Operand Pass::rounded(float* values, size_t width) {
+  round_operand(queue_, operand(values), rows_.count * width);
+  return operand(values);
+}
+
 void Pass::add_result(const float* weights, int count) {
   pending_ = {at_.results, weights, count, shape_.stream_rank > 0 ? at_.shares : nullptr};
 }
 
-void Pass::normalize_residual(const float* norm, float* output) {
+void Pass::normalize_residual(const float* norm, const Operand& output) {
   add_and_normalize(queue_, streams(), at_.residual, std::exchange(pending_, {}), norm, shape_.epsilon,
                     output);
 }

@@ -1,7 +1,7 @@
 // An architecture's operations as CUDA kernels, for the rows of one decode window or one prefill chunk.
 //
-// The two regimes differ in how they multiply by a matrix, run the routed experts and read out logits.
-// Everything else is here.
+// The two regimes differ in how they round operands and multiply by a matrix, mix the streams, run the routed
+// experts and read out logits. Everything else is here.
 #pragma once
 
 #include "engine/backend/backend.h"
@@ -14,7 +14,7 @@
 
 namespace strata::cuda {
 
-// Describes `rows` for the kernels.
+// Describes `rows` for the kernels, and after them the same rows one position lower, for the draft layer.
 void describe_rows(std::span<const Row> rows, RowInfo* info);
 
 class Pass : public Operations {
@@ -23,8 +23,9 @@ class Pass : public Operations {
        const TokenRows& tokens)
       : model_(model), shape_(model.shape()), queue_(queue), at_(activations), rows_(rows), tokens_(tokens) {}
 
-  // Enqueues the whole model.
+  // These enqueue the whole model, and the draft layer alone.
   void run() { model_.model().run(model_.weights(), *this); }
+  void guess();
 
   void embed() final;
   void add_ngrams(const Layer& layer) final;
@@ -33,29 +34,45 @@ class Pass : public Operations {
   void deltanet(const Layer& layer) final;
   void attention(const Layer& layer) final;
   void experts(const Layer& layer) final;
+  void keep_state(Carried state) final;
+  void join_state(const DraftLayer& draft) final;
+  void cache_keys(const Layer& layer) final;
 
  protected:
   ~Pass() = default;
 
+  // Where the next product's vectors go, in the forms that `project` takes.
+  [[nodiscard]] virtual Operand operand(float* values) const = 0;
   // Multiplies every row of `input` by each matrix that is not empty.
-  virtual void project(std::initializer_list<Product> products, const float* input) = 0;
+  virtual void project(std::initializer_list<Product> products, const Operand& input) = 0;
+
+  // Makes the input and the shares from the normed streams.
+  virtual void mix(const HyperConnection& connection, const Operand& normed) = 0;
 
   // Routes the input by the router's scores, and fills Activations::results and ::weights.
   virtual void run_experts(const Layer& layer, const Router& router) = 0;
+
+  [[nodiscard]] Streams streams() const { return {rows_.count, shape_.streams, shape_.width}; }
+  [[nodiscard]] Operand input() const { return operand(at_.input); }
+  // An operand from values that are there already.
+  Operand rounded(float* values, size_t width);
 
   const DeviceModel& model_;
   const Shape& shape_;
   const Queue& queue_;
   const Activations& at_;
-  Rows rows_;
+  const Rows rows_;
 
  private:
-  [[nodiscard]] Streams streams() const { return {rows_.count, shape_.streams, shape_.width}; }
   void add_result(const float* weights = nullptr, int count = 1);
-  void normalize_residual(const float* norm, float* output);
+  void normalize_residual(const float* norm, const Operand& output);
+  void exchange_states();
+  void make_heads(const Layer& layer, bool with_queries);
   ChosenBlocks choose_keys(const Layer& layer);
 
   const TokenRows& tokens_;
+  Rows attending_ = rows_;
+  bool guessing_ = false;
   // A result waits here for the kernel that next reads the residual, which adds it on the way.
   Addend pending_;
 };

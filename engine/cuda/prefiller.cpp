@@ -18,7 +18,7 @@ class Prefiller::ChunkPass final : public Pass {
       : Pass(owner.model_, owner.queue_, scratch.activations, {scratch.rows, static_cast<int>(chunk.size())},
              owner.host_.tokens),
         owner_(owner),
-        rounded_(scratch.rounded),
+
         experts_(experts),
         chunk_(chunk),
         latest_choices_(std::min(chunk.size(), kCountedRows)) {}
@@ -34,8 +34,9 @@ class Prefiller::ChunkPass final : public Pass {
       }
       const auto window = chunk_.subspan(first, std::min<size_t>(kMaxWindow, chunk_.size() - first));
       owner_.head_.ask(window);
-      owner_.head_.enqueue(output, at_.input + first * shape_.width,
-                           {rows_.info + first, static_cast<int>(window.size())});
+      const Operand vectors{.values = at_.input + first * shape_.width, .quantized = at_.quantized};
+      round_operand(queue_, vectors, window.size() * shape_.width);
+      owner_.head_.enqueue(output, vectors, {rows_.info + first, static_cast<int>(window.size())});
       finish(queue_.stream);
       owner_.head_.deliver(window);
       first += window.size();
@@ -43,13 +44,21 @@ class Prefiller::ChunkPass final : public Pass {
   }
 
  private:
-  void project(std::initializer_list<Product> products, const float* input) override {
-    round_input(input, products.begin()->matrix.columns);
-    multiply_chunk(queue_, products, rounded_, rows_.count);
+  [[nodiscard]] Operand operand(float* values) const override { return {values, at_.halves}; }
+
+  void project(std::initializer_list<Product> products, const Operand& input) override {
+    multiply_chunk(queue_, products, input.halves, rows_.count);
   }
 
-  void round_input(const float* input, size_t columns) {
-    if (columns > 0) round_to_half(queue_, input, rows_.count * columns, rounded_);
+  void mix(const HyperConnection& connection, const Operand& normed) override {
+    const auto& at = at_.streams;
+    project({{.matrix = connection.down,
+              .output = at.low_rank,
+              .silu_scale = 1.0F / static_cast<float>(shape_.streams)},
+             {connection.inject, at_.shares}},
+            normed);
+    project({{connection.up, at.gates}}, rounded(at.low_rank, shape_.stream_rank));
+    mix_streams(queue_, streams(), normed.values, at.gates, input());
   }
 
   // The shared expert keeps the GPU busy while the host sorts the choices.
@@ -57,11 +66,10 @@ class Prefiller::ChunkPass final : public Pass {
     const std::span chosen(owner_.host_.chosen, chunk_.size() * router.used);
     route_chunk(queue_, router, rows_.count, chosen.data());
     record(owner_.routed_.get(), queue_.stream);
-    if (router.scores == nullptr)
-      round_input(at_.input, shape_.width);  // Otherwise the router's product did.
+
     if (!layer.mixture.shared.gate.empty()) run_shared(layer.mixture.shared, router);
     finish(owner_.routed_.get());
-    experts_.run(layer.index, chosen, rounded_);
+    experts_.run(layer.index, chosen, at_.halves);
 
     const auto latest = chosen.last(latest_choices_.size() * router.used);
     for (size_t i = 0; i < latest.size(); ++i)
@@ -73,13 +81,13 @@ class Prefiller::ChunkPass final : public Pass {
     const Product first[] = {{expert.gate, at.gate}, {expert.up, at.up}};
     const Product second[] = {{expert.down, at_.results + static_cast<size_t>(router.used) * shape_.width,
                                router.places() * shape_.width}};
-    multiply_chunk(queue_, first, rounded_, rows_.count);
+    multiply_chunk(queue_, first, at_.halves, rows_.count);
     swiglu_to_half(queue_, at.gate, at.up, chunk_.size() * expert.gate.rows, at.inner);
     multiply_chunk(queue_, second, at.inner, rows_.count);
   }
 
   Prefiller& owner_;
-  Half* rounded_;
+
   ChunkExperts& experts_;
   std::span<const Row> chunk_;
   std::vector<std::vector<ExpertId>> latest_choices_;
@@ -87,15 +95,12 @@ class Prefiller::ChunkPass final : public Pass {
 
 Prefiller::Scratch::Scratch(Arena& arena, const Shape& shape, const ExpertSizes& sizes, int context,
                             int row_count)
-    : rows(arena.take<RowInfo>(row_count)),
+    : rows(arena.take<RowInfo>(size_t{2} * row_count)),
       activations(arena, shape, context, row_count),
-      rounded(arena.take<Half>(static_cast<size_t>(row_count) *
-                               std::max({shape.residual_width(), shape.stream_rank, shape.ngrams.width(),
-                                         shape.attention.width(), shape.deltanet.value_width()}))),
       experts(arena, shape, sizes, row_count) {}
 
 Prefiller::HostSide::HostSide(Arena& arena, const DeviceModel& model, size_t row_count)
-    : rows(arena.take<RowInfo>(row_count)),
+    : rows(arena.take<RowInfo>(size_t{2} * row_count)),
       tokens(arena, model, row_count),
       chosen(arena.take<int>(row_count * model.shape().mixture.used)),
       sorted(arena.take<uint8_t>(bytes_of_layout<SortedChoices>(model.shape(), row_count))) {}
@@ -133,7 +138,7 @@ void Prefiller::read(std::span<const Row> chunk, ExpertKernels kernels) {
     return 0;
   });
   describe_rows(chunk, host_.rows);
-  copy_bytes(queue_, scratch.rows, host_.rows, chunk.size() * sizeof(RowInfo));
+  copy_bytes(queue_, scratch.rows, host_.rows, 2 * chunk.size() * sizeof(RowInfo));
   ChunkPass pass(*this, scratch, experts, chunk);
   pass.run();
   finish(queue_.stream);

@@ -30,7 +30,7 @@ class Prefiller {
 
     RowInfo* rows;
     Activations activations;
-    Half* rounded;  // the input of the latest product
+
     ChunkExpertScratch experts;
   };
 

@@ -28,12 +28,19 @@ Residency::Residency(ExpertSizes sizes, SlabLimits limits, CacheMemory& memory, 
       totals_(cache_.sizes().class_of_layer.size()),
       profile_(cache_.sizes().experts()) {
   const auto is_count = [](float uses) { return std::isfinite(uses) && uses >= 0; };
-  if (profile.size() != profile_.size() || !std::ranges::all_of(profile, is_count)) return;
+  // The profile may be from a run with a draft layer, or without.
+  const auto surplus = std::ssize(profile) - std::ssize(profile_);
+  if (profile.empty() || (surplus != 0 && std::abs(surplus) != cache_.sizes().experts_per_layer) ||
+      !std::ranges::all_of(profile, is_count))
+    return;
+  const double mean =
+      std::accumulate(profile.begin(), profile.end(), 0.0) / static_cast<double>(profile.size());
   profile_.assign(profile.begin(), profile.end());
-  profile_uses_ = std::accumulate(profile.begin(), profile.end(), 0.0);
+  profile_.resize(cache_.sizes().experts(), static_cast<float>(mean));
+  profile_uses_ = std::accumulate(profile_.begin(), profile_.end(), 0.0);
   // Two uses for the mean expert are what a hundred steps give, so the conversation soon outweighs them.
   const auto scale =
-      static_cast<float>(2.0 * static_cast<double>(profile.size()) / std::max(profile_uses_, 1.0));
+      static_cast<float>(2.0 * static_cast<double>(profile_.size()) / std::max(profile_uses_, 1.0));
   std::vector<float> counts = profile_;
   for (float& count : counts) count *= scale;
   cache_.set_use_counts(std::move(counts));

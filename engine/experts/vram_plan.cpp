@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "engine/backend/context_search.h"
+#include "engine/backend/limits.h"
 #include "engine/base/error.h"
 #include "engine/base/units.h"
 #include "kernels/portable.h"
@@ -16,7 +17,6 @@ constexpr uint64_t kDriverReserveBytes = 160 * kMiB;
 // Without a budget, the desktop keeps room to open a window.
 constexpr uint64_t kHeadroomBytes = 512 * kMiB;
 
-constexpr int kLeastAutomaticContext = 2048;
 constexpr int kLeastAutomaticChunk = 256;
 constexpr int kMostAutomaticChunk = 8192;
 constexpr int kMostChunk = 32768;  // Rows are a grid's second dimension.
@@ -86,12 +86,7 @@ VramPlan plan_vram(const VramNeeds& needs, const BackendOptions& options) {
   }
   const Planner planner(needs, plan.budget_bytes);
 
-  const int wanted = std::min(options.context.value_or(kDefaultContext), needs.trained_context);
-  if (options.context > wanted) {
-    plan.notes.push_back(
-        fmt::format("the context is {} tokens, not {}, since the model was trained for no more", wanted,
-                    *options.context));
-  }
+  const int wanted = wanted_context(options.context, needs.trained_context, plan.notes);
   plan.context = wanted;
   const int chunk = std::min(options.prefill_chunk.value_or(kLeastAutomaticChunk), kLeastAutomaticChunk);
   if (!planner.fits(wanted, chunk)) {

@@ -4,9 +4,9 @@
 //   narrow  16 heads of one row, so that every row can have its own keys, as the indexer demands. The warps
 //           share the scoring by key and the summing by value.
 //   wide    64 queries from neighbouring rows of a dense prompt, which share each reading of a key. Every
-//   warp
-//           does all the work for 16 of them.
+//           warp does all the work for 16 of them.
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/elementwise.h"
 #include "kernels/cuda/mma.cuh"
 #include "kernels/cuda/quantize.cuh"
 
@@ -223,7 +223,7 @@ auto kernel_for(int head_size) {
 
 // A block joins the splits of 32 values of one head: eight threads across, sixteen splits at a time.
 __global__ void __launch_bounds__(kThreads)
-    join_splits(AttentionShape shape, Rows rows, AttentionInputs inputs, float* scratch, float* output) {
+    join_splits(AttentionShape shape, Rows rows, AttentionInputs inputs, float* scratch, Operand output) {
   static_assert(kThreads == kAttentionSplits);
   __shared__ float shares[kAttentionSplits];
   __shared__ __align__(16) float partial[kThreads / 8][32];
@@ -251,27 +251,28 @@ __global__ void __launch_bounds__(kThreads)
   }
   store_4(&partial[threadIdx.x / 8][threadIdx.x % 8 * 4], sum);
   __syncthreads();
-  if (threadIdx.x >= 32) return;
-  float value = 0;
-  for (const auto& part : partial) value += part[threadIdx.x];
-  output[head * size + first + threadIdx.x] =
-      gated(value / total, inputs.gates, head, size, first + threadIdx.x);
+  if (threadIdx.x >= 8) return;
+  const int i = first + 4 * threadIdx.x;
+  float4 value{};
+  for (const auto& part : partial) value = value + load_4(part + 4 * threadIdx.x);
+  const auto finished = [&](float sum, int j) { return gated(sum / total, inputs.gates, head, size, i + j); };
+  store_4(output, head * size + i,
+          {finished(value.x, 0), finished(value.y, 1), finished(value.z, 2), finished(value.w, 3)});
 }
 
 }  // namespace
 
 void attend(const Queue& queue, const AttentionShape& shape, Rows rows, const AttentionInputs& inputs,
-            float* scratch, float* output) {
+            float* scratch, const Operand& output) {
   const int sharing = shape.heads / shape.kv_heads;
-  if (scratch == nullptr && inputs.chosen.blocks == nullptr) {
-    const dim3 blocks(ceil_div(rows.count * sharing, kWarps * kWarpQueries), shape.kv_heads);
-    return launch(queue, kernel_for<true>(shape.head_size), {blocks, kThreads}, shape, rows, inputs, nullptr,
-                  output);
-  }
-  const dim3 blocks(rows.count, shape.kv_heads * ceil_div(sharing, kWarpQueries),
-                    scratch != nullptr ? kAttentionSplits : 1);
-  launch(queue, kernel_for<false>(shape.head_size), {blocks, kThreads}, shape, rows, inputs, scratch, output);
-  if (scratch == nullptr) return;
+  const bool wide = scratch == nullptr && inputs.chosen.blocks == nullptr;
+  const dim3 blocks = wide ? dim3(ceil_div(rows.count * sharing, kWarps * kWarpQueries), shape.kv_heads)
+                           : dim3(rows.count, shape.kv_heads * ceil_div(sharing, kWarpQueries),
+                                  scratch != nullptr ? kAttentionSplits : 1);
+  launch(queue, wide ? kernel_for<true>(shape.head_size) : kernel_for<false>(shape.head_size),
+         {blocks, kThreads}, shape, rows, inputs, scratch, output.values);
+  if (scratch == nullptr)
+    return round_operand(queue, output, static_cast<size_t>(rows.count) * shape.width());
   launch(queue, join_splits, {dim3(rows.count * shape.heads, shape.head_size / 32), kThreads}, shape, rows,
          inputs, scratch, output);
 }

@@ -7,24 +7,27 @@ namespace {
 
 constexpr int kThreads = 128;
 
-// A thread takes one channel of history_rows() rows. Only the first such run reaches into the history, so
-// its thread can then overwrite that without a race.
-__global__ void convolve_runs(Convolution c, Rows rows, const float* input, float* history, float* output) {
+// A thread takes one channel of a run of rows. In a chunk only the first run reaches into the history, so its
+// thread can then overwrite that without a race. A window's rows overwrite nothing that one of them reads.
+__global__ void convolve_runs(Convolution c, Rows rows, int run, const float* input, float* history,
+                              float* output) {
   await_inputs();
   const int channel = blockIdx.y * kThreads + threadIdx.x;
   if (channel >= c.channels) return;
-  const int length = c.history_rows();
   const auto in_batch = [&](int row) { return static_cast<size_t>(row) * c.channels + channel; };
   const auto in_history = [&](int sequence, int position) {
-    return in_batch(sequence * length + position % length);
+    return c.history_at(sequence, position) + channel;
+  };
+  const auto remember = [&](int row) {
+    const RowInfo info = rows.info[row];
+    if (info.position >= 0) history[in_history(info.sequence, info.position)] = input[in_batch(row)];
   };
 
-  for (int row = blockIdx.x * length; row < min(rows.count, static_cast<int>(blockIdx.x + 1) * length);
-       ++row) {
+  for (int row = blockIdx.x * run; row < min(rows.count, static_cast<int>(blockIdx.x + 1) * run); ++row) {
     const RowInfo info = rows.info[row];
     float sum = 0;
 #pragma unroll 4
-    for (int tap = 0; tap < c.taps; ++tap) {
+    for (int tap = 0; tap < (c.kind == Convolution::Kind::delay ? 1 : c.taps); ++tap) {
       const int back = (c.taps - 1 - tap) * c.dilation;
       const int position = info.position - back;
       const float* from = back <= info.earlier ? input + in_batch(row - back)
@@ -42,22 +45,24 @@ __global__ void convolve_runs(Convolution c, Rows rows, const float* input, floa
         break;
       case Convolution::Kind::mean:
         result = sum / c.taps;
+        break;
+      case Convolution::Kind::delay:
+        result = sum;
     }
   }
 
+  if (run == 1) return remember(blockIdx.x);
   if (blockIdx.x > 0) return;
-  for (int row = max(0, rows.count - length); row < rows.count; ++row) {
-    history[in_history(rows.info[row].sequence, rows.info[row].position)] = input[in_batch(row)];
-  }
+  for (int row = max(0, rows.count - run); row < rows.count; ++row) remember(row);
 }
 
 }  // namespace
 
 void convolve(const Queue& queue, const Convolution& convolution, Rows rows, const float* input,
               float* history, float* output) {
-  const dim3 blocks(ceil_div(rows.count, convolution.history_rows()),
-                    ceil_div(convolution.channels, kThreads));
-  launch(queue, convolve_runs, {blocks, kThreads}, convolution, rows, input, history, output);
+  const int run = rows.count <= kMaxWindow ? 1 : convolution.history_rows();
+  const dim3 blocks(ceil_div(rows.count, run), ceil_div(convolution.channels, kThreads));
+  launch(queue, convolve_runs, {blocks, kThreads}, convolution, rows, run, input, history, output);
 }
 
 }  // namespace strata::cuda

@@ -10,6 +10,7 @@ struct Convolution {
     silu,      // output = silu(sum)
     add_silu,  // output += silu(sum)
     mean,      // output = the mean of the taps' inputs; there are no weights
+    delay,     // output = the first tap's input; nor here
   };
 
   Kind kind = Kind::silu;
@@ -24,6 +25,9 @@ struct Convolution {
   [[nodiscard]] STRATA_INLINE int history_rows() const { return reach() + kMaxWindow; }
   [[nodiscard]] STRATA_INLINE size_t history_floats() const {
     return static_cast<size_t>(history_rows()) * channels;
+  }
+  [[nodiscard]] STRATA_INLINE size_t history_at(int sequence, int position) const {
+    return sequence * history_floats() + static_cast<size_t>(position % history_rows()) * channels;
   }
 };
 

@@ -1,25 +1,71 @@
 // The gated delta rule. docs/models.md has the formulas.
 #pragma once
 
-#include "kernels/cuda/queue.h"
+#include "kernels/cuda/convolution.h"
+#include "kernels/cuda/quantized.h"
 #include "kernels/shapes.h"
 
 namespace strata::cuda {
 
-// A thread keeps its part of the state in registers, so the size is fixed when compiling.
+// A thread keeps its part of the state and of the convolution in registers, so these are fixed when
+// compiling.
 inline constexpr int kDeltaNetHeadSize = 128;
+inline constexpr int kMostDeltaNetTaps = 8;
 
+STRATA_INLINE Convolution deltanet_convolution(const DeltaNetShape& shape, const float* weights = nullptr) {
+  return {Convolution::Kind::silu, shape.qkv_width(), shape.conv_taps, 1, weights};
+}
+
+// As projected.
 struct DeltaNetInputs {
-  const float* qkv;    // [rows][qkv_width], after the convolution
+  const float* qkv;    // [rows][qkv_width]
   const float* gate;   // [rows][value_width]
-  const float* alpha;  // [rows][value_heads], as projected
+  const float* alpha;  // [rows][value_heads]
   const float* beta;   // the same
 };
 
-// Advances each row's sequence by one position, in order of the rows, and writes the normed and gated
-// heads to `output` [rows][value_width]. `state` is [sequences][value_heads][value][key], and a row at
-// position 0 starts from zero.
-void run_deltanet(const Queue& queue, const DeltaNetShape& shape, const DeltaNet& weights, float epsilon,
-                  Rows rows, const DeltaNetInputs& inputs, float* state, float* output);
+// What one row does to one head's state.
+struct alignas(16) DeltaUpdate {
+  float key[kDeltaNetHeadSize];
+  float values[kDeltaNetHeadSize];
+  float decay;
+  float beta;
+};
+
+// What a layer remembers. A row at position 0 starts from zero.
+struct DeltaNetMemory {
+  float* history = nullptr;       // the convolution's
+  float* states = nullptr;        // [sequences][value_heads][value][key]
+  DeltaUpdate* drafts = nullptr;  // [kMaxWindow][value_heads], by row of the last window
+
+  static constexpr size_t state_floats(const DeltaNetShape& shape) {
+    return static_cast<size_t>(shape.value_heads) * kDeltaNetHeadSize * kDeltaNetHeadSize;
+  }
+};
+
+// Both advance each row's sequence by one position, in order of the rows, and write the normed and gated
+// heads to `output` [rows][value_width].
+//
+// In a window, drafts leave the states as they were, and their updates are put aside.
+void run_deltanet_window(const Queue& queue, const DeltaNetShape& shape, const DeltaNet& weights,
+                         float epsilon, Rows rows, const DeltaNetInputs& inputs, const DeltaNetMemory& memory,
+                         const Operand& output);
+
+// A chunk is of one sequence. `convolved` is scratch, as large as `inputs.qkv`.
+void run_deltanet_chunk(const Queue& queue, const DeltaNetShape& shape, const DeltaNet& weights,
+                        float epsilon, Rows rows, const DeltaNetInputs& inputs, const DeltaNetMemory& memory,
+                        float* convolved, const Operand& output);
+
+// Some rows of the last window, which were drafts of one sequence.
+struct KeptDrafts {
+  int sequence;
+  int first_row;
+  int count;
+};
+
+// Applies their updates, to the same bits as if they had been ordinary rows. The states of `layers` layers
+// follow those of `first` without a gap, and so do their drafts.
+void keep_deltanet_drafts(const Queue& queue, const DeltaNetShape& shape, const DeltaNetMemory& first,
+                          int layers, int sequences, KeptDrafts kept);
 
 }  // namespace strata::cuda

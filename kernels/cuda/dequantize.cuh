@@ -6,31 +6,42 @@
 
 namespace strata::cuda {
 
-// Values 32 * group onwards of a row.
+// Calls `put(i, value i, value i + 1)` for the even i, counting from value 32 * group of a row.
+template <class Put>
 __device__ __forceinline__ void dequantize_group(Format format, const uint8_t* row, int group,
-                                                 const Codebooks& books, float (&values)[kGroupValues]) {
+                                                 const Codebooks& books, Put put) {
   Group unpacked;
   const bool floats = visit_format(format, [&]<Format F>(FormatTag<F>) {
     if constexpr (is_float(F)) {
       constexpr int kPieces = bytes_of(F, kGroupValues) / 16;
-      uint4 stored[kPieces];
+      uint4 pieces[kPieces];
 #pragma unroll
-      for (int i = 0; i < kPieces; ++i) stored[i] = reinterpret_cast<const uint4*>(row)[group * kPieces + i];
+      for (int i = 0; i < kPieces; ++i) pieces[i] = reinterpret_cast<const uint4*>(row)[group * kPieces + i];
+      const auto* stored = reinterpret_cast<const uint8_t*>(pieces);
 #pragma unroll
-      for (int i = 0; i < kGroupValues; ++i)
-        values[i] = float_at<F>(reinterpret_cast<const uint8_t*>(stored), i);
+      for (int i = 0; i < kGroupValues; i += 2) put(i, float_at<F>(stored, i), float_at<F>(stored, i + 1));
     } else {
       unpacked = unpack<F>(row, group, books);
     }
     return is_float(F);
   });
   if (floats) return;
+  const auto value = [&](int i) {
+    return fmaf(unpacked.scale * static_cast<float>(unpacked.multiplier[i / 16]),
+                code_to_float(unpacked.codes[i / 4], i % 4),
+                -unpacked.min_scale * static_cast<float>(unpacked.min[i / 16]));
+  };
 #pragma unroll
-  for (int i = 0; i < kGroupValues; ++i) {
-    values[i] = fmaf(unpacked.scale * static_cast<float>(unpacked.multiplier[i / 16]),
-                     code_to_float(unpacked.codes[i / 4], i % 4),
-                     -unpacked.min_scale * static_cast<float>(unpacked.min[i / 16]));
-  }
+  for (int i = 0; i < kGroupValues; i += 2) put(i, value(i), value(i + 1));
+}
+
+// The same values in F16, two to a word.
+__device__ __forceinline__ void dequantize_halves(Format format, const uint8_t* row, int group,
+                                                  const Codebooks& books,
+                                                  uint32_t (&pairs)[kGroupValues / 2]) {
+  dequantize_group(format, row, group, books, [&](int i, float first, float second) {
+    pairs[i / 2] = same_bits<uint32_t>(__floats2half2_rn(first, second));
+  });
 }
 
 }  // namespace strata::cuda

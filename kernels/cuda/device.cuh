@@ -38,13 +38,26 @@ void launch(const Queue& queue, void (*kernel)(Parameters...), Launch shape, Arg
   cudaLaunchKernelEx(&config, kernel, std::forward<Arguments>(arguments)...);
 }
 
+// Lets the next kernel start. A short kernel calls this first, to give the next more time to load its
+// weights. Before its own await_inputs, that one may then read only what neither this kernel nor the previous
+// writes.
+__device__ __forceinline__ void admit_next() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // Waits for the previous kernel, then lets the next one start. Before this call a kernel may read only
-// what the previous kernel does not write, and may write nothing that it reads.
+// what the previous kernel does not write, and may write nothing.
 __device__ __forceinline__ void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  admit_next();
+}
+
+__device__ __forceinline__ void prefetch(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
 // Starts copying 16 bytes to shared memory. They are there after await_copies and a barrier.
@@ -56,6 +69,17 @@ __device__ __forceinline__ void copy_16(void* shared, const void* global) {
                : "memory");
 #else
   *static_cast<uint4*>(shared) = __ldcg(static_cast<const uint4*>(global));
+#endif
+}
+
+__device__ __forceinline__ void copy_8(void* shared, const void* global) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(
+                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
+               "l"(global)
+               : "memory");
+#else
+  *static_cast<uint2*>(shared) = *static_cast<const uint2*>(global);
 #endif
 }
 
@@ -81,6 +105,10 @@ __device__ __forceinline__ float4 operator*(float4 a, float b) {
 
 __device__ __forceinline__ float4 operator*(float4 a, float4 b) {
   return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
+}
+
+__device__ __forceinline__ float4 operator+(float4 a, float4 b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
 }
 
 // a * b + c
@@ -114,10 +142,10 @@ struct Max {
 
 // Combines the values of `lanes` neighbouring threads, a power of two. Each of them gets the result.
 template <class Combine, class T>
-__device__ __forceinline__ T reduce_lanes(T value, int lanes = kWarp) {
+__device__ __forceinline__ T reduce_lanes(T value, int lanes = kWarp, unsigned callers = kWholeWarp) {
 #pragma unroll
   for (int apart = kWarp / 2; apart > 0; apart /= 2) {
-    if (apart < lanes) value = Combine{}(value, __shfl_xor_sync(kWholeWarp, value, apart));
+    if (apart < lanes) value = Combine{}(value, __shfl_xor_sync(callers, value, apart));
   }
   return value;
 }

@@ -14,23 +14,14 @@ __global__ void copy(uint4* to, const uint4* from, size_t pieces) {
   if (thread_index() < pieces) to[thread_index()] = from[thread_index()];
 }
 
-__global__ void to_half(const float* values, const float* up, size_t count, Half* output) {
+__global__ void round_values(const float* values, const float* up, size_t count, Operand output) {
   await_inputs();
   const size_t i = 4 * thread_index();
   if (i >= count) return;
   float4 x = load_4(values + i);
   if (up != nullptr)
     x = float4{exact::silu(x.x), exact::silu(x.y), exact::silu(x.z), exact::silu(x.w)} * load_4(up + i);
-  *reinterpret_cast<uint2*>(output + i) = {to_halves(x.x, x.y), to_halves(x.z, x.w)};
-}
-
-__global__ void to_int8(const float* values, size_t count, QuantizedValues output) {
-  await_inputs();
-  const size_t i = 8 * thread_index();
-  const QuantizedEight eight = quantize_eight(values + min(i, count - 8));
-  if (i >= count) return;
-  *reinterpret_cast<uint2*>(output.codes + i) = eight.codes;
-  if (i % kGroupValues == 0) output.groups[i / kGroupValues] = eight.summary;
+  store_4(output, i, x);
 }
 
 __global__ void look_for_exponent(const uint8_t* rows, size_t pitch, size_t halves, int stride, Half exponent,
@@ -42,10 +33,6 @@ __global__ void look_for_exponent(const uint8_t* rows, size_t pitch, size_t halv
 }
 
 }  // namespace
-
-void round_to_int8(const Queue& queue, const float* values, size_t count, QuantizedValues output) {
-  launch(queue, to_int8, thread_each(count / 8), values, count, output);
-}
 
 void find_non_finite(const Queue& queue, Format format, const uint8_t* rows, size_t pitch, size_t row_bytes,
                      int row_count, int* found) {
@@ -61,12 +48,13 @@ void copy_bytes(const Queue& queue, void* to, const void* from, size_t bytes) {
   launch(queue, copy, thread_each(pieces), static_cast<uint4*>(to), static_cast<const uint4*>(from), pieces);
 }
 
-void round_to_half(const Queue& queue, const float* values, size_t count, Half* output) {
-  launch(queue, to_half, thread_each(count / 4), values, nullptr, count, output);
+void round_operand(const Queue& queue, const Operand& operand, size_t count) {
+  launch(queue, round_values, thread_each(count / 4), operand.values, nullptr, count,
+         Operand{nullptr, operand.halves, operand.quantized});
 }
 
 void swiglu_to_half(const Queue& queue, const float* gate, const float* up, size_t count, Half* output) {
-  launch(queue, to_half, thread_each(count / 4), gate, up, count, output);
+  launch(queue, round_values, thread_each(count / 4), gate, up, count, Operand{.halves = output});
 }
 
 cudaError_t probe_kernels(int* architecture) {

@@ -8,14 +8,12 @@ namespace strata::cuda {
 // Either side may be mapped. In a graph this costs less than a copy node. Copies whole 16-byte pieces.
 void copy_bytes(const Queue& queue, void* to, const void* from, size_t bytes);
 
-// `count` is a multiple of 4. Values past the largest half become it.
-void round_to_half(const Queue& queue, const float* values, size_t count, Half* output);
+// Makes the operand's other forms from its values. `count` is a multiple of 32. Values past the largest half
+// become it.
+void round_operand(const Queue& queue, const Operand& operand, size_t count);
 
 // The same for silu(gate) * up.
 void swiglu_to_half(const Queue& queue, const float* gate, const float* up, size_t count, Half* output);
-
-// `count` is a multiple of 32.
-void round_to_int8(const Queue& queue, const float* values, size_t count, QuantizedValues output);
 
 // Sets `*found`, which may be mapped, to 1 if an F32 or F16 value in the rows is infinite or NaN.
 void find_non_finite(const Queue& queue, Format format, const uint8_t* rows, size_t pitch, size_t row_bytes,

@@ -7,18 +7,21 @@
 namespace strata::cuda {
 namespace {
 
-constexpr int kMostTileRows = kTileThreads / exact::kLanes;
+constexpr int kRowsAtOnce = kTileThreads / exact::kLanes;
 
-// How one kernel cuts up routed experts, or the shared one.
+// How one kernel cuts up routed experts, or the shared one. Shared memory holds the first matrix's codebook
+// and tile, then the second's, and the places are in 16-byte pieces.
 struct Cut {
   int tile_rows;
-  int up_piece;  // where the up tile starts in shared memory, after the gate's
+  int first_tile;
+  int second_codebook;  // 0 if the first serves
+  int second_tile;
 };
 
 struct Plan {
   Cut routed;
   Cut shared;
-  int tile_pieces;
+  int weight_pieces;  // the vectors follow these
   int vectors_per_pass;
 };
 
@@ -28,7 +31,8 @@ __device__ void note_time(uint64_t& latest) {
 
 // One block's view of its job.
 struct Task {
-  const ExpertJob& job;
+  ExpertJob job;
+  bool listed;
   bool shared;
   Expert expert;
   Cut cut;
@@ -36,19 +40,24 @@ struct Task {
 
   __device__ Task(const ExpertWork& work, const Plan& plan)
       : job(work.jobs->jobs[blockIdx.y]),
+        listed(blockIdx.y < work.jobs->count),
         shared(job.use.expert == kSharedExpert),
         expert(shared ? work.shared : work.routed.at(job.source)),
         cut(shared ? plan.shared : plan.routed),
         first(blockIdx.x * cut.tile_rows) {}
 
   __device__ bool on_cpu() const { return !shared && job.source == nullptr; }
-  __device__ size_t output_index(const Post& post, int i) const {
-    return job.use.rows[i] * post.places + job.use.places[i];
+  __device__ bool computes(const Matrix& matrix) const { return listed && !on_cpu() && first < matrix.rows; }
+  __device__ int rows_of(const Matrix& matrix) const { return min(cut.tile_rows, matrix.rows - first); }
+
+  // Of the job's i-th row.
+  __device__ int input_index(int i) const { return byte_of(job.use.rows, i); }
+  __device__ int output_index(const Post& post, int i) const {
+    return input_index(i) * post.places + byte_of(job.use.places, i);
   }
 
-  // Rows are multiples of 32, so every tile is whole.
   __device__ Tile load(uint4* to, const Matrix& matrix) const {
-    return Tile(to, matrix.row(first), cut.tile_rows * static_cast<int>(matrix.row_bytes()));
+    return Tile(to, matrix.row(first), rows_of(matrix) * static_cast<int>(matrix.row_bytes()));
   }
 
   // A resident expert's tiles end together, so the first speaks for all.
@@ -59,27 +68,38 @@ struct Task {
   __device__ void keep(const Tile& tile, const Matrix& matrix) const {
     if (job.landing != nullptr) tile.keep(job.landing + (matrix.row(first) - job.source));
   }
+
+ private:
+  // An index that varies would move the job out of its registers.
+  __device__ static int byte_of(const uint8_t (&bytes)[kMaxWindow], int i) {
+    uint64_t all;
+    memcpy(&all, bytes, sizeof all);
+    return static_cast<int>(all >> 8 * i & 255);
+  }
 };
 
 template <int N>
-__global__ void __launch_bounds__(kTileThreads, N == 1 ? 4 : 3)
+__global__ void __launch_bounds__(kTileThreads, 4)
     gate_and_up(const __grid_constant__ ExpertWork work, const __grid_constant__ Plan plan,
                 const Codebooks* books) {
   extern __shared__ uint4 shared[];
-  __shared__ float results[N][kMostTileRows];
+  __shared__ float results[N][kRowsAtOnce];
   await_inputs();
-  if (blockIdx.y >= work.jobs->count) return;
   const Task task(work, plan);
+  const Cut& cut = task.cut;
   const Matrix& gate = task.expert.gate;
   const Matrix& up = task.expert.up;
-  if (task.on_cpu() || task.first >= gate.rows) return;
-  const Tile gate_tile = task.load(shared, gate);
-  const Tile up_tile = task.load(shared + task.cut.up_piece, up);
+  if (!task.computes(gate)) return;
+  const Tile gate_tile = task.load(shared + cut.first_tile, gate);
+  const Tile up_tile = task.load(shared + cut.second_tile, up);
+  copy_codebook(shared, gate.format, *books);
+  if (cut.second_codebook > 0) copy_codebook(shared + cut.second_codebook, up.format, *books);
 
   // The first half of the block takes the gate's rows, and the second half the same rows of up.
-  constexpr int kHalf = kMostTileRows / 2;
-  const int mine = threadIdx.x / exact::kLanes;
+  constexpr int kHalf = kRowsAtOnce / 2;
+  const int mine = threadIdx.x / kWarp * kWarpRows + row_in_warp();
   const Format format = mine < kHalf ? gate.format : up.format;
+  const uint4* codebook = shared + (mine < kHalf ? 0 : cut.second_codebook);
   const uint8_t* row = mine < kHalf ? gate_tile.data() + mine * gate.row_bytes()
                                     : up_tile.data() + (mine - kHalf) * up.row_bytes();
 
@@ -87,20 +107,19 @@ __global__ void __launch_bounds__(kTileThreads, N == 1 ? 4 : 3)
   for (int done = 0; done < row_count; done += plan.vectors_per_pass) {
     Vectors<N> x{.count = N == 1 ? 1 : min(plan.vectors_per_pass, row_count - done),
                  .columns = gate.columns,
-                 .shared = shared + plan.tile_pieces};
-    for (int v = 0; v < N; ++v)
-      x.values[v] = work.input + task.job.use.rows[min(done + v, row_count - 1)] * gate.columns;
-    if (!is_float(gate.format) || !is_float(up.format)) x.quantize();
+                 .shared = shared + plan.weight_pieces};
+    x.load(work.input, gate.columns, !is_float(gate.format) || !is_float(up.format),
+           [&](int v) { return task.input_index(done + v); });
     await_copies();
     __syncthreads();
 
     float sums[N];
-    dot_row(format, mine % kHalf < task.cut.tile_rows ? row : nullptr, x, exact::kLanes, *books, sums);
-    if (threadIdx.x % exact::kLanes == 0) {
+    dot_row(format, mine % kHalf < cut.tile_rows ? row : nullptr, codebook, x, sums);
+    if (exact_lane() == 0) {
       for (int v = 0; v < N; ++v) results[v][mine] = sums[v];
     }
     __syncthreads();
-    if (const int v = threadIdx.x / kHalf, i = threadIdx.x % kHalf; v < x.count && i < task.cut.tile_rows) {
+    if (const int v = threadIdx.x / kHalf, i = threadIdx.x % kHalf; v < x.count && i < cut.tile_rows) {
       work.inner[task.output_index(work.post, done + v) * work.inner_width() + task.first + i] =
           exact::swiglu(results[v][i], results[v][kHalf + i]);
     }
@@ -150,44 +169,46 @@ __device__ void collect_answer(const ExpertWork& work, const Task& task) {
 
 // The jobs were complete before gate_and_up began, so this kernel loads its weights while that one runs.
 template <int N>
-__global__ void __launch_bounds__(kTileThreads, N == 1 ? 4 : 3)
+__global__ void __launch_bounds__(kTileThreads, 4)
     down(const __grid_constant__ ExpertWork work, const __grid_constant__ Plan plan, const Codebooks* books) {
   extern __shared__ uint4 shared[];
   const Task task(work, plan);
   const Matrix& matrix = task.expert.down;
-  if (blockIdx.y >= work.jobs->count || task.first >= matrix.rows || task.on_cpu()) {
+  if (!task.computes(matrix)) {
+    if (!task.listed || blockIdx.x > 0) return;
     await_inputs();
-    if (blockIdx.y >= work.jobs->count || blockIdx.x > 0) return;
     collect_answer(work, task);
     note_time(work.times->cpu_answered);
     return;
   }
-  const Tile tile = task.load(shared, matrix);
-  const int mine = threadIdx.x / exact::kLanes;
-  const uint8_t* row = mine < task.cut.tile_rows ? tile.data() + mine * matrix.row_bytes() : nullptr;
+  const Tile tile = task.load(shared + task.cut.first_tile, matrix);
+  copy_codebook(shared, matrix.format, *books);
+  const int tile_rows = task.rows_of(matrix);
+  const int row_bytes = static_cast<int>(matrix.row_bytes());
   await_inputs();
 
   const int row_count = N == 1 ? 1 : task.job.use.row_count;
   for (int done = 0; done < row_count; done += plan.vectors_per_pass) {
     Vectors<N> x{.count = N == 1 ? 1 : min(plan.vectors_per_pass, row_count - done),
                  .columns = matrix.columns,
-                 .shared = shared + plan.tile_pieces};
-    for (int v = 0; v < N; ++v) {
-      x.values[v] =
-          work.inner + task.output_index(work.post, min(done + v, row_count - 1)) * work.inner_width();
-    }
+                 .shared = shared + plan.weight_pieces};
     if (done > 0) __syncthreads();
-    if (!is_float(matrix.format)) x.quantize();
+    x.load({work.inner}, work.inner_width(), !is_float(matrix.format),
+           [&](int v) { return task.output_index(work.post, done + v); });
     await_copies();
     __syncthreads();
 
-    float sums[N];
-    dot_row(matrix.format, row, x, exact::kLanes, *books, sums);
-    if (row == nullptr || threadIdx.x % exact::kLanes != 0) continue;
+    // Of a row's eight threads, the v-th writes its result for vector v.
+    const int v = exact_lane();
+    float* output =
+        work.outputs + task.output_index(work.post, done + min(v, x.count - 1)) * matrix.rows + task.first;
+    for (int first = threadIdx.x / kWarp * kWarpRows; first < tile_rows; first += kRowsAtOnce) {
+      const int mine = first + row_in_warp();
+      float sums[N];
+      dot_row(matrix.format, mine < tile_rows ? tile.data() + mine * row_bytes : nullptr, shared, x, sums);
 #pragma unroll
-    for (int v = 0; v < N; ++v) {
-      if (v < x.count)
-        work.outputs[task.output_index(work.post, done + v) * matrix.rows + task.first + mine] = sums[v];
+      for (int other = 1; other < N; ++other) sums[0] = v == other ? sums[other] : sums[0];
+      if (v < x.count && mine < tile_rows) output[mine] = sums[0];
     }
   }
   task.keep(tile, matrix);
@@ -197,34 +218,42 @@ __global__ void __launch_bounds__(kTileThreads, N == 1 ? 4 : 3)
 // Gathers what a launch needs from the routed experts and the shared one.
 class Planner {
  public:
-  explicit Planner(const Queue& queue) : queue_(queue) {}
+  Planner(const Queue& queue, int most_tile_rows) : queue_(queue), most_tile_rows_(most_tile_rows) {}
 
   // A tile has the same rows of both matrices. `second` may be empty.
   Cut cut(const Matrix& first, const Matrix& second) {
     if (first.empty()) return {};
-    const int rows =
-        tile_rows(queue_, first.row_bytes() + second.row_bytes(), kMostTileRows / (second.empty() ? 1 : 2));
-    tiles_ = std::max(tiles_, first.rows / rows);
-    tile_bytes_ = std::max(tile_bytes_, tile_bytes(first, rows) + tile_bytes(second, rows));
+    Cut cut{tile_rows(queue_, first.row_bytes() + second.row_bytes(), most_tile_rows_)};
+    int pieces = cut.first_tile = codebook_of(first.format).bytes / 16;
+    pieces += static_cast<int>(tile_bytes(first, cut.tile_rows) / 16);
+    if (second.format != first.format) {
+      cut.second_codebook = pieces;
+      pieces += codebook_of(second.format).bytes / 16;
+    }
+    cut.second_tile = pieces;
+    weight_bytes_ = std::max(weight_bytes_, 16 * pieces + tile_bytes(second, cut.tile_rows));
+    tiles_ = std::max(tiles_, ceil_div(first.rows, cut.tile_rows));
     vector_bytes_ = std::max({vector_bytes_, vector_bytes(first), vector_bytes(second)});
-    return {rows, static_cast<int>(tile_bytes(first, rows) / 16)};
+    return cut;
   }
 
   template <class Kernel>
   void run(Kernel kernel, const ExpertWork& work, int rows, Cut routed, Cut shared) const {
     const int shared_jobs = work.shared.gate.empty() ? 0 : 1;
     const int most_jobs = rows * (work.post.places - shared_jobs) + shared_jobs;
-    const Plan plan{routed, shared, static_cast<int>(tile_bytes_ / 16),
-                    vectors_per_pass(tile_bytes_, vector_bytes_, rows)};
+    const Plan plan{routed, shared, static_cast<int>(weight_bytes_ / 16),
+                    vectors_per_pass(queue_, weight_bytes_, vector_bytes_, rows)};
     launch(queue_, kernel,
-           {dim3(tiles_, most_jobs), kTileThreads, tile_bytes_ + plan.vectors_per_pass * vector_bytes_}, work,
-           plan, queue_.codebooks);
+           {dim3(tiles_, most_jobs), kTileThreads, weight_bytes_ + plan.vectors_per_pass * vector_bytes_,
+            queue_.block_shared_bytes},
+           work, plan, queue_.codebooks);
   }
 
  private:
   const Queue& queue_;
+  int most_tile_rows_;
   int tiles_ = 0;
-  size_t tile_bytes_ = 0;
+  size_t weight_bytes_ = 0;
   size_t vector_bytes_ = 0;
 };
 
@@ -232,10 +261,11 @@ class Planner {
 
 void run_experts(const Queue& queue, const ExpertWork& work, int rows) {
   const Expert& routed = work.routed.shapes;
-  Planner first(queue);
+  Planner first(queue, kRowsAtOnce / 2);
   first.run(rows == 1 ? gate_and_up<1> : gate_and_up<kVectorsAtOnce>, work, rows,
             first.cut(routed.gate, routed.up), first.cut(work.shared.gate, work.shared.up));
-  Planner second(queue);
+  // Down's rows are short. A wide window has blocks enough, and longer tiles spare it their overhead.
+  Planner second(queue, (rows == 1 ? 2 : 4) * kRowsAtOnce);
   second.run(rows == 1 ? down<1> : down<kVectorsAtOnce>, work, rows, second.cut(routed.down, {}),
              second.cut(work.shared.down, {}));
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/quantized.h"
 #include "kernels/cuda/routing.h"
 #include "kernels/shapes.h"
 
@@ -12,9 +13,9 @@ struct ExpertWork {
   ExpertLayout routed;
   Expert shared;  // may be empty
   const JobList* jobs = nullptr;
-  const float* input = nullptr;  // [rows][width]
-  float* inner = nullptr;        // scratch, [rows][places][inner_width]
-  float* outputs = nullptr;      // [rows][places][width]
+  Operand input;             // [rows][width]
+  float* inner = nullptr;    // scratch, [rows][places][inner_width]
+  float* outputs = nullptr;  // [rows][places][width]
   Post post;
   LayerTimes* times = nullptr;
 

@@ -7,6 +7,7 @@
 //
 // Copies complete in the order in which a thread issued them. That is why weights and inputs have different
 // threads: waiting for the inputs would otherwise wait for the weights that were meant to run ahead.
+#include "kernels/cuda/codebook.cuh"
 #include "kernels/cuda/fused_experts.h"
 #include "kernels/cuda/mma.cuh"
 #include "kernels/exact.h"
@@ -29,25 +30,6 @@ constexpr bool has_half_scales(Format format) {
          format == Format::IQ2_XS || format == Format::IQ2_S || format == Format::IQ1_M;
 }
 
-// The part of Codebooks that a format reads, in bytes.
-struct CodebookPart {
-  size_t offset = 0;
-  int bytes = 0;
-};
-
-STRATA_INLINE constexpr CodebookPart codebook_of(Format format) {
-#define STRATA_PART(member) \
-  CodebookPart { offsetof(Codebooks, member), sizeof(Codebooks::member) }
-  return format == Format::IQ2_XXS                            ? STRATA_PART(iq2_xxs)
-         : format == Format::IQ2_XS                           ? STRATA_PART(iq2_xs)
-         : format == Format::IQ2_S                            ? STRATA_PART(iq2_s)
-         : format == Format::IQ3_XXS                          ? STRATA_PART(iq3_xxs)
-         : format == Format::IQ3_S                            ? STRATA_PART(iq3_s)
-         : format == Format::IQ1_S || format == Format::IQ1_M ? STRATA_PART(iq1)
-                                                              : CodebookPart{};
-#undef STRATA_PART
-}
-
 // Byte offsets in shared memory. Scales are [group][row], as pairs for the two halves of a group.
 struct Layout {
   int stored_pitch, weight_scales, weight_mins, input_codes, input_scales, input_sums, codebook, stored,
@@ -66,8 +48,9 @@ struct Layout {
         bytes(stored + depth * kTileRows * stored_pitch) {}
 };
 
-#define X(name, ...) \
-  static_assert(Layout(Format::name, kBatchRows, kMostDepth).bytes + kBatchRows * 4 <= kFusedSharedBytes);
+#define X(name, ...)                                                                   \
+  static_assert(Layout(Format::name, kBatchRows, kMostDepth).bytes + kBatchRows * 4 <= \
+                kLargerBlockSharedBytes);
 STRATA_BLOCK_FORMATS(X)
 #undef X
 
@@ -197,10 +180,7 @@ struct Tile {
   __device__ __forceinline__ void unpack_row(Format format, int row, const uint8_t* stored, int groups) {
     const int g = threadIdx.x % kGroups;
     if (g >= groups) return;
-    const struct {
-      const uint64_t *iq2_xxs, *iq2_xs = iq2_xxs, *iq2_s = iq2_xxs, *iq1 = iq2_xxs;
-      const uint32_t *iq3_xxs = reinterpret_cast<const uint32_t*>(iq1), *iq3_s = iq3_xxs;
-    } books{at<uint64_t>(layout.codebook)};
+    const SharedCodebook books(at<uint4>(layout.codebook));
     Group group;
     visit_format(format, [&]<Format F>(FormatTag<F>) {
       if constexpr (!is_float(F)) group = unpack<F>(stored, g, books);
@@ -260,12 +240,9 @@ __device__ __forceinline__ void run_batch(const Work& work, const ExpertBatch& b
     asm volatile("cp.async.commit_group;");
   };
 
+  copy_codebook(tile.template at<uint4>(tile.layout.codebook), format, books);
   for (int superblock = 0; superblock < work.depth; ++superblock) fetch(superblock);
-  const CodebookPart codebook = codebook_of(format);
-  for (int at = 16 * threadIdx.x; at < codebook.bytes; at += 16 * kThreads) {
-    *tile.template at<uint4>(tile.layout.codebook + at) =
-        *reinterpret_cast<const uint4*>(reinterpret_cast<const uint8_t*>(&books) + codebook.offset + at);
-  }
+  if (!fetches_weights) await_copies();  // The others' part of the codebook arrives with their first fetch.
   const int filled_rows = round_up(batch.count, 8);
   if (threadIdx.x < filled_rows) {
     const int entry = batch.first + min(static_cast<int>(threadIdx.x), batch.count - 1);
@@ -356,7 +333,7 @@ void launch_batches(const Queue& queue, Work work, const FusedBatches& all) {
     work.layout = Layout(work.matrix.format, batch_rows, work.depth);
     const size_t bytes = work.layout.bytes;
     if (count > 0)
-      launch(queue, kernel, {dim3(tiles, count), kThreads, bytes, kFusedSharedBytes}, work, batches,
+      launch(queue, kernel, {dim3(tiles, count), kThreads, bytes, kLargerBlockSharedBytes}, work, batches,
              queue.codebooks);
   };
   run(fused<kBatchRows>, kBatchRows, all.batches, all.large);

@@ -15,9 +15,6 @@ namespace strata::cuda {
 // A batch of up to this many rows takes a smaller tile, of which more fit on a multiprocessor.
 inline constexpr int kSmallBatchRows = 32;
 
-// Shared memory that a block may take on every card from sm_80 on.
-inline constexpr int kFusedSharedBytes = 99 * 1024;
-
 // sm_75 lacks the instructions.
 inline bool has_fused_kernel(const Queue& queue) { return queue.architecture >= 80; }
 

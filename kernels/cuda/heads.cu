@@ -24,7 +24,7 @@ __global__ void prepare(const __grid_constant__ HeadSets all, Rows rows, Rope ro
   while (head >= all.sets[index].heads) head -= all.sets[index++].heads;
   const HeadSet& set = all.sets[index];
   const RowInfo info = rows.info[blockIdx.x];
-  if ((info.position + 1) % set.block_tokens != 0) return;
+  if (info.position < 0 || (info.position + 1) % set.block_tokens != 0) return;
 
   const size_t row_head = static_cast<size_t>(blockIdx.x) * set.heads + head;
   float* values = by_warp[threadIdx.x / kWarp];
@@ -62,13 +62,11 @@ __global__ void prepare(const __grid_constant__ HeadSets all, Rows rows, Rope ro
       output[i] = to_halves(values[2 * i] * scale, values[2 * i + 1] * scale);
     return;
   }
-  for (int first = 0; first < set.size; first += 8 * kWarp) {
-    const int i = first + 8 * lane;
-    const QuantizedEight eight = quantize_eight(values + min(i, set.size - 8));
-    if (i >= set.size) continue;
+  for (int i = 4 * lane; i < set.size; i += 4 * kWarp) {
+    const QuantizedFour four = quantize_four(load_4(values + i));
     const size_t at = entry * set.size + i;
-    static_cast<uint2*>(set.output.data)[at / 8] = eight.codes;
-    if (lane % 4 == 0) set.output.scales[at / kGroupValues] = to_halves(eight.summary.scale * scale, 0);
+    static_cast<uint32_t*>(set.output.data)[at / 4] = four.codes;
+    if (lane % 8 == 0) set.output.scales[at / kGroupValues] = to_halves(four.summary.scale * scale, 0);
   }
 }
 

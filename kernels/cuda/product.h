@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "kernels/cuda/queue.h"
+#include "kernels/cuda/quantized.h"
 #include "kernels/formats/format.h"
 
 namespace strata::cuda {
@@ -19,8 +19,9 @@ struct Product {
 inline constexpr int kMostProducts = 5;
 
 // Up to kMostProducts matrices of any formats times the same 1 to 8 vectors, in one launch. Empty matrices
-// are skipped. Block formats see the vectors quantised to int8; the others see them as they are.
-void multiply_window(const Queue& queue, std::span<const Product> products, const float* input, int rows);
+// are skipped. Block formats see the vectors quantised to int8, here if not before; the others see their
+// values.
+void multiply_window(const Queue& queue, std::span<const Product> products, const Operand& input, int rows);
 
 // The same for any number of rows, on tensor cores. The weights are rounded to F16 and the sums are F32.
 void multiply_chunk(const Queue& queue, std::span<const Product> products, const Half* input, int rows);

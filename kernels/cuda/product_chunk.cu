@@ -66,15 +66,12 @@ __global__ void __launch_bounds__(kThreads, 2)
         for (int i = my_column; i < my_column + kGroupValues; i += 8)
           copy_16(&inputs[my_row][i], input_row + column + i);
       }
-      float values[kGroupValues];
-      dequantize_group(matrix.format, weight_row, (column + my_column) / kGroupValues, *books, values);
+      uint32_t pairs[kGroupValues / 2];
+      dequantize_halves(matrix.format, weight_row, (column + my_column) / kGroupValues, *books, pairs);
 #pragma unroll
-      for (int i = 0; i < kGroupValues; i += 8) {
-        const auto pair = [&](int at) {
-          return same_bits<uint32_t>(__floats2half2_rn(values[at], values[at + 1]));
-        };
-        *reinterpret_cast<uint4*>(&weights[my_row][my_column + i]) = {pair(i), pair(i + 2), pair(i + 4),
-                                                                      pair(i + 6)};
+      for (int i = 0; i < kGroupValues / 2; i += 4) {
+        *reinterpret_cast<uint4*>(&weights[my_row][my_column + 2 * i]) = {pairs[i], pairs[i + 1],
+                                                                          pairs[i + 2], pairs[i + 3]};
       }
     }
     await_copies();

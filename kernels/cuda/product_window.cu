@@ -1,3 +1,6 @@
+#include <bit>
+#include <vector>
+
 #include "kernels/cuda/product.h"
 #include "kernels/cuda/tile.cuh"
 
@@ -9,20 +12,25 @@ struct Part {
   int first_block;
   int tile_rows;
   int row_bytes;
+  int tile_piece;
+  int split_bits;  // 2 to this power warps share each four rows
 };
 
+// Shared memory holds the codebook, the tile and the vectors, in that order.
 struct Plan {
   Part parts[kMostProducts];
   int part_count;
-  int tile_pieces;  // the vectors follow this many 16-byte pieces of shared memory
+  int weight_pieces;  // the vectors follow this many 16-byte pieces
   int vectors_per_pass;
 };
 
+constexpr int kWarps = kTileThreads / kWarp;
+
 template <int N>
-__global__ void __launch_bounds__(kTileThreads, N == 1 ? 4 : 3)
-    multiply_tiles(const __grid_constant__ Plan plan, const float* input, int rows, const Codebooks* books) {
+__global__ void __launch_bounds__(kTileThreads, 4)
+    multiply_tiles(const __grid_constant__ Plan plan, Operand input, int rows, const Codebooks* books) {
   extern __shared__ uint4 shared[];
-  __shared__ float by_warp[N][kTileThreads / kWarp];
+  __shared__ float by_warp[N][kWarps][kWarpRows];
 
   int index = 0;
   while (index + 1 < plan.part_count && blockIdx.x >= plan.parts[index + 1].first_block) ++index;
@@ -30,76 +38,81 @@ __global__ void __launch_bounds__(kTileThreads, N == 1 ? 4 : 3)
   const Matrix& matrix = part.product.matrix;
   const int first = (blockIdx.x - part.first_block) * part.tile_rows;
   const int tile_rows = min(part.tile_rows, matrix.rows - first);
-  const Tile tile(shared, matrix.data + static_cast<size_t>(first) * part.row_bytes,
+  const Tile tile(shared + part.tile_piece, matrix.data + static_cast<size_t>(first) * part.row_bytes,
                   tile_rows * part.row_bytes);
-  const int lanes = kTileThreads / part.tile_rows;
-  const int mine = threadIdx.x / lanes;
+  if (part.tile_piece > 0) copy_codebook(shared, matrix.format, *books);
+  const int warp = threadIdx.x / kWarp;
+  const int splits = 1 << part.split_bits;
+  const int mine = (warp >> part.split_bits) * kWarpRows + row_in_warp();
   await_inputs();
 
   for (int done = 0; done < rows; done += plan.vectors_per_pass) {
     Vectors<N> x{.count = N == 1 ? 1 : min(plan.vectors_per_pass, rows - done),
                  .columns = matrix.columns,
-                 .shared = shared + plan.tile_pieces};
-    for (int v = 0; v < N; ++v) x.values[v] = input + (done + v) * matrix.columns;
-    if (done > 0) __syncthreads();
-    if (!is_float(matrix.format)) x.quantize();
+                 .shared = shared + plan.weight_pieces};
+    x.load(input, matrix.columns, !is_float(matrix.format), [&](int v) { return done + v; });
     await_copies();
     __syncthreads();
 
     float sums[N];
-    dot_row(matrix.format, mine < tile_rows ? tile.data() + mine * part.row_bytes : nullptr, x, lanes, *books,
-            sums);
-    const int warp = threadIdx.x / kWarp;
-    if (lanes > kWarp) {
-      if (threadIdx.x % kWarp == 0) {
-        for (int v = 0; v < N; ++v) by_warp[v][warp] = sums[v];
-      }
-      __syncthreads();
+    dot_row(matrix.format, mine < tile_rows ? tile.data() + mine * part.row_bytes : nullptr, shared, x, sums,
+            warp & (splits - 1), splits);
+    if (exact_lane() == 0) {
+      for (int v = 0; v < N; ++v) by_warp[v][warp][row_in_warp()] = sums[v];
     }
-    if (threadIdx.x != mine * lanes || mine >= tile_rows) continue;
-#pragma unroll
-    for (int v = 0; v < N; ++v) {
-      if (v >= x.count) break;
-      for (int other = 1; other < lanes / kWarp; ++other) sums[v] += by_warp[v][warp + other];
-      const float scale = part.product.silu_scale;
-      part.product.output[(done + v) * part.product.stride + first + mine] =
-          scale != 0 ? exact::silu(sums[v] * scale) : sums[v];
-    }
+    __syncthreads();
+    const int v = warp;
+    const int row = threadIdx.x % kWarp;
+    if (v >= x.count || row >= tile_rows) continue;
+    float sum = 0;
+    for (int split = 0; split < splits; ++split)
+      sum += by_warp[v][row / kWarpRows * splits + split][row % kWarpRows];
+    const float scale = part.product.silu_scale;
+    part.product.output[(done + v) * part.product.stride + first + row] =
+        scale != 0 ? exact::silu(sum * scale) : sum;
   }
 }
 
-// A small matrix gets short tiles: more blocks share it, and more lanes share a row.
+// A small matrix gets short tiles: more blocks share it, and more warps share a row.
 int most_tile_rows(const Matrix& matrix) {
   constexpr int kEnoughTiles = 256;
   const int steps = matrix.columns / (is_float(matrix.format) ? 16 : kGroupValues);
-  int rows = kTileThreads / exact::kLanes;
-  while (rows > 1 && matrix.rows < rows * kEnoughTiles && kTileThreads / rows * 2 <= steps) rows /= 2;
+  int rows = kWarps * kWarpRows;
+  while (rows > kWarpRows && matrix.rows < rows * kEnoughTiles && kTileThreads / rows * 2 <= steps) rows /= 2;
   return rows;
 }
 
 }  // namespace
 
-void multiply_window(const Queue& queue, std::span<const Product> products, const float* input, int rows) {
+void multiply_window(const Queue& queue, std::span<const Product> products, const Operand& input, int rows) {
+  // The short matrices take longest for their size, so they start first.
+  std::vector<Product> sorted(products.begin(), products.end());
+  std::stable_sort(sorted.begin(), sorted.end(),
+                   [](const Product& a, const Product& b) { return a.matrix.rows < b.matrix.rows; });
   Plan plan{};
   int blocks = 0;
-  size_t tile = 0;
+  size_t weights = 0;
   size_t vector = 0;
-  for (Product product : products) {
+  for (Product& product : sorted) {
     const Matrix& matrix = product.matrix;
     if (matrix.empty()) continue;
     if (product.stride == 0) product.stride = matrix.rows;
     const int height = tile_rows(queue, matrix.row_bytes(), most_tile_rows(matrix));
-    plan.parts[plan.part_count++] = {product, blocks, height, static_cast<int>(matrix.row_bytes())};
+    const int codebook = codebook_of(matrix.format).bytes;
+    plan.parts[plan.part_count++] = {
+        product,       blocks,
+        height,        static_cast<int>(matrix.row_bytes()),
+        codebook / 16, std::countr_zero(static_cast<unsigned>(kWarps / ceil_div(height, kWarpRows)))};
     blocks += ceil_div(matrix.rows, height);
-    tile = std::max(tile, tile_bytes(matrix, height));
+    weights = std::max(weights, codebook + tile_bytes(matrix, height));
     vector = std::max(vector, vector_bytes(matrix));
   }
   if (blocks == 0) return;
-  plan.tile_pieces = static_cast<int>(tile / 16);
-  plan.vectors_per_pass = vectors_per_pass(tile, vector, rows);
+  plan.weight_pieces = static_cast<int>(weights / 16);
+  plan.vectors_per_pass = vectors_per_pass(queue, weights, vector, rows);
   launch(queue, rows == 1 ? multiply_tiles<1> : multiply_tiles<kVectorsAtOnce>,
-         {dim3(blocks), kTileThreads, tile + plan.vectors_per_pass * vector}, plan, input, rows,
-         queue.codebooks);
+         {dim3(blocks), kTileThreads, weights + plan.vectors_per_pass * vector, queue.block_shared_bytes},
+         plan, input, rows, queue.codebooks);
 }
 
 }  // namespace strata::cuda

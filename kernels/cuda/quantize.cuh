@@ -7,29 +7,40 @@
 
 namespace strata::cuda {
 
-struct QuantizedEight {
-  uint2 codes;
-  GroupSummary summary;  // right in the first of the four threads
+struct QuantizedFour {
+  uint32_t codes;
+  GroupSummary summary;  // right in the first of the eight threads
 };
 
-// Whole warps call this. Four neighbouring threads take a group, eight values each.
-__device__ __forceinline__ QuantizedEight quantize_eight(const float* values) {
-  const float4 low = load_4(values);
-  const float4 high = load_4(values + 4);
-  const float x[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+// Eight neighbouring threads take a group, four values each.
+__device__ __forceinline__ QuantizedFour quantize_four(float4 values) {
+  const unsigned group = 0xFFU << (threadIdx.x & 24);
+  const float x[4] = {values.x, values.y, values.z, values.w};
   // As integers, magnitudes keep their order and a NaN beats them all, so it reaches the scale.
   uint32_t largest = 0;
   for (const float value : x) largest = max(largest, __float_as_uint(fabsf(value)));
-  const exact::Quantizer quantizer(__uint_as_float(reduce_lanes<Max>(largest, 4)));
-  uint32_t words[2] = {};
+  const exact::Quantizer quantizer(__uint_as_float(reduce_lanes<Max>(largest, 8, group)));
+  uint32_t codes = 0;
 #pragma unroll
-  for (int i = 0; i < 8; ++i) words[i / 4] |= (quantizer.code(x[i]) & 255) << i % 4 * 8;
-  constexpr int kOnes = blocks::kEachByte;
-  const int own = __dp4a(static_cast<int>(words[0]), kOnes, __dp4a(static_cast<int>(words[1]), kOnes, 0));
-  const int sum = reduce_lanes<Sum>(own, 2);
-  const int second_sum = __shfl_xor_sync(kWholeWarp, sum, 2);
-  return {{words[0], words[1]},
-          {quantizer.scale, {static_cast<int16_t>(sum), static_cast<int16_t>(second_sum)}}};
+  for (int i = 0; i < 4; ++i) codes |= (quantizer.code(x[i]) & 255) << 8 * i;
+  const int sum = reduce_lanes<Sum>(__dp4a(static_cast<int>(codes), int{blocks::kEachByte}, 0), 4, group);
+  const int second_sum = __shfl_xor_sync(group, sum, 4);
+  return {codes, {quantizer.scale, {static_cast<int16_t>(sum), static_cast<int16_t>(second_sum)}}};
+}
+
+// Writes values `at` to `at` + 3 in every form. Eight neighbouring threads write a group.
+__device__ __forceinline__ void store_4(const Operand& to, size_t at, float4 x) {
+  if (to.values != nullptr) store_4(to.values + at, x);
+  if (to.halves != nullptr)
+    *reinterpret_cast<uint2*>(to.halves + at) = {to_halves(x.x, x.y), to_halves(x.z, x.w)};
+  if (to.quantized.codes == nullptr) return;
+  const QuantizedFour four = quantize_four(x);
+  *reinterpret_cast<uint32_t*>(to.quantized.codes + at) = four.codes;
+  if (at % kGroupValues == 0) to.quantized.groups[at / kGroupValues] = four.summary;
+}
+
+__device__ __forceinline__ float4 sigmoid_4(float4 x) {
+  return {exact::sigmoid(x.x), exact::sigmoid(x.y), exact::sigmoid(x.z), exact::sigmoid(x.w)};
 }
 
 // Byte `i` of four signed codes. The code plus 128 becomes the low byte of the float 2^23, which is cheaper

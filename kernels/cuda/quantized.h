@@ -19,6 +19,14 @@ struct QuantizedValues {
   QuantizedValues operator+(size_t values) const { return {codes + values, groups + values / kGroupValues}; }
 };
 
+// The vectors that a product takes, in each form that is wanted: the others are null. The kernel that makes
+// them rounds them too, once, rather than every block that reads them.
+struct Operand {
+  float* values = nullptr;
+  Half* halves = nullptr;
+  QuantizedValues quantized;
+};
+
 // Queries, keys or values as attention reads them: in F16, or in int8 if there are scales.
 struct HeadStore {
   void* data = nullptr;

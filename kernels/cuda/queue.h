@@ -20,15 +20,17 @@ struct Queue {
   cudaStream_t stream = nullptr;
   const Codebooks* codebooks = nullptr;
   int multiprocessor_shared_bytes = 0;
+  int block_shared_bytes = 0;  // one of the two limits below
   int architecture =
       0;  // that the running code was written for, as in 86; old PTX on a new card counts as old
   bool dependent_launch = false;  // a kernel may start loading its weights before the previous one has ended
 };
 
 struct RowInfo {
-  int position;
+  int position;  // a row below 0 is left out of every history and cache
   int sequence;
   int earlier;  // how many of the rows just before this one belong to its sequence
+  int draft;    // not 0: see Row
 };
 
 struct Rows {
@@ -36,8 +38,9 @@ struct Rows {
   int count = 0;
 };
 
-// Shared memory that a block may take on every card from sm_75 on.
+// Shared memory that a block may take on every card from sm_75 on, and from sm_80 on.
 inline constexpr int kBlockSharedBytes = 64 * 1024;
+inline constexpr int kLargerBlockSharedBytes = 99 * 1024;
 
 // Fails if this build has no code for the current GPU.
 cudaError_t probe_kernels(int* architecture);

@@ -23,7 +23,10 @@ __global__ void dequantize(Matrix table, int streams, const Codebooks* books, fl
   const uint8_t* stored = table.row(row);
   for (int group = threadIdx.x; group < table.columns / kGroupValues; group += kThreads) {
     float values[kGroupValues];
-    dequantize_group(table.format, stored, group, *books, values);
+    dequantize_group(table.format, stored, group, *books, [&](int i, float first, float second) {
+      values[i] = first;
+      values[i + 1] = second;
+    });
     for (int stream = 0; stream < streams; ++stream) {
       float* to = output + (row * streams + stream) * table.columns + group * kGroupValues;
 #pragma unroll
@@ -34,7 +37,8 @@ __global__ void dequantize(Matrix table, int streams, const Codebooks* books, fl
 }
 
 __global__ void __launch_bounds__(1024) add_normalize(int width, float* residual, Addend addend,
-                                                      const float* norm, float epsilon, float* output) {
+                                                      const float* norm, float epsilon, Operand output) {
+  admit_next();
   const int first = 4 * threadIdx.x;
   const int step = 4 * blockDim.x;
   norm += blockIdx.x * width;
@@ -42,7 +46,6 @@ __global__ void __launch_bounds__(1024) add_normalize(int width, float* residual
   await_inputs();
   const size_t row = blockIdx.y;
   residual += stream_start(width);
-  output += stream_start(width);
 
   float squares = 0;
   float4 first_value{};
@@ -51,7 +54,7 @@ __global__ void __launch_bounds__(1024) add_normalize(int width, float* residual
     if (addend.values != nullptr) {
       const float share = addend.shares != nullptr ? addend.shares[row * gridDim.x + blockIdx.x] : 0;
       float4 sum{};
-#pragma unroll 6
+#pragma unroll 11
       for (int k = 0; k < addend.count; ++k) {
         const size_t choice = row * addend.count + k;
         sum = fma_4(load_4(addend.values + choice * width + i),
@@ -64,23 +67,33 @@ __global__ void __launch_bounds__(1024) add_normalize(int width, float* residual
     squares = dot_4(value, value, squares);
   }
   const float scale = rsqrtf(reduce_block<Sum>(squares) / width + epsilon);
-  if (first < width) store_4(output + first, first_value * scale * first_norm);
+  if (first < width) store_4(output, stream_start(width) + first, first_value * scale * first_norm);
   for (int i = first + step; i < width; i += step)
-    store_4(output + i, load_4(residual + i) * scale * load_4(norm + i));
+    store_4(output, stream_start(width) + i, load_4(residual + i) * scale * load_4(norm + i));
 }
 
-__global__ void mix(Streams shape, const float* normed, const float* gates, float* output) {
+__global__ void mix(Streams shape, const float* normed, const float* gates, Operand output) {
   await_inputs();
   const size_t row = blockIdx.x;
-  const int i = blockIdx.y * kThreads + threadIdx.x;
+  const int i = 4 * (blockIdx.y * kThreads + threadIdx.x);
   if (i >= shape.width) return;
-  float sum = 0;
+  float4 sum{};
 #pragma unroll 4
   for (int stream = 0; stream < shape.streams; ++stream) {
     const size_t at = (row * shape.streams + stream) * shape.width + i;
-    sum = fmaf(exact::sigmoid(gates[at]), normed[at], sum);
+    sum = sum + sigmoid_4(load_4(gates + at)) * load_4(normed + at);
   }
-  output[row * shape.width + i] = sum / shape.streams;
+  store_4(output, row * shape.width + i, sum * (1.0F / shape.streams));
+}
+
+__global__ void join(Streams shape, int stream, const float* tokens, const float* states, Operand output) {
+  await_inputs();
+  const size_t row = blockIdx.x;
+  const int i = 4 * (blockIdx.y * kThreads + threadIdx.x);
+  if (i >= 2 * shape.width) return;
+  const float* from = i < shape.width ? tokens + row * shape.width
+                                      : states + (row * shape.streams + stream) * shape.width - shape.width;
+  store_4(output, 2 * row * shape.width + i, load_4(from + i));
 }
 
 __global__ void gate(int width, float* keys, const float* queries, const float* values, float* residual) {
@@ -104,13 +117,20 @@ void dequantize_rows(const Queue& queue, const Matrix& rows, int streams, float*
 }
 
 void add_and_normalize(const Queue& queue, Streams shape, float* residual, const Addend& addend,
-                       const float* norm, float epsilon, float* output) {
+                       const float* norm, float epsilon, const Operand& output) {
   launch(queue, add_normalize, block_per_stream(shape), shape.width, residual, addend, norm, epsilon, output);
 }
 
-void mix_streams(const Queue& queue, Streams shape, const float* normed, const float* gates, float* output) {
-  launch(queue, mix, {dim3(shape.rows, ceil_div(shape.width, kThreads)), kThreads}, shape, normed, gates,
+void mix_streams(const Queue& queue, Streams shape, const float* normed, const float* gates,
+                 const Operand& output) {
+  launch(queue, mix, {dim3(shape.rows, ceil_div(shape.width / 4, kThreads)), kThreads}, shape, normed, gates,
          output);
+}
+
+void join_stream(const Queue& queue, Streams shape, int stream, const float* tokens, const float* states,
+                 const Operand& output) {
+  launch(queue, join, {dim3(shape.rows, ceil_div(shape.width / 2, kThreads)), kThreads}, shape, stream,
+         tokens, states, output);
 }
 
 void gate_ngrams(const Queue& queue, Streams shape, float* keys, const float* queries, const float* values,

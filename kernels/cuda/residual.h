@@ -1,7 +1,7 @@
 // The residual streams: how they start, what is added to them, and how a layer reads them.
 #pragma once
 
-#include "kernels/cuda/queue.h"
+#include "kernels/cuda/quantized.h"
 #include "kernels/formats/format.h"
 
 namespace strata::cuda {
@@ -29,10 +29,15 @@ struct Addend {
 // residual += addend, then output = each stream's RMS norm, scaled by its part of `norm`. `output` may be
 // `residual`.
 void add_and_normalize(const Queue& queue, Streams shape, float* residual, const Addend& addend,
-                       const float* norm, float epsilon, float* output);
+                       const float* norm, float epsilon, const Operand& output);
 
 // output[rows][width] = the mean over the streams of sigmoid(gates) * normed
-void mix_streams(const Queue& queue, Streams shape, const float* normed, const float* gates, float* output);
+void mix_streams(const Queue& queue, Streams shape, const float* normed, const float* gates,
+                 const Operand& output);
+
+// output[rows][2 * width] = `tokens` [rows][width], and then one stream of `states`
+void join_stream(const Queue& queue, Streams shape, int stream, const float* tokens, const float* states,
+                 const Operand& output);
 
 // With g = keys . queries / sqrt(width) for each stream, and `values` [rows][width]:
 //

@@ -9,9 +9,10 @@ namespace {
 constexpr int kThreads = kMaxWindow * kWarp;  // a warp for each row, and then a thread for each choice
 static_assert(kMostExpertsUsed <= kWarp);
 
+extern __shared__ uint64_t all_candidates[];
+
 // A warp routes one row: it writes the weights, and the experts to `chosen` in shared memory.
 __device__ void choose_experts(const Router& router, size_t row, int* chosen) {
-  extern __shared__ uint64_t all_candidates[];
   __shared__ int candidate_counts[kMaxWindow];
   const int lane = threadIdx.x % kWarp;
   float* weights = router.weights + row * router.places();
@@ -111,6 +112,12 @@ __device__ void post_request(const Dispatch& dispatch, int rows, int use_count, 
 }
 
 __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, int rows, Dispatch dispatch) {
+  // After the candidates, a word for each expert: byte r is its place among row r's choices, plus one.
+  uint64_t* places = all_candidates + kMaxWindow * router.most_candidates();
+  for (int expert = threadIdx.x; expert < router.experts; expert += kThreads) {
+    places[expert] = 0;
+    prefetch(dispatch.resident + expert);
+  }
   __shared__ int chosen[kThreads];
   __shared__ unsigned hit_masks[kMaxWindow];
   __shared__ unsigned miss_masks[kMaxWindow];
@@ -120,10 +127,15 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
   const uint32_t request = list.request + 1;
   const int spares_taken = dispatch.spares->taken;
   const int spares_left = dispatch.spares->count - spares_taken;
+  __syncthreads();
   await_inputs();
 
-  if (const int row = threadIdx.x / kWarp; row < rows)
+  if (const int row = threadIdx.x / kWarp, place = threadIdx.x % kWarp; row < rows) {
     choose_experts(router, row, chosen + row * router.used);
+    __syncwarp();
+    if (place < router.used)
+      reinterpret_cast<uint8_t*>(places + chosen[row * router.used + place])[row] = place + 1;
+  }
   __syncthreads();
 
   // The first choice of each expert speaks for all the rows that want it.
@@ -136,13 +148,15 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
   uint64_t its_rows = 0;
   uint64_t its_places = 0;
   int row_count = 0;
-  for (int row = 0; row < rows && choice < choices; ++row) {
-    for (int place = 0; place < router.used; ++place) {
-      if (chosen[row * router.used + place] != expert) continue;
-      if (row_count == 0) first = row * router.used + place;
-      its_rows |= static_cast<uint64_t>(row) << 8 * row_count;
-      its_places |= static_cast<uint64_t>(place) << 8 * row_count++;
-    }
+  const uint64_t by_row = places[expert];
+#pragma unroll
+  for (int row = kMaxWindow - 1; row >= 0; --row) {
+    const int place = static_cast<int>(by_row >> 8 * row & 255) - 1;
+    if (place < 0) continue;
+    first = row * router.used + place;
+    its_rows = its_rows << 8 | row;
+    its_places = its_places << 8 | place;
+    ++row_count;
   }
   const bool speaks = choice < choices && first == choice;
   const Tally hits(hit_masks, speaks && slot != nullptr);
@@ -200,19 +214,15 @@ __global__ void apply_edits(const uint8_t** table, const TableEdit* edits, const
   for (int i = threadIdx.x; i < *count; i += blockDim.x) table[edits[i].index] = edits[i].slot;
 }
 
-size_t candidate_bytes(const Router& router) {
-  return kMaxWindow * router.most_candidates() * sizeof(uint64_t);
-}
-
 }  // namespace
 
 void route_chunk(const Queue& queue, const Router& router, int rows, int* chosen) {
-  launch(queue, route_rows, {dim3(ceil_div(rows, kMaxWindow)), kThreads, candidate_bytes(router)}, router,
-         rows, chosen);
+  launch(queue, route_rows, {dim3(ceil_div(rows, kMaxWindow)), kThreads, router.shared_bytes()}, router, rows,
+         chosen);
 }
 
 void route_window(const Queue& queue, const Router& router, int rows, const Dispatch& dispatch) {
-  launch(queue, route_and_dispatch, {dim3(1), kThreads, candidate_bytes(router)}, router, rows, dispatch);
+  launch(queue, route_and_dispatch, {dim3(1), kThreads, router.shared_bytes()}, router, rows, dispatch);
 }
 
 void edit_table(const Queue& queue, const uint8_t** table, const TableEdit* edits, const int* count) {

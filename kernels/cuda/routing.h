@@ -18,14 +18,17 @@ struct Router {
 
   // The most experts of a row that survive the first, rough cut. Each takes 8 bytes of shared memory.
   [[nodiscard]] STRATA_INLINE int most_candidates() const { return used * ceil_div(experts, 32); }
-  [[nodiscard]] bool fits() const { return kMaxWindow * most_candidates() * 8 <= kBlockSharedBytes - 8192; }
+  [[nodiscard]] size_t shared_bytes() const {
+    return (kMaxWindow * most_candidates() + experts) * sizeof(uint64_t);
+  }
+  [[nodiscard]] bool fits() const { return shared_bytes() <= kBlockSharedBytes - 4096; }
 };
 
 // `chosen` is [rows][used], and may be mapped.
 void route_chunk(const Queue& queue, const Router& router, int rows, int* chosen);
 
 // One expert of one layer in a decode step.
-struct ExpertJob {
+struct alignas(16) ExpertJob {
   ExpertUse use;          // `expert` is kSharedExpert for the shared one
   const uint8_t* source;  // in VRAM or pinned RAM; null if the CPU computes it
   uint8_t* landing;       // where to keep a copy, or null

@@ -4,14 +4,26 @@
 // 16-byte pieces, and unpacks it from shared memory. That gives full-width reads of formats whose blocks
 // are aligned to two bytes, serves VRAM and pinned RAM alike, and can start before the vectors exist.
 //
-// With eight lanes to a row, the arithmetic is exactly that of kernels/exact.h.
+// A warp takes four rows, with eight lanes to each. If it has them to itself, the arithmetic is exactly that
+// of kernels/exact.h.
 #pragma once
 
+#include "kernels/cuda/codebook.cuh"
 #include "kernels/cuda/quantize.cuh"
-#include "kernels/cuda/tile_plan.h"
 #include "kernels/exact.h"
 
 namespace strata::cuda {
+
+// These kernels are bound by reading shared memory. A 16-byte read costs half if threads one or two apart
+// read the same bytes, so those one apart share a row, and those two apart share a lane and its activations.
+constexpr int kWarpRows = kWarp / exact::kLanes;
+__device__ __forceinline__ int exact_lane() { return (threadIdx.x & 1) | (threadIdx.x >> 1 & 6); }
+__device__ __forceinline__ int row_in_warp() { return (threadIdx.x >> 1 & 1) | (threadIdx.x >> 3 & 2); }
+
+__device__ __forceinline__ float fold_exact_lanes(float sum) {
+  for (const int apart : {8, 4, 1}) sum += __shfl_xor_sync(kWholeWarp, sum, apart);
+  return sum;
+}
 
 // Bytes of a matrix in shared memory, widened to 16-byte boundaries.
 class Tile {
@@ -41,7 +53,7 @@ class Tile {
 // memory for the others.
 template <int N>
 struct Vectors {
-  const float* values[N];
+  const float* values[N];  // those past `count` repeat the last
   int count;
   int columns;
   uint4* shared;
@@ -54,18 +66,29 @@ struct Vectors {
     return reinterpret_cast<GroupSummary*>(codes(count, 0)) + vector * groups();
   }
 
-  // The result is there after a barrier.
-  __device__ void quantize() const {
-    const int eighths = columns / 8;
+  // Vector v becomes row `row_of(v)` of `input`, after await_copies and a barrier. Unless `input` has codes,
+  // the block makes them.
+  template <class RowOf>
+  __device__ __forceinline__ void load(const Operand& input, int stride, bool quantized, RowOf row_of) {
 #pragma unroll
-    for (int v = 0; v < N; ++v) {
-      if (v >= count) break;
-      for (int first = threadIdx.x / kWarp * kWarp; first < eighths; first += kTileThreads) {
-        const int mine = first + threadIdx.x % kWarp;
-        const QuantizedEight eight = quantize_eight(values[v] + 8 * min(mine, eighths - 1));
-        if (mine >= eighths) continue;
-        reinterpret_cast<uint2*>(codes(v, mine / 2 % 2) + mine / 4)[mine % 2] = eight.codes;
-        if (mine % 4 == 0) summaries(v)[mine / 4] = eight.summary;
+    for (int v = 0; v < N; ++v) values[v] = input.values + row_of(min(v, count - 1)) * stride;
+    if (!quantized) return;
+    if (input.quantized.codes == nullptr) {
+      const int fours = columns / 4;
+      for (int all = threadIdx.x; all < count * fours; all += kTileThreads) {
+        const int v = N == 1 ? 0 : all / fours;
+        const int i = all - v * fours;
+        const QuantizedFour four = quantize_four(load_4(input.values + row_of(v) * stride + 4 * i));
+        reinterpret_cast<uint32_t*>(codes(v, i / 4 % 2) + i / 8)[i % 4] = four.codes;
+        if (i % 8 == 0) summaries(v)[i / 8] = four.summary;
+      }
+      return;
+    }
+    for (int v = 0; v < count; ++v) {
+      const int start = row_of(v) * stride;
+      for (int i = threadIdx.x; i < 2 * groups(); i += kTileThreads) {
+        copy_16(codes(v, i % 2) + i / 2, input.quantized.codes + start + 16 * i);
+        if (i < groups()) copy_8(summaries(v) + i, input.quantized.groups + start / kGroupValues + i);
       }
     }
   }
@@ -73,7 +96,7 @@ struct Vectors {
 
 template <Format F, int N>
 __device__ __forceinline__ void dot_blocks(const uint8_t* row, const Vectors<N>& x, int lane, int lanes,
-                                           const Codebooks& books, float (&sums)[N]) {
+                                           const SharedCodebook& books, float (&sums)[N]) {
 #pragma unroll 1
   for (int g = lane; g < x.groups(); g += lanes) {
     const Group weights = unpack<F>(row, g, books);
@@ -103,12 +126,11 @@ __device__ __forceinline__ void dot_floats(const uint8_t* row, const Vectors<N>&
                                            float (&sums)[N]) {
   using Four = std::conditional_t<F == Format::F32, uint4, uint2>;
   float parts[N][4] = {};
-#pragma unroll(N == 1 ? 5 : 1)
+#pragma unroll(N == 1 ? 5 : 2)
   for (int i = lane; i < x.columns / 4; i += lanes) {
     const Four stored = reinterpret_cast<const Four*>(row)[i];
 #pragma unroll
     for (int v = 0; v < N; ++v) {
-      if (v > 0 && v >= x.count) break;
       const float4 four = load_4(x.values[v] + 4 * i);
       const float values[4] = {four.x, four.y, four.z, four.w};
 #pragma unroll
@@ -121,24 +143,29 @@ __device__ __forceinline__ void dot_floats(const uint8_t* row, const Vectors<N>&
   for (int v = 0; v < N; ++v) sums[v] = exact::fold_four(parts[v]);
 }
 
-// The products of a row with the vectors, shared among `lanes` neighbouring threads. Whole warps call
-// this, and threads without a row pass null. Each thread gets the sums over its row's lanes in its warp.
+// The products of a row with the vectors, or the part of them that falls to warp `split` of `splits`. Whole
+// warps call this, and threads without a row pass null. All eight of a row's threads get its sums.
 template <int N>
-__device__ __forceinline__ void dot_row(Format format, const uint8_t* row, const Vectors<N>& x, int lanes,
-                                        const Codebooks& books, float (&sums)[N]) {
+__device__ __forceinline__ void dot_row(Format format, const uint8_t* row, const uint4* codebook,
+                                        const Vectors<N>& x, float (&sums)[N], int split = 0,
+                                        int splits = 1) {
   for (float& sum : sums) sum = 0;
   if (row != nullptr) {
     __builtin_assume(__isShared(row));
-    const int lane = threadIdx.x & (lanes - 1);
+    __builtin_assume(__isShared(codebook));
+    const int lane = split * exact::kLanes + exact_lane();
     visit_format(format, [&]<Format F>(FormatTag<F>) {
       if constexpr (is_float(F)) {
-        dot_floats<F>(row, x, lane, lanes, sums);
+        dot_floats<F>(row, x, lane, splits * exact::kLanes, sums);
       } else {
-        dot_blocks<F>(row, x, lane, lanes, books, sums);
+        dot_blocks<F>(row, x, lane, splits * exact::kLanes, SharedCodebook(codebook), sums);
       }
     });
   }
-  for (float& sum : sums) sum = reduce_lanes<Sum>(sum, lanes);
+#pragma unroll
+  for (int v = 0; v < N; ++v) {
+    if (v == 0 || v < x.count) sums[v] = fold_exact_lanes(sums[v]);
+  }
 }
 
 }  // namespace strata::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 
 #include "kernels/cuda/queue.h"
 #include "kernels/formats/format.h"
@@ -13,8 +14,27 @@ inline constexpr int kTileThreads = 256;
 // The vectors that one unpacking of a tile serves. A wider window takes further passes over the tile.
 inline constexpr int kVectorsAtOnce = 4;
 
-// What a block's tile and vectors may take together: the rest is for the kernels' static arrays.
-inline constexpr size_t kTileSharedBytes = kBlockSharedBytes - 2048;
+// Shared memory that the kernels' static arrays may take.
+inline constexpr size_t kStaticSharedBytes = 2048;
+
+// The part of Codebooks that a format reads, in bytes.
+struct CodebookPart {
+  size_t offset = 0;
+  int bytes = 0;
+};
+
+STRATA_INLINE constexpr CodebookPart codebook_of(Format format) {
+#define STRATA_PART(member) \
+  CodebookPart { offsetof(Codebooks, member), sizeof(Codebooks::member) }
+  return format == Format::IQ2_XXS                            ? STRATA_PART(iq2_xxs)
+         : format == Format::IQ2_XS                           ? STRATA_PART(iq2_xs)
+         : format == Format::IQ2_S                            ? STRATA_PART(iq2_s)
+         : format == Format::IQ3_XXS                          ? STRATA_PART(iq3_xxs)
+         : format == Format::IQ3_S                            ? STRATA_PART(iq3_s)
+         : format == Format::IQ1_S || format == Format::IQ1_M ? STRATA_PART(iq1)
+                                                              : CodebookPart{};
+#undef STRATA_PART
+}
 
 // Room for `rows` rows that start at any address.
 STRATA_INLINE size_t tile_bytes(const Matrix& matrix, int rows) {
@@ -26,24 +46,27 @@ inline size_t vector_bytes(const Matrix& matrix) {
   return is_float(matrix.format) ? 0 : static_cast<size_t>(matrix.columns) / kGroupValues * 40;
 }
 
-// Whether the decode kernels can take `rows` rows of this length at once, and a vector.
+// Whether the decode kernels can take `rows` rows of this length at once, and a vector, on every card.
 inline bool tile_fits(const Matrix& matrix, int rows) {
-  return rows * tile_bytes(matrix, 1) + vector_bytes(matrix) <= kTileSharedBytes;
+  return rows * (tile_bytes(matrix, 1) + codebook_of(matrix.format).bytes) + vector_bytes(matrix) <=
+         kBlockSharedBytes - kStaticSharedBytes;
 }
 
 // The rows in a tile: a power of two up to `most`. A multiprocessor should hold four tiles or more, so that
-// some load while others compute, and past 37 KiB a matrix has too few tiles to fill a large card.
+// some load while others compute, and past 41 KiB a matrix has too few tiles to fill a large card.
 inline int tile_rows(const Queue& queue, size_t row_bytes, int most) {
-  const size_t budget = std::min(37 * 1024, queue.multiprocessor_shared_bytes / 4 - 4096);
+  const size_t budget = std::min(41 * 1024, queue.multiprocessor_shared_bytes / 4 - 4096);
   int rows = most;
   while (rows > 1 && rows * row_bytes > budget) rows /= 2;
   return rows;
 }
 
-// How many of a window's vectors fit beside a tile.
-inline int vectors_per_pass(size_t tile_bytes, size_t vector_bytes, int window) {
+// How many of a window's vectors fit beside the weights.
+inline int vectors_per_pass(const Queue& queue, size_t weight_bytes, size_t vector_bytes, int window) {
   int vectors = std::min(window, kVectorsAtOnce);
-  while (vectors > 1 && tile_bytes + vectors * vector_bytes > kTileSharedBytes) --vectors;
+  while (vectors > 1 && weight_bytes + vectors * vector_bytes + kStaticSharedBytes >
+                            static_cast<size_t>(queue.block_shared_bytes))
+    --vectors;
   return vectors;
 }
 

@@ -5,6 +5,9 @@
 // The code works on four bytes at once in a 32-bit word, which is what the GPU's dp4a takes.
 #pragma once
 
+#include <array>
+#include <numeric>
+
 #include "kernels/formats/codebooks.h"
 #include "kernels/formats/format.h"
 
@@ -40,6 +43,15 @@ namespace blocks {
 
 constexpr uint32_t kEachByte = 0x01010101;
 
+#ifdef __CUDA_ARCH__
+// Each of the lowest four nibbles of `picks` takes one of eight bytes, or with bit 3 set fills in its sign.
+STRATA_INLINE uint32_t permute(uint32_t low, uint32_t high, uint32_t picks) {
+  uint32_t word;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(picks));
+  return word;
+}
+#endif
+
 // One block's bytes. Rows start on 16-byte boundaries or follow each other, so a block is aligned
 // as well as its size is, and the GPU must not load more than that at once.
 template <Format F>
@@ -47,10 +59,38 @@ struct Bytes {
   const uint8_t* data;
 
   [[nodiscard]] STRATA_INLINE uint32_t u8(int at) const { return data[at]; }
-  [[nodiscard]] STRATA_INLINE int i8(int at) const { return static_cast<int8_t>(data[at]); }
+
   [[nodiscard]] STRATA_INLINE uint32_t u16(int at) const { return load<uint16_t>(at); }
   [[nodiscard]] STRATA_INLINE uint32_t u32(int at) const { return load<uint32_t>(at); }
   [[nodiscard]] STRATA_INLINE float f16(int at) const { return half_to_float(load<uint16_t>(at)); }
+
+  // A run of words, at a multiple of `kStep`. Decoding on the GPU is bound by the number of its loads.
+  template <int kCount, int kStep>
+  [[nodiscard]] STRATA_INLINE std::array<uint32_t, kCount> words(int at) const {
+    std::array<uint32_t, kCount> run;
+#ifdef __CUDA_ARCH__
+    constexpr int kAlignment = std::gcd(block_size(F).bytes, kStep);
+    if constexpr (kAlignment >= 8) {
+      using Piece = std::conditional_t<kAlignment == 8, uint2, uint4>;
+      STRATA_UNROLL
+      for (int i = 0; i < sizeof run / sizeof(Piece); ++i) {
+        const Piece piece = reinterpret_cast<const Piece*>(data + at)[i];
+        memcpy(&run[i * sizeof piece / 4], &piece, sizeof piece);
+      }
+    } else if constexpr (kAlignment == 2) {
+      const int skew = reinterpret_cast<uintptr_t>(data + at) & 2;
+      const auto* aligned = reinterpret_cast<const uint32_t*>(data + at - skew);
+      STRATA_UNROLL
+      for (int w = 0; w < kCount; ++w)
+        run[w] = __funnelshift_r(aligned[w], w + 1 < kCount || skew != 0 ? aligned[w + 1] : 0, 8 * skew);
+    } else
+#endif
+    {
+      STRATA_UNROLL
+      for (int w = 0; w < kCount; ++w) run[w] = u32(at + 4 * w);
+    }
+    return run;
+  }
 
  private:
   template <class T>
@@ -86,10 +126,15 @@ STRATA_INLINE uint32_t minus(uint32_t word, uint32_t bias) {
 // Bits 0 to 3 become the lowest bits of bytes 0 to 3.
 STRATA_INLINE uint32_t spread_bits(uint32_t bits) { return (bits & 15) * 0x00204081 & kEachByte; }
 
-// Negates the bytes, all above zero, whose bit is set among the lowest four of `signs`.
-STRATA_INLINE uint32_t with_signs(uint32_t word, uint32_t signs) {
-  const uint32_t ones = spread_bits(signs);
+// Negates the bytes, all above zero, whose bit is set among the four of `signs` from bit `first` (0 or 4) on.
+STRATA_INLINE uint32_t with_signs(uint32_t word, uint32_t signs, int first) {
+#ifdef __CUDA_ARCH__
+  const uint32_t mask = permute((signs & 15 << first) * (0x10204080 >> first), 0, 0xBA98);
+  return (word & ~mask) | ((kEachByte - 1 - word) & mask);
+#else
+  const uint32_t ones = spread_bits(signs >> first);
   return (word ^ ones * 255) + ones;
+#endif
 }
 
 // Eight signs are stored as seven: their number of minuses is even.
@@ -103,36 +148,31 @@ STRATA_INLINE uint32_t with_parity(uint32_t signs) {
 }
 
 // Sixteen bytes hold values 0 to 15 in their low nibbles and 16 to 31 in their high ones.
-template <Format F>
-STRATA_INLINE void split_nibbles(Group& group, Bytes<F> block, int at) {
+STRATA_INLINE void split_nibbles(Group& group, const std::array<uint32_t, 4>& words) {
   STRATA_UNROLL
   for (int w = 0; w < 4; ++w) {
-    const uint32_t word = block.u32(at + 4 * w);
-    group.codes[w] = fields(word, 0, 15);
-    group.codes[w + 4] = fields(word, 4, 15);
+    group.codes[w] = fields(words[w], 0, 15);
+    group.codes[w + 4] = fields(words[w], 4, 15);
   }
 }
 
 // As split_nibbles, but each nibble picks one of sixteen levels.
-template <Format F>
-STRATA_INLINE void look_up_nibbles(Group& group, Bytes<F> block, int at, Levels levels) {
+STRATA_INLINE void look_up_nibbles(Group& group, const std::array<uint32_t, 4>& words, Levels levels) {
 #ifdef __CUDA_ARCH__
   // A byte permute picks among eight bytes, so bit 3 of the nibble chooses between two of them.
-  const auto pick = [&](uint32_t nibbles) {
-    const uint32_t low = __byte_perm(levels.low, levels.low >> 32, nibbles & 0x7777);
-    const uint32_t high = __byte_perm(levels.high, levels.high >> 32, nibbles & 0x7777);
-    return __byte_perm(low, high, 0x3210 | (nibbles & 0x8888) >> 1);
-  };
   STRATA_UNROLL
   for (int w = 0; w < 4; ++w) {
-    const uint32_t word = block.u32(at + 4 * w);
-    const uint32_t first = pick(word);
-    const uint32_t second = pick(word >> 16);
-    group.codes[w] = __byte_perm(first, second, 0x6420);
-    group.codes[w + 4] = __byte_perm(first, second, 0x7531);
+    const uint32_t within = words[w] & 0x77777777;
+    const uint32_t between = 0x32103210 | (words[w] >> 1 & 0x44444444);
+    const auto pick = [&](int shift) {
+      return permute(permute(levels.low, levels.low >> 32, within >> shift),
+                     permute(levels.high, levels.high >> 32, within >> shift), between >> shift);
+    };
+    group.codes[w] = permute(pick(0), pick(16), 0x6420);
+    group.codes[w + 4] = permute(pick(0), pick(16), 0x7531);
   }
 #else
-  split_nibbles(group, block, at);
+  split_nibbles(group, words);
   uint8_t table[16];
   memcpy(table, &levels, sizeof table);
   for (uint32_t& word : group.codes) {
@@ -142,10 +182,27 @@ STRATA_INLINE void look_up_nibbles(Group& group, Bytes<F> block, int at, Levels 
 #endif
 }
 
+// Each two bits of `word` are a code, plus one. They become values 16 * half onwards.
+STRATA_INLINE void split_pairs(Group& group, int half, uint32_t word) {
+  STRATA_UNROLL
+  for (int w = 0; w < 4; ++w) {
+#ifdef __CUDA_ARCH__
+    const auto codes = [&](int shift) {
+      return permute(0x020100FF, 0, (word >> shift & 0x33333333) >> w / 2 * 16);
+    };
+    group.codes[4 * half + w] = permute(codes(0), codes(2), w % 2 == 0 ? 0x5140 : 0x7362);
+#else
+    const uint32_t pairs = word >> 8 * w & 255;
+    const uint32_t nibbles = pairs | pairs << 12;
+    group.codes[4 * half + w] = minus(fields(nibbles | nibbles << 6, 0, 3), 1);
+#endif
+  }
+}
+
 // Values 8 * part onwards are the eight magnitudes of `entry`, with eight sign bits.
 STRATA_INLINE void set_eight(Group& group, int part, uint64_t entry, uint32_t signs) {
-  group.codes[2 * part] = with_signs(static_cast<uint32_t>(entry), signs);
-  group.codes[2 * part + 1] = with_signs(static_cast<uint32_t>(entry >> 32), signs >> 4);
+  group.codes[2 * part] = with_signs(static_cast<uint32_t>(entry), signs, 0);
+  group.codes[2 * part + 1] = with_signs(static_cast<uint32_t>(entry >> 32), signs, 4);
 }
 
 STRATA_INLINE void set_multiplier(Group& group, int both) {
@@ -159,28 +216,25 @@ STRATA_INLINE Group unpack_plain(Bytes<F> block, int index) {
   if constexpr (F == Format::MXFP4) {
     const uint32_t exponent = block.u8(0);  // 2^(exponent - 128), as the levels are doubled
     group.scale = same_bits<float>(exponent < 2 ? 0x00200000U << exponent : (exponent - 1) << 23);
-    look_up_nibbles(group, block, 1, fp4_levels());
+    look_up_nibbles(group, block.template words<4, 1>(1), fp4_levels());
     return group;
   } else {
     group.scale = block.f16(0);
   }
   if constexpr (F == Format::Q8_0) {
+    const auto codes = block.template words<8, 2>(2);
     STRATA_UNROLL
-    for (int w = 0; w < 8; ++w) group.codes[w] = block.u32(2 + 4 * w);
+    for (int w = 0; w < 8; ++w) group.codes[w] = codes[w];
   } else if constexpr (F == Format::IQ4_NL) {
-    look_up_nibbles(group, block, 2, iq4_levels());
+    look_up_nibbles(group, block.template words<4, 2>(2), iq4_levels());
   } else if constexpr (F == Format::Q2_0) {
     STRATA_UNROLL
-    for (int w = 0; w < 8; ++w) {
-      const uint32_t pairs = block.u16(2 + 8 * index + w / 2 * 2) >> (w % 2 * 8) & 255;
-      const uint32_t nibbles = pairs | pairs << 12;
-      group.codes[w] = minus(fields(nibbles | nibbles << 6, 0, 3), 1);
-    }
+    for (int half = 0; half < 2; ++half) split_pairs(group, half, block.u32(2 + 8 * index + 4 * half));
   } else {
     constexpr bool kFiveBits = F == Format::Q5_0 || F == Format::Q5_1;
     constexpr int kHeader = has_min(F) ? 4 : 2;
     if constexpr (has_min(F)) group.min_scale = -block.f16(2);
-    split_nibbles(group, block, kHeader + (kFiveBits ? 4 : 0));
+    split_nibbles(group, block.template words<4, kHeader>(kHeader + (kFiveBits ? 4 : 0)));
     STRATA_UNROLL
     for (int w = 0; w < 8; ++w) {
       if constexpr (kFiveBits) group.codes[w] |= spread_bits(block.u32(kHeader) >> 4 * w) << 4;
@@ -214,44 +268,47 @@ STRATA_INLINE Group unpack_k(Bytes<F> block, int index) {
       const uint32_t high = block.u8(104 + half % 4) >> (half / 4 * 2) & 3;
       group.multiplier[h] = static_cast<int>(low | high << 4) - 32;
     }
+    const auto low = block.template words<8, 32>(32 + index / 4 * 32);
+    const auto high = block.template words<8, 32>(0);
     STRATA_UNROLL
-    for (int w = 0; w < 8; ++w) {
-      const uint32_t low = fields(block.u32(32 + index / 4 * 32 + 4 * w), index % 4 * 2, 3);
-      group.codes[w] = minus(low | fields(block.u32(4 * w), index, 1) << 2, 4);
-    }
+    for (int w = 0; w < 8; ++w)
+      group.codes[w] = minus(fields(low[w], index % 4 * 2, 3) | fields(high[w], index, 1) << 2, 4);
   } else if constexpr (F == Format::Q4_K || F == Format::Q5_K) {
-    group.scale = block.f16(0);
-    group.min_scale = block.f16(2);
+    const auto header = block.template words<4, 16>(0);
+    group.scale = half_to_float(static_cast<uint16_t>(header[0]));
+    group.min_scale = half_to_float(static_cast<uint16_t>(header[0] >> 16));
     // Six bits each. Groups 4 to 7 keep their top two bits in the bytes of groups 0 to 3.
-    const uint32_t multiplier = block.u8(4 + index % 4);
-    const uint32_t min = block.u8(8 + index % 4);
-    const uint32_t nibbles = block.u8(12 + index % 4);
+    const uint32_t multiplier = header[1] >> index % 4 * 8 & 255;
+    const uint32_t min = header[2] >> index % 4 * 8 & 255;
+    const uint32_t nibbles = header[3] >> index % 4 * 8 & 255;
     set_multiplier(group,
                    static_cast<int>(index < 4 ? multiplier & 63 : (nibbles & 15) | multiplier >> 6 << 4));
     group.min[0] = group.min[1] = static_cast<int>(index < 4 ? min & 63 : nibbles >> 4 | min >> 6 << 4);
+    const auto low = block.template words<8, 16>((F == Format::Q5_K ? 48 : 16) + index / 2 * 32);
+    const auto high = block.template words<8, 16>(16);
     STRATA_UNROLL
     for (int w = 0; w < 8; ++w) {
-      group.codes[w] =
-          fields(block.u32((F == Format::Q5_K ? 48 : 16) + index / 2 * 32 + 4 * w), index % 2 * 4, 15);
-      if constexpr (F == Format::Q5_K) group.codes[w] |= fields(block.u32(16 + 4 * w), index, 1) << 4;
+      group.codes[w] = fields(low[w], index % 2 * 4, 15);
+      if constexpr (F == Format::Q5_K) group.codes[w] |= fields(high[w], index, 1) << 4;
     }
   } else if constexpr (F == Format::Q6_K) {
     group.scale = block.f16(208);
-    group.multiplier[0] = block.i8(192 + 2 * index);
-    group.multiplier[1] = block.i8(193 + 2 * index);
+    const uint32_t multipliers = block.u16(192 + 2 * index);
+    group.multiplier[0] = static_cast<int>(multipliers << 24) >> 24;
+    group.multiplier[1] = static_cast<int>(multipliers << 16) >> 24;
+    const auto low = block.template words<8, 32>(index / 4 * 64 + index % 2 * 32);
+    const auto high = block.template words<8, 32>(128 + index / 4 * 32);
     STRATA_UNROLL
-    for (int w = 0; w < 8; ++w) {
-      const uint32_t low = fields(block.u32(index / 4 * 64 + index % 2 * 32 + 4 * w), (index & 2) * 2, 15);
-      const uint32_t high = fields(block.u32(128 + index / 4 * 32 + 4 * w), index % 4 * 2, 3);
-      group.codes[w] = minus(low | high << 4, 32);
-    }
+    for (int w = 0; w < 8; ++w)
+      group.codes[w] =
+          minus(fields(low[w], (index & 2) * 2, 15) | fields(high[w], index % 4 * 2, 3) << 4, 32);
   } else {
     static_assert(F == Format::IQ4_XS);
     group.scale = block.f16(0);
     const uint32_t low = block.u32(4) >> 4 * index & 15;
     const uint32_t high = block.u16(2) >> 2 * index & 3;
     set_multiplier(group, static_cast<int>(low | high << 4) - 32);
-    look_up_nibbles(group, block, 8 + 16 * index, iq4_levels());
+    look_up_nibbles(group, block.template words<4, 8>(8 + 16 * index), iq4_levels());
   }
   return group;
 }
@@ -300,9 +357,10 @@ STRATA_INLINE Group unpack_iq3(Bytes<F> block, int index, const auto& books) {
   for (int w = 0; w < 8; ++w) {
     const uint32_t entry = block.u16(2 + 8 * index + w / 2 * 2) >> (w % 2 * 8) & 255;
     if constexpr (kSmallest) {
-      group.codes[w] = with_signs(books.iq3_xxs[entry], with_parity(signs >> (w / 2 * 7)) >> (w % 2 * 4));
+      group.codes[w] = with_signs(books.iq3_xxs[entry], with_parity(signs >> (w / 2 * 7)), w % 2 * 4);
     } else {
-      group.codes[w] = with_signs(books.iq3_s[entry | (block.u8(66 + index) >> w & 1) << 8], signs >> 4 * w);
+      group.codes[w] = with_signs(books.iq3_s[entry | (block.u8(66 + index) >> w & 1) << 8],
+                                  signs >> w / 2 * 8, w % 2 * 4);
     }
   }
   return group;

@@ -77,7 +77,7 @@ TEST_P(GpuFormat, WindowProductsAreExactButForTheirSums) {
     for (const size_t rows : {1, 6}) {
       const std::vector<float> inputs = exact_inputs(rows * columns);
       const cuda::Product product{matrix, zeros<float>(rows * height)};
-      cuda::multiply_window(queue(), {&product, 1}, share(inputs), static_cast<int>(rows));
+      cuda::multiply_window(queue(), {&product, 1}, {share(inputs)}, static_cast<int>(rows));
       finish();
       // A term passes through fewer than 32 roundings to F32.
       expect_product(matrix, inputs, product.output,

@@ -100,10 +100,10 @@ class GpuFused : public GpuTestWith<FormatPair> {
     std::iota(std::reverse_iterator(reversed_ + kRows), std::reverse_iterator(reversed_), 0);
   }
 
-  cuda::QuantizedValues quantize(const float* values, size_t count) {
+  cuda::QuantizedValues quantize(float* values, size_t count) {
     const cuda::QuantizedValues quantized{zeros<int8_t>(count),
                                           zeros<cuda::GroupSummary>(count / kGroupValues)};
-    cuda::round_to_int8(queue(), values, count, quantized);
+    cuda::round_operand(queue(), {.values = values, .quantized = quantized}, count);
     return quantized;
   }
 

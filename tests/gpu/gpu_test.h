@@ -18,7 +18,9 @@ class GpuTest : public testing::Test {
   void SetUp() override {
     if (const std::string obstacle = cuda_obstacle(0); !obstacle.empty())
       GTEST_SKIP() << "needs a GPU: " << obstacle;
-    gpu_ = std::make_unique<cuda::Gpu>(0);
+    // One for all the tests, and never destroyed, since a new context takes longer than most of them.
+    static const auto* const kGpu = new cuda::Gpu(0);
+    gpu_ = kGpu;
   }
 
   [[nodiscard]] const cuda::Gpu& gpu() const { return *gpu_; }
@@ -46,7 +48,7 @@ class GpuTest : public testing::Test {
   }
 
  private:
-  std::unique_ptr<cuda::Gpu> gpu_;
+  const cuda::Gpu* gpu_ = nullptr;
   std::vector<cuda::MappedMemory> arrays_;
 };
 

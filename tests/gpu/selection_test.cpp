@@ -84,9 +84,9 @@ TEST_F(GpuSelection, AttentionInALongContextSeesTheIndexersBlocksAndItsTail) {
                                      {share(to_halves(values))}, kContext, chosen};
   auto* whole = zeros<float>(queries.size());
   auto* split = zeros<float>(queries.size());
-  cuda::attend(queue(), shape, rows, inputs, nullptr, whole);
+  cuda::attend(queue(), shape, rows, inputs, nullptr, {whole});
   cuda::attend(queue(), shape, rows, inputs, zeros<float>(cuda::attention_scratch_floats(shape, kRows)),
-               split);
+               {split});
   finish();
 
   const auto dot = [](const float* a, const float* b, size_t size) {

@@ -1,0 +1,81 @@
+// One head's state in registers, as the window's and the chunk's kernels both hold it.
+#pragma once
+
+#include "kernels/cuda/deltanet.h"
+#include "kernels/cuda/quantize.cuh"
+
+namespace strata::cuda::delta {
+
+constexpr int kSize = kDeltaNetHeadSize;
+static_assert(kSize == 4 * kWarp, "a warp takes a head's vector, four values to a lane");
+
+// A head's values do not interact. Eight threads share the keys of two of them, which halves what they read
+// from shared memory for each row.
+constexpr int kParts = 8;
+constexpr int kFours = kSize / 4 / kParts;
+
+__device__ __forceinline__ float4 unit_key(float4 x) {
+  return x * rsqrtf(reduce_lanes<Sum>(dot_4(x, x)) + 1e-6F);
+}
+
+__device__ __forceinline__ float4 unit_query(float4 x) { return unit_key(x) * rsqrtf(kSize); }
+
+__device__ __forceinline__ float decay_of(float rate, float biased_alpha) {
+  return expf(rate * (fmaxf(biased_alpha, 0) + log1pf(expf(-fabsf(biased_alpha)))));
+}
+
+// A warp's head, normed and gated.
+__device__ __forceinline__ float4 finish_head(float4 x, float4 norm, float epsilon, float4 gate,
+                                              bool sigmoid_gate) {
+  const float4 open = sigmoid_4(gate);
+  const float scale = rsqrtf(reduce_lanes<Sum>(dot_4(x, x)) / kSize + epsilon);
+  return x * scale * norm * (sigmoid_gate ? open : open * gate);
+}
+
+// This thread's part of the state.
+class State {
+ public:
+  // `values` is where the block's first value keeps its keys.
+  __device__ State(float* values, bool fresh)
+      : stored_(values + threadIdx.x / kParts * 2 * kSize + threadIdx.x % kParts * 4) {
+#pragma unroll
+    for (int i = 0; i < 2 * kFours; ++i)
+      fours_[i / kFours][i % kFours] = fresh ? float4{} : load_4(stored_ + 4 * kParts * i);
+  }
+
+  __device__ void store() const {
+#pragma unroll
+    for (int i = 0; i < 2 * kFours; ++i) store_4(stored_ + 4 * kParts * i, fours_[i / kFours][i % kFours]);
+  }
+
+  // `update` is like a DeltaUpdate, with the block's values.
+  __device__ __forceinline__ void apply(const auto& update) {
+    const float2 wanted = reinterpret_cast<const float2*>(update.values)[threadIdx.x / kParts];
+    const float2 recalled = read(update.key);
+    const float deltas[2] = {update.beta * (wanted.x - update.decay * recalled.x),
+                             update.beta * (wanted.y - update.decay * recalled.y)};
+#pragma unroll
+    for (int i = 0; i < 2 * kFours; ++i) {
+      float4& four = fours_[i % 2][i / 2];
+      four = fma_4(part_of(update.key, i / 2), deltas[i % 2], four * update.decay);
+    }
+  }
+
+  // The thread's two values for a key or a query.
+  __device__ __forceinline__ float2 read(const float* key) const {
+    float sums[2] = {};
+#pragma unroll
+    for (int i = 0; i < 2 * kFours; ++i) sums[i % 2] += dot_4(fours_[i % 2][i / 2], part_of(key, i / 2));
+    return {reduce_lanes<Sum>(sums[0], kParts), reduce_lanes<Sum>(sums[1], kParts)};
+  }
+
+ private:
+  __device__ static float4 part_of(const float* key, int i) {
+    return load_4(key + 4 * (i * kParts + threadIdx.x % kParts));
+  }
+
+  float* stored_;
+  float4 fours_[2][kFours];
+};
+
+}  // namespace strata::cuda::delta

@@ -1,0 +1,161 @@
+// A block takes one head of one sequence from the projections to the output. A step is bound by the latency
+// of its kernels, so this is one kernel, and all that earlier steps left is loaded while the projections are
+// made.
+#include "kernels/cuda/deltanet.cuh"
+
+namespace strata::cuda {
+namespace {
+
+using namespace delta;
+
+constexpr int kThreads = kSize / 2 * kParts;
+constexpr int kReach = kMostDeltaNetTaps - 1;
+static_assert(kThreads == 2 * kMaxWindow * kWarp, "a warp for each row's query, and one for its key");
+
+// The rows of one sequence.
+struct Run {
+  int first;
+  int count;
+  int certain;  // the others are drafts
+
+  __device__ Run(Rows rows, int first_row) : first(first_row) {
+    const int row = first + threadIdx.x % kWarp;
+    const RowInfo info = row < rows.count ? rows.info[row] : RowInfo{};
+    count = __ffs(__ballot_sync(kWholeWarp, row > first && info.earlier == 0)) - 1;
+    certain = __popc(__ballot_sync(kWholeWarp, row < first + count && info.draft == 0));
+  }
+};
+
+// One channel of the convolution. Missing taps have the weight 0.
+class Channel {
+ public:
+  __device__ Channel(const Convolution& convolution, int channel, const RowInfo& first, float* history)
+      : convolution_(convolution), channel_(channel), first_(first), history_(history + channel) {
+#pragma unroll
+    for (int back = 0; back <= kReach; ++back) {
+      const bool tapped = back < convolution.taps;
+      weights_[kReach - back] = tapped ? convolution.weights[(channel + 1) * convolution.taps - 1 - back] : 0;
+      inputs_[kReach - back] = tapped && back > 0 && back <= first.position ? remembered(-back) : 0;
+    }
+  }
+
+  // Calls `put(row, output)` for each row of the run.
+  template <class Put>
+  __device__ __forceinline__ void advance(const float* qkv, const Run& run, bool remembers, Put put) {
+#pragma unroll
+    for (int row = 0; row < kMaxWindow; ++row)
+      inputs_[kReach + row] = row < run.count ? qkv[(run.first + row) * convolution_.channels + channel_] : 0;
+#pragma unroll
+    for (int row = 0; row < kMaxWindow; ++row) {
+      if (row >= run.count) break;
+      float sum = 0;
+#pragma unroll
+      for (int tap = 0; tap <= kReach; ++tap) sum = fmaf(weights_[tap], inputs_[row + tap], sum);
+      put(row, exact::silu(sum));
+      if (remembers) remembered(row) = inputs_[kReach + row];
+    }
+  }
+
+ private:
+  __device__ float& remembered(int row) const {
+    return history_[convolution_.history_at(first_.sequence, first_.position + row)];
+  }
+
+  Convolution convolution_;
+  int channel_;
+  RowInfo first_;
+  float* history_;
+  float weights_[kMostDeltaNetTaps];
+  float inputs_[kReach + kMaxWindow];
+};
+
+// With more registers a block would have to wait for a wholly idle multiprocessor.
+__global__ void __maxnreg__(80)
+    step_heads(DeltaNetShape shape, const __grid_constant__ DeltaNet weights, float epsilon, Rows rows,
+               DeltaNetInputs inputs, DeltaNetMemory memory, Operand output) {
+  __shared__ DeltaUpdate updates[kMaxWindow];
+  __shared__ __align__(16) float queries[kMaxWindow][kSize];
+  __shared__ __align__(16) float results[kMaxWindow][kSize];
+  const RowInfo first = rows.info[blockIdx.y];
+  if (first.earlier > 0) return;
+  admit_next();
+  const Run run(rows, blockIdx.y);
+  const int head = blockIdx.x;
+  const int warp = threadIdx.x / kWarp;
+  const int four = threadIdx.x % kWarp * 4;
+  State state(memory.states + first.sequence * DeltaNetMemory::state_floats(shape) + head * kSize * kSize,
+              first.position == 0);
+
+  // A quarter of the block for each of query, key and value, and the last for the decay and beta.
+  const int quarter = threadIdx.x / kSize;
+  const int i = threadIdx.x % kSize;
+  const int its_head =
+      quarter < 2 ? quarter * shape.key_heads + head % shape.key_heads : 2 * shape.key_heads + head;
+  Channel channel(deltanet_convolution(shape, weights.conv), its_head * kSize + i, first, memory.history);
+  const float head_decay = weights.decay[head];
+  const float head_bias = weights.dt_bias[head];
+  const float4 norm = load_4(weights.norm + four);
+  await_inputs();
+
+  const int finished_at = (run.first + min(warp, run.count - 1)) * shape.value_width() + head * kSize + four;
+  const float4 gate = load_4(inputs.gate + finished_at);
+  if (quarter < 3) {
+    channel.advance(inputs.qkv, run, quarter == 2 || head < shape.key_heads, [&](int row, float value) {
+      (quarter == 0 ? queries[row] : quarter == 1 ? updates[row].key : updates[row].values)[i] = value;
+    });
+  } else if (const int at = (run.first + i) * shape.value_heads + head; i < run.count) {
+    updates[i].decay = decay_of(head_decay, inputs.alpha[at] + head_bias);
+    updates[i].beta = exact::sigmoid(inputs.beta[at]);
+  }
+  __syncthreads();
+  if (const int row = warp / 2; row < run.count) {
+    float* vector = (warp % 2 == 0 ? queries[row] : updates[row].key) + four;
+    store_4(vector, warp % 2 == 0 ? unit_query(load_4(vector)) : unit_key(load_4(vector)));
+  }
+  __syncthreads();
+
+  for (int row = 0; row < run.count; ++row) {
+    state.apply(updates[row]);
+    const float2 result = state.read(queries[row]);
+    if (threadIdx.x % kParts == 0) reinterpret_cast<float2*>(results[row])[threadIdx.x / kParts] = result;
+    if (row + 1 == run.certain) state.store();
+    if (row >= run.certain && threadIdx.x < sizeof(DeltaUpdate) / sizeof(uint4)) {
+      reinterpret_cast<uint4*>(memory.drafts + (run.first + row) * shape.value_heads + head)[threadIdx.x] =
+          reinterpret_cast<const uint4*>(updates + row)[threadIdx.x];
+    }
+  }
+  __syncthreads();
+  if (warp < run.count)
+    store_4(output, finished_at,
+            finish_head(load_4(results[warp] + four), norm, epsilon, gate, shape.sigmoid_gate));
+}
+
+__global__ void __launch_bounds__(kThreads)
+    apply_drafts(DeltaNetShape shape, DeltaNetMemory first, int sequences, KeptDrafts kept) {
+  await_inputs();
+  const int head = blockIdx.x;
+  const int layer = blockIdx.y;
+  State state(first.states + (layer * sequences + kept.sequence) * DeltaNetMemory::state_floats(shape) +
+                  head * kSize * kSize,
+              false);
+  for (int row = kept.first_row; row < kept.first_row + kept.count; ++row)
+    state.apply(first.drafts[(layer * kMaxWindow + row) * shape.value_heads + head]);
+  state.store();
+}
+
+}  // namespace
+
+void run_deltanet_window(const Queue& queue, const DeltaNetShape& shape, const DeltaNet& weights,
+                         float epsilon, Rows rows, const DeltaNetInputs& inputs, const DeltaNetMemory& memory,
+                         const Operand& output) {
+  launch(queue, step_heads, {dim3(shape.value_heads, rows.count), kThreads}, shape, weights, epsilon, rows,
+         inputs, memory, output);
+}
+
+void keep_deltanet_drafts(const Queue& queue, const DeltaNetShape& shape, const DeltaNetMemory& first,
+                          int layers, int sequences, KeptDrafts kept) {
+  if (layers == 0 || kept.count == 0) return;
+  launch(queue, apply_drafts, {dim3(shape.value_heads, layers), kThreads}, shape, first, sequences, kept);
+}
+
+}  // namespace strata::cuda

@@ -1,0 +1,22 @@
+// How a decode window reads its input from several streams. docs/models.md has the formulas.
+#pragma once
+
+#include "kernels/cuda/residual.h"
+#include "kernels/shapes.h"
+
+namespace strata::cuda {
+
+// The low-rank vectors of a window must fit in shared memory.
+inline constexpr int kMostStreamRank = 3072;
+
+// Floats of scratch for each row.
+constexpr size_t stream_scratch_floats(int streams, int rank) {
+  return static_cast<size_t>(streams) * (rank + round_up(streams, 4));
+}
+
+// From the `normed` streams, in F32 and F16, makes `output` [rows][width] and, unless the connection injects
+// nothing, the `shares` of an Addend. The products round their operands to F16, as a chunk's do.
+void read_streams_window(const Queue& queue, Streams shape, const HyperConnection& connection,
+                         const Operand& normed, float* scratch, float* shares, const Operand& output);
+
+}  // namespace strata::cuda
