@@ -33,7 +33,9 @@ bool Reply::steer_ahead(std::span<const Token> drafts, Readout& readout, grammar
   if (!given_.empty()) return false;
   readout.allowed = {};
   if (!constraint_ || parser_.in_reasoning()) return true;
-  return drafts.empty() && storage.empty();
+  if (!constraint_->allowed_after(drafts, storage)) return false;
+  readout.allowed = storage;
+  return true;
 }
 
 bool Reply::agrees_with(const Readout& readout) {

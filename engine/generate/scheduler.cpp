@@ -12,8 +12,6 @@ namespace {
 // Backend::status builds strings and lists, which is too much for every step.
 constexpr std::chrono::milliseconds kBackendStatusPeriod{250};
 
-RequestError stopping() { return {RequestError::Kind::unavailable, "the daemon is stopping"}; }
-
 RequestError internal(const std::exception& cause) { return {RequestError::Kind::internal, cause.what()}; }
 
 void run_errand(const Errand& errand) {
@@ -51,7 +49,7 @@ void Scheduler::run(const std::stop_token& stop) {
     queue_.close(internal(fault));
     throw;
   }
-  queue_.close(stopping());
+  queue_.close(stopping_error());
 }
 
 bool Scheduler::serve_waiting(const std::stop_token& stop, const std::function<void()>& make_way) {
@@ -70,7 +68,7 @@ bool Scheduler::serve_waiting(const std::stop_token& stop, const std::function<v
     fail_all(internal(fault));
     throw;
   }
-  fail_all(stopping());
+  fail_all(stopping_error());
   return served;
 }
 
