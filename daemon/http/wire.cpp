@@ -119,6 +119,9 @@ size_t RequestParser::parse_some(std::string_view input) {
   // Beast puts no limit on a chunk's size line or on trailers, so it never sees more than headers may take.
   input = input.substr(0, limits_.header_bytes);
   BeastParser& parser = current_->parser;
+  // Less cannot finish a chunked body, and Beast fails an assertion if it sees the start of this twice.
+  constexpr std::string_view kLastChunk = "0\r\n\r\n";
+  if (parser.is_header_done() && parser.chunked() && input.size() < kLastChunk.size()) return 0;
   beast::error_code error;
   const size_t used = parser.put(boost::asio::const_buffer(input.data(), input.size()), error);
   if (error && error != beast::http::error::need_more) throw explain(error, limits_);

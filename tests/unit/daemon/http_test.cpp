@@ -34,6 +34,7 @@ TEST(RequestParser, ReadsTheSameRequestsFromPiecesOfAnySize) {
       "POST /a?x=1 HTTP/1.1\r\nContent-Length: 3\r\n\r\none\r\n"
       "POST http://host/b HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1;x=y\r\nt\r\n2\r\nwo\r\n0\r\nA: "
       "b\r\n\r\n"
+      "POST /none HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n"
       "GET /c HTTP/1.1\r\n\r\n";
   for (size_t size = 1; size <= input.size(); ++size) {
     RequestParser parser({});
@@ -43,7 +44,7 @@ TEST(RequestParser, ReadsTheSameRequestsFromPiecesOfAnySize) {
       while (const auto parsed = next_request(parser))
         seen.push_back(parsed->request.path + parsed->request.body);
     }
-    EXPECT_THAT(seen, ElementsAre("/aone", "/btwo", "/c")) << size;
+    EXPECT_THAT(seen, ElementsAre("/aone", "/btwo", "/none", "/c")) << size;
     EXPECT_FALSE(parser.inside_request());
   }
 }
