@@ -6,6 +6,7 @@
 #include "ctl/line_editor.h"
 #include "ctl/reports.h"
 #include "ctl/terminal.h"
+#include "engine/base/strings.h"
 
 namespace strata::ctl {
 namespace {
@@ -17,8 +18,6 @@ struct Message {
   std::string content;
   std::string reasoning;
 };
-
-bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r\n") == std::string_view::npos; }
 
 std::string request_body(const std::vector<Message>& messages, const ChatOptions& options, bool stream) {
   json::Writer out;
@@ -130,7 +129,7 @@ void converse(const Client& daemon, const ChatOptions& options) {
   for (std::optional<std::string> entry; (entry = read_entry(editor)) && entry != "/exit";) {
     if (entry == "/clear") {
       messages.clear();
-    } else if (!is_blank(*entry)) {
+    } else if (!trimmed(*entry).empty()) {
       messages.push_back({"user", *entry});
       try {
         take_turn(daemon, messages, options);
@@ -153,7 +152,8 @@ std::string read_question(std::vector<std::string> words) {
       question += question.empty() ? word : ' ' + word;
     }
   }
-  if (is_blank(question)) throw Error("the question is empty; give it as arguments or on standard input");
+  if (trimmed(question).empty())
+    throw Error("the question is empty; give it as arguments or on standard input");
   if (question.ends_with('\n')) question.pop_back();
   return question;
 }

@@ -30,7 +30,9 @@ HttpResponse Client::send(std::string_view route, HttpRequest request) const {
   } catch (const TransferError& error) {
     if (error.connected) throw Error("lost the connection to the daemon at {}: {}", socket_, error.what());
     if (access(socket_.c_str(), W_OK) != 0 && errno != ENOENT) {
-      throw Error("cannot use the socket {}: {}", socket_, errno_text(errno));
+      const int number = errno;
+      throw Error("cannot use the socket {}: {}{}", socket_, errno_text(number),
+                  number == EACCES ? "; join its group (strata, for the service) and log in again" : "");
     }
     throw Error(
         "no daemon is listening at {}; start stratad, or name its socket with --socket or STRATA_SOCKET",

@@ -97,6 +97,10 @@ CLI::App* add_pull(CLI::App& app, PullOptions& options) {
                       "Where models are kept; the default is ~/.local/share/strata/models");
   command->add_option("--revision", options.revision,
                       "Check or update the files against this branch, tag or commit");
+  CLI::Option* no_draft =
+      command->add_flag("--no-draft", options.no_draft, "Leave out a separate draft layer");
+  command->add_option("--draft", options.draft, "Take the draft layer from OWNER/REPOSITORY[:QUANTISATION]")
+      ->excludes(no_draft);
   command->footer("HF_TOKEN is the access token for gated and private models. HF_ENDPOINT names a mirror.");
   return command;
 }
@@ -134,7 +138,7 @@ int run(int argc, char** argv) {
   CLI::App app("Controls the Strata daemon and downloads models.", "stratactl");
   app.require_subcommand(0, 1)->fallthrough();
   app.set_version_flag("--version", fmt::format("stratactl {}", version()));
-  std::string socket = default_socket();
+  std::string socket = find_socket();
   bool as_json = false;
   app.add_option("--socket", socket, "The daemon's socket")->envname("STRATA_SOCKET")->capture_default_str();
   app.add_flag("--json", as_json, "Print JSON, for scripts");
@@ -144,6 +148,8 @@ int run(int argc, char** argv) {
       command(app, add_get, get_settings),
       command(app, add_set, set_settings),
       command(app, add_reset, reset_settings),
+      report(app, "reload", "Read the configuration file again, and apply its live settings",
+             reload_settings),
       command(app, add_residency, show_residency),
       report(app, "threads", "Show each thread's role and real CPU mask", show_threads),
       command(app, add_calibrate, calibrate),

@@ -78,12 +78,16 @@ void print_prompt_cache(const json::Value& cache) {
                         cache["conversations"].integer(), cache["states"].integer()));
 }
 
+void print_notes(const json::Value& backend) {
+  for (const json::Value& note : backend["notes"].items()) print_row("note", note.text());
+}
+
 void print_backend(const json::Value& status) {
   const json::Value backend = status["backend"];
   print_row("device", device_in_status(status));
   print_row("workers", fmt::format("{}, with {} kernels", backend["pool_workers"].integer(),
                                    backend["cpu_kernels"].text()));
-  for (const json::Value& note : backend["notes"].items()) print_row("note", note.text());
+  print_notes(backend);
   print_memory_plan("RAM", backend["ram"], size_of(status["anonymous_bytes"]) + " anonymous memory in use");
   if (backend["device"].text() == "cpu") return;
 
@@ -98,14 +102,31 @@ void print_backend(const json::Value& status) {
   print_row("hit rate", counts.shares());
 }
 
+std::string progress_of(const json::Value& request) {
+  return fmt::format("{} of {} prompt tokens read ({} cached), {} generated, for {}",
+                     request["prompt_tokens_read"].integer(), request["prompt_tokens"].integer(),
+                     request["cached_tokens"].integer(), request["generated_tokens"].integer(),
+                     duration_of(request["seconds"]));
+}
+
+// An older daemon, which may still run after an upgrade, tells of neither drafts nor a batch.
+void print_drafts(const json::Value& status) {
+  if (!status["draft_layer"]) return;
+  const int64_t drafted = status["totals"]["drafted_tokens"].integer();
+  const int64_t accepted = status["totals"]["accepted_tokens"].integer();
+  print_row("drafts",
+            fmt::format("from {}; {} of {} accepted{}",
+                        status["draft_layer"].flag() ? "the draft layer and lookup" : "lookup", accepted,
+                        drafted, drafted > 0 ? fmt::format(" ({:.0f}%)", percent(accepted, drafted)) : ""));
+}
+
 void print_work(const json::Value& status) {
   const json::Value running = status["running"];
-  print_row("running",
-            running ? fmt::format("{} of {} prompt tokens read ({} cached), {} generated, for {}",
-                                  running["prompt_tokens_read"].integer(), running["prompt_tokens"].integer(),
-                                  running["cached_tokens"].integer(), running["generated_tokens"].integer(),
-                                  duration_of(running["seconds"]))
-                    : "nothing");
+  print_row("running", running ? progress_of(running) : "nothing");
+  if (status["batch"]) {
+    const std::vector<json::Value> batch = status["batch"].items();
+    for (size_t i = 1; i < batch.size(); ++i) print_row("", progress_of(batch[i]));
+  }
   if (const json::Value fraction = status["calibrating"])
     print_row("calibrate", fmt::format("{:.0f}% done{}", 100 * fraction.number(),
                                        running ? ", and waiting for the request" : ""));
@@ -163,11 +184,17 @@ void show_status(const Client& daemon, bool as_json) {
     return print_row("weights", size_of(loading["loaded_bytes"]) + " of " + size_of(loading["total_bytes"]));
   }
   print_model(status);
-  print_backend(status);
-  print_step_times(status["backend"]);
-  print_tuning(status["backend"]);
-  print_prompt_cache(status["prompt_cache"]);
+  if (status["state"].text() == "ready") {
+    print_backend(status);
+    print_step_times(status["backend"]);
+    print_tuning(status["backend"]);
+    print_prompt_cache(status["prompt_cache"]);
+  } else {
+    print_row("device", "free until the next request");
+    print_notes(status["backend"]);
+  }
   print_work(status);
+  print_drafts(status);
 }
 
 void show_threads(const Client& daemon, bool as_json) {

@@ -84,4 +84,21 @@ void reset_settings(const Client& daemon, const ResetOptions& options, bool as_j
   change(daemon, "/control/reset", body.str(), options.names, as_json);
 }
 
+void reload_settings(const Client& daemon, bool as_json) {
+  constexpr std::pair<const char*, const char*> kFates[] = {
+      {"applied", "the new value is in force"},
+      {"overridden", "a run-time value overrides the new one, until `stratactl reset`"},
+      {"need_restart", "the new value needs a restart"}};
+  daemon.wait_until_ready();
+  const json::Document answer = daemon.ask("/control/reload", "{}");
+  if (as_json) return print_line(answer.root().dump());
+
+  std::string lines;
+  for (const auto& [field, fate] : kFates) {
+    for (const json::Value& name : answer.root()[field].items())
+      lines += fmt::format("{}: {}\n", name.text(), fate);
+  }
+  print(stdout, lines.empty() ? "nothing has changed\n" : lines);
+}
+
 }  // namespace strata::ctl

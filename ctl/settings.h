@@ -1,4 +1,4 @@
-// `stratactl get`, `set` and `reset`. The daemon checks every name and value.
+// `stratactl get`, `set`, `reset` and `reload`. The daemon checks every name and value.
 #pragma once
 
 #include <string>
@@ -18,5 +18,6 @@ struct ResetOptions {
 void get_settings(const Client& daemon, const Words& names, bool as_json);
 void set_settings(const Client& daemon, const Words& assignments, bool as_json);
 void reset_settings(const Client& daemon, const ResetOptions& options, bool as_json);
+void reload_settings(const Client& daemon, bool as_json);
 
 }  // namespace strata::ctl

@@ -11,6 +11,10 @@ namespace strata {
 namespace {
 
 constexpr std::chrono::milliseconds kLoadingReportPeriod{1000};
+// How long systemd should wait after the loading has last advanced.
+constexpr std::chrono::seconds kLoadingPatience{90};
+// For the last step to end, and the model to be unloaded.
+constexpr std::chrono::seconds kStopPatience{10};
 // For clients to read their last reply once the engine has stopped.
 constexpr std::chrono::milliseconds kGrace{2000};
 
@@ -26,26 +30,57 @@ const std::filesystem::path& prepare_socket_path(const Settings& settings) {
   return settings.socket;
 }
 
-}  // namespace
-
-Daemon::Daemon(const Settings& settings, const CpuPlan& cpus)
-    : settings_(settings),
-      interrupt_(loop_, SIGINT, [this] { on_signal(); }),
-      terminate_(loop_, SIGTERM, [this] { on_signal(); }),
-      router_(engine_, loop_),
-      socket_file_(prepare_socket_path(settings)),
-      server_(loop_, socket_file_.take_socket(), router_.handler()),
-      tcp_(listen_on_tcp()),
-      loading_reports_(loop_, [this] { report_loading(); }),
-      engine_(settings, cpus, engine_observer()) {
-  loop_.start_pool(cpus.housekeeping);
+std::string summary(const EngineStatus& status, const Settings& settings) {
+  if (status.phase == LoadStatus::Phase::loaded) {
+    return fmt::format("serving {} on {}, with a context of {} tokens", status.model->name,
+                       status.activity.backend.device, status.model->context);
+  }
+  if (status.phase != LoadStatus::Phase::loading)
+    return fmt::format("{} is unloaded until the next request", status.model->name);
+  const std::string text = fmt::format("loading {}", settings.model.filename().string());
+  if (status.total_bytes == 0) return text;
+  return fmt::format("{}: {} of {}", text, format_bytes(status.loaded_bytes),
+                     format_bytes(status.total_bytes));
 }
 
-void Daemon::run() {
-  report_loading();
-  loading_reports_.start(kLoadingReportPeriod);
+std::string unreadable(const Settings& settings) {
+  return fmt::format(
+      "the experts of {} cannot be read any more: a mapped file was truncated, or the disk failed; restore "
+      "the file",
+      settings.model.native());
+}
+
+}  // namespace
+
+Daemon::Daemon(const Settings& settings, std::function<Settings()> read_settings, const CpuPlan& cpus,
+               const std::optional<ActivatedSocket>& activated)
+    : settings_(settings),
+      interrupt_(loop_, SIGINT, [this] { begin_stop({}); }),
+      terminate_(loop_, SIGTERM, [this] { begin_stop(engine_.settings().drain); }),
+      hang_up_(loop_, SIGHUP, [this] { reload(); }),
+      page_trap_(loop_, [this] { engine_.abandon(unreadable(settings_)); }),
+      router_(engine_, loop_),
+      server_(loop_, claim_socket(activated), router_.handler()),
+      tcp_(listen_on_tcp()),
+      loading_reports_(loop_, [this] { report_loading(); }),
+      drain_over_(loop_, [this] { on_drain_over(); }),
+      stop_overdue_(loop_, [this] { on_stop_overdue(); }),
+      watchdog_(loop_, engine_),
+      engine_(settings, cpus, engine_observer(), {std::move(read_settings)}) {
+  hang_up_.let_loop_end();
+  loop_.start_pool(cpus.housekeeping);
+  // Whoever has started the daemon by connecting expects an answer.
+  if (activated) router_.hold();
+}
+
+Ending Daemon::run() {
+  report();
   loop_.run();
-  if (failure_) throw Error("{}", *failure_);
+  return ending_;
+}
+
+Descriptor Daemon::claim_socket(const std::optional<ActivatedSocket>& activated) {
+  return activated ? activated->share() : socket_file_.emplace(prepare_socket_path(settings_)).take_socket();
 }
 
 std::optional<TcpListener> Daemon::listen_on_tcp() {
@@ -58,44 +93,92 @@ EngineObserver Daemon::engine_observer() {
           .stopped =
               [this](const std::optional<std::string>& failure) {
                 loop_.post([this, failure] { on_engine_stopped(failure); });
-              }};
+              },
+          .phase_changed = [this] { loop_.post([this] { report(); }); }};
+}
+
+void Daemon::report() {
+  if (stopping_) return;
+  const EngineStatus status = engine_.status();
+  notify::status(summary(status, settings_));
+  status.phase == LoadStatus::Phase::loading ? loading_reports_.start(kLoadingReportPeriod)
+                                             : loading_reports_.stop();
 }
 
 void Daemon::report_loading() {
-  const EngineStatus status = engine_.status();
-  std::string text = fmt::format("loading {}", settings_.model.filename().string());
-  if (status.total_bytes > 0) {
-    text += fmt::format(": {} of {}", format_bytes(status.loaded_bytes), format_bytes(status.total_bytes));
-  }
-  notify::status(text);
+  report();
+  const std::optional<uint64_t> pulse = engine_.pulse();
+  if (!ending_.was_ready && std::exchange(loading_pulse_, pulse) != pulse)
+    notify::extend_timeout(kLoadingPatience);
 }
 
 void Daemon::on_ready() {
-  loading_reports_.stop();
+  ending_.was_ready = true;
+  router_.release();
+  if (stopping_) return;
   const EngineStatus status = engine_.status();
-  const std::string text = fmt::format("serving {} on {}, with a context of {} tokens", status.model->name,
-                                       status.activity.backend.device, status.model->context);
-  log::info("ready in {:.1f} s at {}: {}", status.load_seconds.value_or(0), settings_.socket.string(), text);
-  notify::status(text);
+  log::info("ready in {:.1f} s at {}: {}", status.load_seconds.value_or(0), settings_.socket.string(),
+            summary(status, settings_));
   notify::ready();
+  watchdog_.start();
+  if (reload_due_) reload();
 }
 
-// The server goes on until the engine has stopped, so that every request gets its error.
-void Daemon::on_signal() {
+// The engine logs how it went.
+void Daemon::reload() {
+  reload_due_ = !ending_.was_ready;
+  if (reload_due_ || stopping_) return;
+  const auto finish = [this](const auto& /*outcome*/) {
+    loop_.post([this] {
+      if (!stopping_) notify::ready();
+    });
+  };
+  notify::reloading();
+  try {
+    engine_.reload_settings({finish, finish});
+  } catch (const RequestError& error) {
+    log::warning("the configuration is not read again: {}", error.what());
+  }
+}
+
+// The server goes on until the engine has stopped, so that every request gets its reply or its error.
+void Daemon::begin_stop(std::chrono::milliseconds drain) {
+  stopping_ = true;
   interrupt_.stop();  // A second signal ends the process at once.
   terminate_.stop();
-  engine_.stop();
+  loading_reports_.stop();
+  if (!socket_file_) server_.stop_listening();  // New clients wait in systemd's socket for the next daemon.
+  engine_.drain();
+  drain.count() > 0 ? drain_over_.start(drain) : on_drain_over();
   notify::stopping();
+  notify::status("stopping");
+  notify::extend_timeout(drain + kStopPatience + 2 * kGrace);
   log::info("stopping");
 }
 
+void Daemon::on_drain_over() {
+  drain_over_.stop();
+  engine_.stop();
+  stop_overdue_.start(kStopPatience);
+}
+
+void Daemon::on_stop_overdue() {
+  log::warning("the engine is still busy after {} s, and is left behind", kStopPatience.count());
+  ending_.abandoned = true;
+  engine_.abandon(std::nullopt);
+}
+
 void Daemon::on_engine_stopped(std::optional<std::string> failure) {
-  failure_ = std::move(failure);
+  ending_.failure = std::move(failure);
+  stopping_ = true;
   interrupt_.stop();
   terminate_.stop();
-  loading_reports_.stop();
+  for (Timer* timer : {&loading_reports_, &drain_over_, &stop_overdue_}) timer->stop();
+  watchdog_.stop();
+  router_.release();
   server_.stop(kGrace);
   if (tcp_) tcp_->stop(kGrace);
+  socket_file_.reset();
 }
 
 }  // namespace strata

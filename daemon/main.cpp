@@ -10,23 +10,51 @@
 #include "engine/platform/cpu_plan.h"
 #include "engine/platform/threads.h"
 #include "engine/probe/probe.h"
-#include "engine/settings/settings.h"
+#include "engine/settings/table.h"
 
 namespace strata {
 namespace {
 
-void serve(const Settings& settings) {
+using Arguments = std::span<const char* const>;
+
+int fail(std::string_view reason) {
+  log::error("{}", reason);
+  notify::status(reason);
+  return EXIT_FAILURE;
+}
+
+Settings read_settings(Arguments arguments, const std::optional<ActivatedSocket>& activated) {
+  Settings settings = load_settings(arguments);
+  if (activated) assign(settings, {"socket", activated->path(), Origin::variable, "the socket unit"});
+  return settings;
+}
+
+// The plan reads this thread's mask, so it comes before any pinning. Every later thread inherits the
+// housekeeping mask until it is placed.
+CpuPlan plan_and_place(const DeviceChoice& device) {
+  const bool uses_gpu = device.kind != DeviceChoice::Kind::cpu;
+  CpuPlan cpus = plan_cpus(probe_machine(uses_gpu ? std::optional(device.ordinal) : std::nullopt));
+  place_this_thread(Role::main, cpus.housekeeping);
+  return cpus;
+}
+
+void serve(Arguments arguments) {
   std::signal(SIGPIPE, SIG_IGN);  // A write to a client that has gone should only fail.
   std::signal(SIGXFSZ, SIG_IGN);  // So should one to a state file beyond `ulimit -f`.
 
-  // The plan reads this thread's mask, so it comes before any pinning. Every later thread inherits the
-  // housekeeping mask until it is placed.
-  const DeviceChoice& device = settings.backend.device;
-  const bool uses_gpu = device.kind != DeviceChoice::Kind::cpu;
-  const CpuPlan cpus = plan_cpus(probe_machine(uses_gpu ? std::optional(device.ordinal) : std::nullopt));
-  place_this_thread(Role::main, cpus.housekeeping);
-
-  Daemon(settings, cpus).run();
+  const std::optional<ActivatedSocket> activated = ActivatedSocket::of_this_process();
+  const auto read = [&] { return read_settings(arguments, activated); };
+  try {
+    const Settings settings = read();
+    Daemon daemon(settings, read, plan_and_place(settings.backend.device), activated);
+    const Ending ending = daemon.run();
+    if (ending.failure && !ending.was_ready && activated) activated->turn_away(*ending.failure);
+    if (ending.failure) std::_Exit(fail(*ending.failure));
+    if (ending.abandoned) std::_Exit(EXIT_SUCCESS);
+  } catch (const std::exception& error) {
+    if (activated) activated->turn_away(error.what());
+    throw;
+  }
 }
 
 }  // namespace
@@ -40,12 +68,10 @@ int main(int argc, const char* argv[]) {
     } else if (const auto text = strata::help_or_version(arguments)) {
       std::fputs(text->c_str(), stdout);
     } else {
-      strata::serve(strata::load_settings(arguments));
+      strata::serve(arguments);
     }
     return EXIT_SUCCESS;
   } catch (const std::exception& error) {
-    strata::log::error("{}", error.what());
-    strata::notify::status(error.what());
-    return EXIT_FAILURE;
+    return strata::fail(error.what());
   }
 }

@@ -41,7 +41,7 @@ Answer from_json(const Engine& engine, std::string_view body) {
 }
 
 Answer health(const Engine& engine, std::string_view /*body*/) {
-  static_cast<void>(engine.model());  // Throws while it loads.
+  static_cast<void>(engine.model());  // Throws while it starts or stops.
   return answer_with(R"({"status":"ok"})");
 }
 
@@ -128,11 +128,22 @@ http::Handler Router::handler() {
           .refuse = refusal_at};
 }
 
+void Router::release() {
+  auto held = std::exchange(held_, std::nullopt);
+  if (!held) return;
+  for (auto& [request, exchange] : *held) serve(std::move(request), exchange);
+}
+
 void Router::serve(http::Request request, const http::Exchange& exchange) {
   const std::string_view path = request.path.starts_with("/v1/models/") ? kAnyModel : request.path;
   const Route* found = std::ranges::find(kRoutes, path, &Route::path);
   if (found == std::end(kRoutes)) return serve_operator(std::move(request), exchange, engine_, loop_);
   if (refuse_other_methods(found->method, request, exchange)) return;
+  if (held_ && found->answer != health) {
+    held_->remove_if([](const auto& held) { return held.second.client_gone().stop_requested(); });
+    held_->emplace_back(std::move(request), exchange);
+    return;
+  }
   if (found->method == "GET") return deliver(try_answer(*found, engine_, {}), exchange, engine_, loop_);
 
   const bool huge = request.body.size() > kHugeBodyBytes;

@@ -4,6 +4,10 @@
 // grammar compiled, on the pool. Whatever a route throws becomes its error response.
 #pragma once
 
+#include <list>
+#include <optional>
+#include <utility>
+
 #include "daemon/http/exchange.h"
 #include "daemon/loop/lane.h"
 #include "daemon/loop/loop.h"
@@ -19,6 +23,10 @@ class Router {
 
   [[nodiscard]] http::Handler handler();
 
+  // Between these two, requests that need the model wait, and are not told that it is loading.
+  void hold() { held_.emplace(); }
+  void release();
+
  private:
   void serve(http::Request request, const http::Exchange& exchange);
 
@@ -26,6 +34,7 @@ class Router {
   Loop& loop_;
   Lane huge_requests_;
   Lane generating_requests_;
+  std::optional<std::list<std::pair<http::Request, http::Exchange>>> held_;
 };
 
 }  // namespace strata

@@ -1,189 +1,202 @@
 #include "engine/engine.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <atomic>
 #include <thread>
 #include <utility>
 
-#include "engine/backend/open.h"
 #include "engine/base/log.h"
-#include "engine/base/strings.h"
-#include "engine/generate/scheduler.h"
-#include "engine/live/records.h"
-#include "engine/live/steward.h"
-#include "engine/model/shape.h"
+#include "engine/open_streams.h"
 #include "engine/platform/threads.h"
 
 namespace strata {
 namespace {
 
-constexpr size_t kQueueCapacity = 64;
+using Moment = Errand::Moment;
 
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
+void log_reloaded(const Reloaded& reloaded) {
+  log::info("the configuration was read again");
+  if (!reloaded.overridden.empty())
+    log::warning("run-time values override the change of {}", fmt::join(reloaded.overridden, ", "));
+  if (!reloaded.need_restart.empty())
+    log::warning("it takes a restart to change {}", fmt::join(reloaded.need_restart, ", "));
 }
 
-// Reads no weights, so whatever is wrong here is reported at once.
-ServedModel describe(const gguf::Files& files) {
-  const Shape shape = read_shape(files);
-  const std::string_view given_name = files.has("general.name") ? files.text("general.name") : "";
-  ServedModel model{.name = printable(given_name.empty() ? files.path().stem().string() : given_name),
-                    .path = std::filesystem::absolute(files.path()),
-                    .architecture = shape.architecture,
-                    .vocabulary = shape.vocabulary,
-                    .sampling = recommended_sampling(files),
-                    .tokenizer = Tokenizer(files),
-                    .chat_format = ChatFormat(files)};
-  model.chat_sampling = chat_sampling(files, model.architecture, model.chat_format.traits());
-  if (model.tokenizer.size() > model.vocabulary) {
-    throw Error("{}: the tokenizer has {} tokens, but the model has embeddings for {}; download it again",
-                files.path().string(), model.tokenizer.size(), model.vocabulary);
-  }
-  return model;
+// One step of these can rightly take minutes, and each of their waits has a deadline of its own.
+bool in_long_step(const EngineStatus& status) {
+  if (status.phase != LoadStatus::Phase::loaded) return true;
+  const auto reads_prompt = [](const Progress& request) { return request.generated_tokens == 0; };
+  const Activity& activity = status.activity;
+  return activity.backend.device == "cpu" &&
+         (activity.calibrated_fraction || std::ranges::any_of(activity.batch, reads_prompt));
 }
 
 }  // namespace
 
-struct Engine::State {
+struct Engine::State : Commons {
+  State(const Settings& at_start, CpuPlan plan, EngineObserver watcher, EngineSources sources)
+      : Commons{LiveSettings(at_start), std::move(plan)},
+        observer(std::move(watcher)),
+        read_settings(std::move(sources.settings)),
+        keeper(*this, std::move(sources.backend), observer.phase_changed) {}
+
+  // On the decode thread.
   void run(const std::stop_token& stop);
-  void load_and_serve(const std::stop_token& stop);
-  void require_ready() const {
-    if (!ready) throw RequestError(RequestError::Kind::unavailable, "the model is still loading");
-  }
-  void commit(std::function<void()> store, Outcome<> outcome);
+  void serve(const std::stop_token& stop);
+  [[nodiscard]] std::optional<Clock::time_point> time_to_unload() const;
+  void serve_unloaded(const std::stop_token& stop);
+  void apply_settings(const Outcome<>& outcome);
+  [[nodiscard]] Workplace& workplace() const;
   void calibrate(const CalibrationOrder& order);
 
-  // What the decode thread has while it serves. Only errands may use it.
-  struct Workplace {
-    Backend& backend;
-    Scheduler& scheduler;
-    Steward& steward;
-    const std::stop_token& stop;
-  };
+  // On any thread.
+  void commit(std::function<void()> store, Outcome<> outcome,
+              RequestError::Kind refusal = RequestError::Kind::internal);
+  void end(const std::optional<std::string>& failure);
 
-  LiveSettings settings;
-  const CpuPlan cpus;
   const EngineObserver observer;
+  const std::function<Settings()> read_settings;
   const Clock::time_point started = Clock::now();
+  OpenStreams streams;
+  std::atomic<bool> draining = false;
+  std::atomic<bool> ended = false;
 
-  std::atomic<uint64_t> loaded_bytes = 0;
-  std::atomic<uint64_t> total_bytes = 0;
-  std::unique_ptr<ServedModel> model;  // These two are written before `ready` is set, and never after.
-  double load_seconds = 0;
-  std::atomic<bool> ready = false;
-
-  JobQueue queue{kQueueCapacity};
-  ActivityBoard board;
-  const Workplace* workplace = nullptr;
-  Scribe scribe{cpus.housekeeping};
-  std::jthread decode_thread;  // Last, so that it is joined before the rest goes.
+  Keeper keeper;
+  Clock::time_point last_used;
+  std::jthread decode_thread;
 };
 
 void Engine::State::run(const std::stop_token& stop) {
-  std::optional<std::string> failure;
   try {
-    load_and_serve(stop);
+    keeper.load(stop);
+    observer.ready();
+    serve(stop);
+    queue.close(stopping_error());
+    if (keeper.workplace() != nullptr) keeper.unload();
+    scribe.flush();
+    end(std::nullopt);
   } catch (const std::exception& error) {
-    if (ready || !stop.stop_requested()) failure = error.what();
+    const bool abandoned_load = stop.stop_requested() && keeper.status().model == nullptr;
+    end(abandoned_load ? std::nullopt : std::optional<std::string>(error.what()));
   }
-  observer.stopped(std::move(failure));
 }
 
-void Engine::State::load_and_serve(const std::stop_token& stop) {
-  // Every thread that the back end starts, CUDA's included, inherits this mask and not the decode core.
-  place_this_thread(Role::housekeeping, cpus.housekeeping);
-  const gguf::Files files(settings.at_start().model);
-  model = std::make_unique<ServedModel>(describe(files));
-  const std::filesystem::path& state_dir = settings.at_start().state_dir;
-  const std::string key = model_key(model->name, files);
-
-  // Memory is planned for the chunk that was given at start-up, so that a stored one can never prevent a
-  // start.
-  BackendOptions options = settings.current().backend;
-  options.prefill_chunk = settings.at_start().backend.prefill_chunk;
-  options.use_profile = read_profile(profile_file(state_dir, key));
-  const auto backend = open_backend(files, options, cpus, [&](uint64_t more_bytes, uint64_t all_bytes) {
-    if (stop.stop_requested()) throw Error("loading was stopped");
-    total_bytes = all_bytes;
-    loaded_bytes += more_bytes;
-  });
-  model->context = backend->context();
-  const std::string hardware = describe_hardware(backend->status());
-  settings.read_calibration(calibration_file(state_dir, key, hardware),
-                            fmt::format("{} on {}", model->name, hardware));
-
-  const Lexicon lexicon(model->tokenizer, model->vocabulary);
-  PromptCache prompts(*backend);
-  Steward steward(*backend, prompts, settings, scribe, profile_file(state_dir, key));
-  steward.apply_prefill();
-  steward.apply_placement();
-  Scheduler scheduler(*backend, lexicon, prompts, queue, board,
-                      [&](BackendStatus& status) { steward.review(status); });
-  scheduler.set_drafts(settings.current().drafts);
-  const Workplace place{*backend, scheduler, steward, stop};
-  workplace = &place;
-
-  place_this_thread(Role::decode, {cpus.decode});
-  load_seconds = seconds_since(started);
-  ready = true;
-  observer.ready();
-  scheduler.run(stop);
-  steward.save_profile();
-}
-
-// A change is stored first, so that one that cannot be stored is never in force.
-void Engine::State::commit(std::function<void()> store, Outcome<> outcome) {
-  scribe.post([this, store = std::move(store), outcome = std::move(outcome)] {
-    try {
-      store();
-    } catch (const std::exception& error) {
-      log::warning("{}", error.what());
-      return outcome.failed(
-          {RequestError::Kind::internal, fmt::format("nothing was changed: {}", error.what())});
+void Engine::State::serve(const std::stop_token& stop) {
+  last_used = Clock::now();
+  while (queue.wait(stop, time_to_unload())) {
+    if (queue.needs_model() && keeper.stale()) {
+      log::warning("the model's file has been written to, so it is loaded again");
+      keeper.unload();
     }
-    queue.post({.moment = Errand::Moment::between_requests,
-                .run =
-                    [this] {
-                      workplace->steward.apply_prefill();
-                      workplace->scheduler.publish_backend();
-                    },
+    if (keeper.workplace() == nullptr) serve_unloaded(stop);
+    if (keeper.workplace() == nullptr) continue;
+
+    if (workplace().scheduler.serve_waiting(stop)) last_used = Clock::now();
+    if (const auto due = time_to_unload(); due && Clock::now() >= *due && !queue.needs_model()) {
+      log::info("unloading the model, after {} without a request", settings.current().value("idle-unload"));
+      keeper.unload();
+    }
+  }
+}
+
+std::optional<Clock::time_point> Engine::State::time_to_unload() const {
+  const std::chrono::milliseconds quiet = settings.current().idle_unload;
+  if (keeper.workplace() == nullptr || quiet.count() == 0) return std::nullopt;
+  return last_used + quiet;
+}
+
+void Engine::State::serve_unloaded(const std::stop_token& stop) {
+  std::optional<RequestError> failure;
+  try {
+    if (queue.needs_model()) keeper.load_again(stop);
+  } catch (const RequestError& error) {
+    failure = error;
+  }
+  last_used = Clock::now();
+  if (keeper.workplace() != nullptr) return;
+
+  while (const std::optional<Errand> errand = queue.take_errand(Moment::any_time)) {
+    try {
+      errand->run();
+    } catch (const RequestError& error) {
+      errand->fail(error);
+    }
+  }
+  if (!failure) return;
+  const size_t failed = queue.turn_away(*failure);
+  board.update([&](Activity& activity) { activity.totals.failed += failed; });
+}
+
+Workplace& Engine::State::workplace() const {
+  if (Workplace* loaded = keeper.workplace()) return *loaded;
+  throw RequestError(RequestError::Kind::unavailable, "the model is unloaded; the next request loads it");
+}
+
+// The next load applies them anyway.
+void Engine::State::apply_settings(const Outcome<>& outcome) {
+  if (keeper.workplace() == nullptr) return outcome.done();
+  // Only at need, since it holds new requests back until the running ones have ended.
+  if (workplace().prefill_changed()) {
+    queue.post({.moment = Moment::between_requests,
+                .run = [this] { workplace().apply_prefill(); },
                 .fail =
                     [](const RequestError& error) {
                       log::warning("the prefill settings are not in force: {}", error.what());
                     }});
-    queue.post({.run =
-                    [this, outcome] {
-                      workplace->steward.apply_placement();
-                      workplace->scheduler.set_drafts(settings.current().drafts);
-                      workplace->scheduler.publish_backend();
-                      outcome.done();
-                    },
-                .fail =
-                    [outcome](const RequestError& error) {
-                      outcome.failed({error.kind(), fmt::format("the change is stored, but not in force: {}",
-                                                                error.what())});
-                    }});
+  }
+  queue.post({.run =
+                  [this, done = outcome.done] {
+                    workplace().apply_placement();
+                    done();
+                  },
+              .fail = outcome.failed});
+}
+
+// A change is stored first, so that one that cannot be stored is never in force.
+void Engine::State::commit(std::function<void()> store, Outcome<> outcome, RequestError::Kind refusal) {
+  scribe.post([this, store = std::move(store), outcome = std::move(outcome), refusal] {
+    try {
+      store();
+    } catch (const std::exception& error) {
+      const std::string message = fmt::format("nothing was changed: {}", error.what());
+      log::warning("{}", message);
+      return outcome.failed({refusal, message});
+    }
+    const auto not_in_force = [failed = outcome.failed](const RequestError& error) {
+      failed({error.kind(), fmt::format("the change is stored, but not in force: {}", error.what())});
+    };
+    queue.post({.moment = Moment::any_time,
+                .run = [this, then = Outcome<>{outcome.done, not_in_force}] { apply_settings(then); },
+                .fail = not_in_force});
   });
 }
 
 void Engine::State::calibrate(const CalibrationOrder& order) {
   const auto show = [this](std::optional<double> fraction) {
     board.update([&](Activity& activity) { activity.calibrated_fraction = fraction; });
+    last_used = Clock::now();
   };
+  const Tokenizer& tokenizer = keeper.status().model->tokenizer;
   const CalibrationHost host{
-      .vocabulary = model->tokenizer.size(),
-      .tokenize =
-          [this](std::string_view text) { return model->tokenizer.encode(text, ControlTokens::as_text); },
+      .vocabulary = tokenizer.size(),
+      .tokenize = [&](std::string_view text) { return tokenizer.encode(text, ControlTokens::as_text); },
       .report =
           [&](const CalibrationProgress& progress) {
             show(progress.fraction);
             order.progress(progress);
           }};
+  const auto stepped = [this] {
+    if (draining) throw stopping_error();
+    board.update([](Activity& /*activity*/) {});  // for the pulse
+  };
   if (board.read().calibrated_fraction) throw Error("a calibration is running already");
   show(0.0);
   CalibrationResult result;
   try {
-    result = workplace->steward.calibrate(workplace->scheduler, host, order.budget_seconds, order.cancelled,
-                                          workplace->stop);
+    result = workplace().steward.calibrate(workplace().scheduler, host, order.budget_seconds, order.cancelled,
+                                           decode_thread.get_stop_token(), stepped);
   } catch (...) {
     show(std::nullopt);
     throw;
@@ -194,74 +207,122 @@ void Engine::State::calibrate(const CalibrationOrder& order) {
          {[this, done = order.stored.done] { done(settings.calibration_file()); }, order.stored.failed});
 }
 
-Engine::Engine(const Settings& settings, CpuPlan cpus, EngineObserver observer)
-    : state_(new State{LiveSettings(settings), std::move(cpus), std::move(observer)}) {
+void Engine::State::end(const std::optional<std::string>& failure) {
+  if (ended.exchange(true)) return;
+  const auto kind =
+      keeper.status().model != nullptr ? RequestError::Kind::internal : RequestError::Kind::unavailable;
+  const RequestError error = failure ? RequestError(kind, *failure) : stopping_error();
+  queue.close(error);
+  streams.fail_all(error);
+  observer.stopped(failure);
+}
+
+Engine::Engine(const Settings& settings, CpuPlan cpus, EngineObserver observer, EngineSources sources)
+    : state_(std::make_unique<State>(settings, std::move(cpus), std::move(observer), std::move(sources))) {
   state_->decode_thread =
       std::jthread([state = state_.get()](const std::stop_token& stop) { state->run(stop); });
 }
 
-Engine::~Engine() = default;
+Engine::~Engine() {
+  stop();
+  state_->decode_thread.join();
+  state_->scribe.flush();  // Its tasks use the rest.
+}
 
 const ServedModel& Engine::model() const {
-  state_->require_ready();
-  return *state_->model;
+  state_->queue.require_open();
+  if (const ServedModel* model = state_->keeper.status().model) return *model;
+  throw RequestError(RequestError::Kind::unavailable, "the model is still loading");
 }
+
+void Engine::require_ready() const { static_cast<void>(model()); }
 
 const CpuPlan& Engine::cpus() const { return state_->cpus; }
 
 EngineStatus Engine::status() const {
-  const bool ready = state_->ready;  // Read first: once it is set, the board has the back end's status.
-  EngineStatus status{.uptime_seconds = seconds_since(state_->started),
-                      .loaded_bytes = state_->loaded_bytes,
-                      .total_bytes = state_->total_bytes,
-                      .queue = state_->queue.status(),
-                      .activity = state_->board.read()};
+  // The keeper comes first: once it has a model, the board has the back end's status.
+  EngineStatus status{state_->keeper.status(),
+                      std::chrono::duration<double>(Clock::now() - state_->started).count(),
+                      state_->queue.status(), state_->board.read()};
   status.activity.totals.cancelled += status.queue.cancelled;
-  if (ready) {
-    status.model = state_->model.get();
-    status.load_seconds = state_->load_seconds;
-  }
   return status;
 }
 
+// Page faults count, since experts that stay in the file come at the disk's pace.
+std::optional<uint64_t> Engine::pulse() const {
+  const EngineStatus now = status();
+  if (now.queue.idle) return std::nullopt;
+  return now.activity.updates + now.loaded_bytes + major_page_faults() +
+         (in_long_step(now) ? cpu_nanoseconds(state_->decode_thread.native_handle()) : 0);
+}
+
 void Engine::submit(Request request, EventSink sink, std::stop_token cancelled) {
-  fit_to_context(request, model().context);
-  if (request.sampling.top_k >= model().vocabulary) request.sampling.top_k = 0;
-  state_->queue.push({std::move(request), std::move(sink), std::move(cancelled)});
+  const ServedModel& served = model();
+  fit_to_context(request, served.context);
+  if (request.sampling.top_k >= served.vocabulary) request.sampling.top_k = 0;
+  state_->queue.push({std::move(request), state_->streams.add(std::move(sink)), std::move(cancelled)});
 }
 
 Settings Engine::settings() const { return state_->settings.current(); }
 
 void Engine::change_settings(SettingsChange change, Outcome<> outcome) {
   check_change(change);
-  state_->require_ready();
+  require_ready();
   state_->commit([state = state_.get(), change = std::move(change)] { state->settings.change(change); },
                  std::move(outcome));
 }
 
+void Engine::reload_settings(Outcome<Reloaded> outcome) {
+  require_ready();
+  const auto reloaded = std::make_shared<Reloaded>();
+  const auto reload = [state = state_.get(), reloaded] {
+    *reloaded = state->settings.reload(state->read_settings());
+    log_reloaded(*reloaded);
+  };
+  state_->commit(reload,
+                 {[reloaded, done = std::move(outcome.done)] { done(*reloaded); }, std::move(outcome.failed)},
+                 RequestError::Kind::invalid);
+}
+
 void Engine::read_residency(Outcome<std::vector<LayerResidency>> outcome) {
-  state_->require_ready();
-  state_->queue.post({.run =
+  require_ready();
+  state_->queue.post({.moment = Moment::any_time,
+                      .run =
                           [state = state_.get(), done = std::move(outcome.done)] {
-                            state->workplace->scheduler.publish_backend();
-                            done(state->workplace->backend.residency());
+                            state->workplace().scheduler.publish_backend();
+                            done(state->workplace().backend->residency());
                           },
                       .fail = std::move(outcome.failed)});
 }
 
 void Engine::calibrate(CalibrationOrder order) {
-  state_->require_ready();
+  require_ready();
   auto failed = order.stored.failed;
-  state_->queue.post({.moment = Errand::Moment::between_requests,
+  state_->queue.post({.moment = Moment::between_requests,
                       .run = [state = state_.get(), order = std::move(order)] { state->calibrate(order); },
                       .fail = std::move(failed)});
 }
 
 void Engine::forget_calibration(Outcome<> outcome) {
-  state_->require_ready();
+  require_ready();
   state_->commit([state = state_.get()] { state->settings.store_calibration({}); }, std::move(outcome));
 }
 
+void Engine::drain() {
+  if (state_->keeper.status().model == nullptr) return stop();
+  state_->draining = true;
+  // In case the last step should outlast the stop's patience.
+  state_->queue.post({.moment = Moment::any_time,
+                      .run = [state = state_.get()] { state->workplace().steward.save_profile(); },
+                      .fail = [](const RequestError& /*error*/) {}});
+  state_->queue.drain(stopping_error());
+}
+
 void Engine::stop() { state_->decode_thread.request_stop(); }
+
+void Engine::abandon(const std::optional<std::string>& failure) {
+  state_->end(failure);
+  stop();
+}
 
 }  // namespace strata

@@ -2,7 +2,8 @@
 // each answered by a stream of events.
 //
 // The engine owns the decode thread, which alone touches the back end. Any thread may call any method, and
-// only the destructor waits for the decode thread.
+// only the destructor waits for the decode thread. After a failure it may wait for ever, for a dead GPU or a
+// stuck thread, so end the process without it.
 #pragma once
 
 #include <cstdint>
@@ -14,47 +15,31 @@
 #include <string>
 
 #include "engine/calibrate/calibration.h"
-#include "engine/generate/activity.h"
 #include "engine/generate/event.h"
-#include "engine/generate/queue.h"
 #include "engine/generate/request.h"
-#include "engine/generate/sampling_defaults.h"
-#include "engine/live/live_settings.h"
-#include "engine/platform/cpu_plan.h"
-#include "engine/text/chat.h"
-#include "engine/text/tokenizer.h"
+#include "engine/keeper.h"
 
 namespace strata {
 
-// What it takes to make a request and to read its reply. Immutable.
-struct ServedModel {
-  std::string name;
-  std::filesystem::path path;
-  std::string architecture;
-  int vocabulary = 0;
-  int context = 0;
-  SamplingOptions sampling;  // as the file recommends
-  Tokenizer tokenizer;
-  ChatFormat chat_format;
-  ChatSampling chat_sampling;
-};
-
-struct EngineStatus {
+struct EngineStatus : LoadStatus {
   double uptime_seconds = 0;
-  uint64_t loaded_bytes = 0;
-  uint64_t total_bytes = 0;            // 0 until the first weights have been read
-  const ServedModel* model = nullptr;  // null while loading
-  std::optional<double> load_seconds;  // empty while loading
   QueueStatus queue;
-  Activity activity;
+  Activity activity;  // While the model is unloaded, the back end's last status without its memory.
 };
 
-// Called on the decode thread.
+// Called on any thread.
 struct EngineObserver {
   std::function<void()> ready;
   // Comes exactly once, after every request's last event: with the reason if loading or the device failed,
-  // and with none after stop().
+  // and with none after drain() or stop().
   std::function<void(std::optional<std::string> failure)> stopped;
+  std::function<void()> phase_changed = [] {};
+};
+
+struct EngineSources {
+  // Reads the flags, the variables and the configuration file again.
+  std::function<Settings()> settings;
+  BackendOpener backend = open_backend;
 };
 
 // The two ways in which a call that takes time can end. Exactly one is called, on any thread.
@@ -76,17 +61,19 @@ struct CalibrationOrder {
 class Engine {
  public:
   // Starts the decode thread, which loads the model.
-  Engine(const Settings& settings, CpuPlan cpus, EngineObserver observer);
+  Engine(const Settings& settings, CpuPlan cpus, EngineObserver observer, EngineSources sources = {});
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();
 
-  // A RequestError while it loads. The model lives as long as the engine.
+  // A RequestError until it has loaded once, and while the engine stops. It lives as long as the engine.
   [[nodiscard]] const ServedModel& model() const;
   [[nodiscard]] const CpuPlan& cpus() const;
   [[nodiscard]] EngineStatus status() const;
+  // A number that changes as long as the work advances. Empty if there is no work.
+  [[nodiscard]] std::optional<uint64_t> pulse() const;
 
-  // Queues a request, or throws a RequestError and never calls the sink.
+  // Queues a request, or throws a RequestError and never calls the sink. An unloaded model is loaded for it.
   void submit(Request request, EventSink sink, std::stop_token cancelled);
 
   // Those in force, with their origins.
@@ -97,15 +84,23 @@ class Engine {
   // A change is done when it is stored and in force. The running request keeps the old values of the settings
   // that can change bits.
   void change_settings(SettingsChange change, Outcome<> outcome);
+  void reload_settings(Outcome<Reloaded> outcome);
+  // Fails while the model is unloaded.
   void read_residency(Outcome<std::vector<LayerResidency>> outcome);
   // It starts when the running request has ended, and gives way to every other.
   void calibrate(CalibrationOrder order);
   void forget_calibration(Outcome<> outcome);
 
+  // Refuses new requests, and stops when the others have been served.
+  void drain();
   // Abandons the loading, or fails all requests after the current step.
   void stop();
+  // Fails all requests at once and counts as stopped, whatever the decode thread is doing.
+  void abandon(const std::optional<std::string>& failure);
 
  private:
+  void require_ready() const;
+
   struct State;
   std::unique_ptr<State> state_;
 };

@@ -50,6 +50,7 @@ void write_timings(json::Writer& out, const Timings& timings) {
   out.field("prompt_tokens", timings.prompt_tokens).field("cached_tokens", timings.cached_tokens);
   out.field("prompt_ms", timings.prompt_ms);
   out.field("generated_tokens", timings.generated_tokens).field("generated_ms", timings.generated_ms);
+  out.field("drafted_tokens", timings.drafted_tokens).field("accepted_tokens", timings.accepted_tokens);
   out.end();
 }
 

@@ -38,7 +38,7 @@ class Exposition {
 
 void add_requests(Exposition& out, const EngineStatus& status) {
   const Totals& totals = status.activity.totals;
-  out.family("requests_running", "Requests being served.").sample(status.activity.running.has_value());
+  out.family("requests_running", "Requests being served.").sample(status.activity.batch.size());
   out.family("requests_waiting", "Requests in the queue.").sample(status.queue.waiting);
   out.family("requests_total", "Requests that have ended.");
   out.sample(totals.completed, label("outcome", "completed"));
@@ -47,6 +47,8 @@ void add_requests(Exposition& out, const EngineStatus& status) {
   out.family("prompt_tokens_total", "Tokens of prompts, cached ones included.").sample(totals.prompt_tokens);
   out.family("cached_tokens_total", "Tokens that the prompt cache supplied.").sample(totals.cached_tokens);
   out.family("generated_tokens_total", "Tokens of replies.").sample(totals.generated_tokens);
+  out.family("drafted_tokens_total", "Drafts that steps have verified.").sample(totals.drafted_tokens);
+  out.family("accepted_tokens_total", "Drafts that were right.").sample(totals.accepted_tokens);
   out.family("prompt_seconds_total", "Time spent on prompts.").sample(totals.prompt_ms / 1000);
   out.family("generation_seconds_total", "Time spent on replies.").sample(totals.generated_ms / 1000);
 }
@@ -91,7 +93,8 @@ void add_memory(Exposition& out, const Activity& activity) {
 
 std::string metrics_report(const EngineStatus& status) {
   Exposition out;
-  out.family("ready", "Whether the model has loaded.").sample(status.model != nullptr);
+  out.family("ready", "Whether the model has loaded once.").sample(status.model != nullptr);
+  out.family("loaded", "Whether it is loaded now.").sample(status.phase == LoadStatus::Phase::loaded);
   out.family("uptime_seconds", "Time since start-up.").sample(status.uptime_seconds);
   add_requests(out, status);
   if (status.model == nullptr) return out.take();
@@ -100,6 +103,7 @@ std::string metrics_report(const EngineStatus& status) {
   out.family("info", "The version, model and device.");
   out.sample(1, fmt::format("{},{},{}", label("version", version()), label("model", status.model->name),
                             label("device", backend.device)));
+  out.family("draft_layer", "Whether a draft layer makes drafts.").sample(status.activity.draft_layer);
   add_steps(out, backend.step_times);
   add_experts(out, backend);
   add_memory(out, status.activity);

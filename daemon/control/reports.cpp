@@ -100,6 +100,19 @@ void write_running(json::Writer& out, const std::optional<Progress>& running) {
   out.field("seconds", std::chrono::duration<double>(Clock::now() - running->started).count()).end();
 }
 
+void write_phase(json::Writer& out, const LoadStatus& status) {
+  constexpr std::array kStates = {"loading", "ready", "unloading", "unloaded"};
+  out.field("state", kStates[static_cast<size_t>(status.phase)]).key("loading");
+  if (status.phase != LoadStatus::Phase::loading) {
+    out.value(nullptr);
+    return;
+  }
+  out.begin_object()
+      .field("loaded_bytes", status.loaded_bytes)
+      .field("total_bytes", status.total_bytes)
+      .end();
+}
+
 void write_totals(json::Writer& out, const Totals& totals) {
   out.begin_object();
   out.field("completed", totals.completed)
@@ -108,6 +121,7 @@ void write_totals(json::Writer& out, const Totals& totals) {
   out.field("prompt_tokens", totals.prompt_tokens).field("prompt_ms", totals.prompt_ms);
   out.field("cached_tokens", totals.cached_tokens);
   out.field("generated_tokens", totals.generated_tokens).field("generated_ms", totals.generated_ms);
+  out.field("drafted_tokens", totals.drafted_tokens).field("accepted_tokens", totals.accepted_tokens);
   out.end();
 }
 
@@ -118,12 +132,10 @@ std::string status_report(const EngineStatus& status) {
   out.begin_object().field("version", version()).field("pid", ::getpid());
   out.field("uptime_seconds", status.uptime_seconds).field("load_seconds", status.load_seconds);
   out.field("anonymous_bytes", anonymous_bytes());
+  write_phase(out, status);
   if (status.model == nullptr) {
-    out.field("state", "loading").key("loading").begin_object();
-    out.field("loaded_bytes", status.loaded_bytes).field("total_bytes", status.total_bytes).end();
     out.field("model", nullptr).field("backend", nullptr).field("prompt_cache", nullptr);
   } else {
-    out.field("state", "ready").field("loading", nullptr);
     write_model(out.key("model"), *status.model);
     write_backend(out.key("backend"), status.activity.backend);
     write_prompt_cache(out.key("prompt_cache"), status.activity.prompt_cache);
@@ -134,6 +146,9 @@ std::string status_report(const EngineStatus& status) {
       .field("capacity", status.queue.capacity)
       .end();
   write_running(out.key("running"), status.activity.running);
+  out.key("batch").begin_array();
+  for (const Progress& request : status.activity.batch) write_running(out, request);
+  out.end().field("draft_layer", status.activity.draft_layer);
   out.field("calibrating", status.activity.calibrated_fraction);
   write_totals(out.key("totals"), status.activity.totals);
   return out.end().take();
@@ -163,6 +178,12 @@ std::string settings_report(const Settings& settings, const std::vector<std::str
     out.field("live", setting.live).field("changes_bits", setting.changes_bits).end();
   }
   return out.end().field("notes", notes).end().take();
+}
+
+std::string reload_report(const Reloaded& reloaded) {
+  json::Writer out;
+  out.begin_object().field("applied", reloaded.applied).field("overridden", reloaded.overridden);
+  return out.field("need_restart", reloaded.need_restart).end().take();
 }
 
 std::string residency_report(const BackendStatus& backend, const std::vector<LayerResidency>& layers) {

@@ -17,6 +17,9 @@ std::string threads_report(const CpuPlan& plan);
 // values.
 std::string settings_report(const Settings& settings, const std::vector<std::string>& notes);
 
+// POST /control/reload
+std::string reload_report(const Reloaded& reloaded);
+
 // GET /control/residency
 std::string residency_report(const BackendStatus& backend, const std::vector<LayerResidency>& layers);
 

@@ -72,6 +72,13 @@ void reset(const Visit& visit, const json::Value& body) {
   visit.engine.change_settings(std::move(change), answer_with_settings(visit));
 }
 
+void reload(const Visit& visit, const json::Value& /*body*/) {
+  const auto answer = [visit](const Reloaded& reloaded) {
+    respond_later(visit, {.body = reload_report(reloaded)});
+  };
+  visit.engine.reload_settings({answer, refuse_later(visit)});
+}
+
 void forget_calibration(const Visit& visit, const json::Value& /*body*/) {
   visit.engine.forget_calibration(answer_with_settings(visit));
 }
@@ -143,6 +150,7 @@ constexpr Route kRoutes[] = {
     {"GET", "/control/residency", reading<residency>},
     {"POST", "/control/set", changing<set>},
     {"POST", "/control/reset", changing<reset>},
+    {"POST", "/control/reload", changing<reload>},
     {"POST", "/control/calibrate", changing<calibrate>},
     {"POST", "/control/forget-calibration", changing<forget_calibration>},
 };

@@ -73,7 +73,7 @@ std::optional<Connection::Clock::time_point> Connection::idle_since() const {
 
 void Connection::finish() {
   finishing_ = true;
-  if (state_ == State::reading || state_ == State::lingering) close();
+  if (state_ == State::lingering || (state_ == State::reading && !input_waits())) close();
 }
 
 void Connection::close() {

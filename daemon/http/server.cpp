@@ -29,7 +29,7 @@ Server::Server(Loop& loop, Descriptor socket, Handler handler, const Limits& lim
 }
 
 void Server::stop(std::chrono::milliseconds grace) {
-  listener_.reset();
+  stop_listening();
   for_each_connection(&Connection::finish);
   if (!connections_.empty()) grace_.start(grace);
 }

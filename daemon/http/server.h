@@ -21,6 +21,7 @@ class Server {
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
 
+  void stop_listening() { listener_.reset(); }
   // Stops listening, and closes each connection when it has had its reply or when `grace` is over.
   void stop(std::chrono::milliseconds grace);
 

@@ -90,6 +90,8 @@ SignalWatch::SignalWatch(Loop& loop, int signal, Task caught)
   check_uv(uv_signal_start(handle_.get(), call, signal), "watch for signals");
 }
 
+void SignalWatch::let_loop_end() { uv_unref(reinterpret_cast<uv_handle_t*>(handle_.get())); }
+
 void SignalWatch::stop() { uv_signal_stop(handle_.get()); }
 
 }  // namespace strata

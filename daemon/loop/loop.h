@@ -72,6 +72,8 @@ class SignalWatch {
   SignalWatch(const SignalWatch&) = delete;
   SignalWatch& operator=(const SignalWatch&) = delete;
 
+  // It goes on watching, but no longer keeps the loop running.
+  void let_loop_end();
   void stop();
 
  private:

@@ -53,6 +53,12 @@ size_t complete_utf8_length(std::string_view bytes) {
   return bytes.size();
 }
 
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kSpaces = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
+}
+
 std::string printable(std::string_view bytes, size_t most_bytes) {
   std::string text;
   while (!bytes.empty() && text.size() < most_bytes) {

@@ -25,6 +25,9 @@ std::string valid_utf8(std::string_view bytes);
 // the rest back, since a token may end inside a character.
 size_t complete_utf8_length(std::string_view bytes);
 
+// Without the spaces, tabs and line breaks at its ends.
+std::string_view trimmed(std::string_view text);
+
 // For quoting in a message: one line without control characters, cut with "..." beyond `most_bytes`.
 std::string printable(std::string_view bytes, size_t most_bytes = 80);
 

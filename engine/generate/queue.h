@@ -3,6 +3,7 @@
 // A cancelled request neither counts against the capacity nor ever starts.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -22,11 +23,17 @@ struct Job {
   std::stop_token cancelled;
 };
 
+inline RequestError stopping_error() { return {RequestError::Kind::unavailable, "the daemon is stopping"}; }
+
 // Anything else that needs the back end. Errands come before the requests that wait.
 struct Errand {
-  enum class Moment { between_steps, between_requests };
+  enum class Moment {
+    any_time,  // even while the model is unloaded, so it never has it loaded
+    between_steps,
+    between_requests,
+  };
 
-  Moment moment = Moment::between_steps;  // The earliest. Between requests is between steps too.
+  Moment moment = Moment::between_steps;  // The earliest. Each moment is also those above it.
   std::function<void()> run;
   std::function<void(const RequestError&)> fail;  // if `run` throws, or never will be called
 };
@@ -35,6 +42,7 @@ struct QueueStatus {
   size_t waiting = 0;
   size_t capacity = 0;
   uint64_t cancelled = 0;  // while they waited, since start-up
+  bool idle = false;       // the decode thread waits, and nothing waits for it
 };
 
 class JobQueue {
@@ -45,18 +53,28 @@ class JobQueue {
   void push(Job job);
   void post(Errand errand);
 
-  // Until there is a job or an errand. False once a stop is requested.
-  bool wait(const std::stop_token& stop);
+  // Until there is a job or an errand, or until the deadline. False once a stop is requested, or the queue
+  // has drained.
+  bool wait(const std::stop_token& stop, std::optional<std::chrono::steady_clock::time_point> deadline = {});
+  // Whether a job or an errand waits that cannot do without the model.
+  bool needs_model();
   // Neither waits.
   std::optional<Job> take_job();
   std::optional<Errand> take_errand(Errand::Moment now);
 
-  // Fails the waiting jobs and errands with `reason`, and all later ones.
+  // Fails the waiting jobs and errands with `reason`. Returns the number of jobs.
+  size_t turn_away(const RequestError& reason);
+  // Refuses later jobs with `reason`.
+  void drain(const RequestError& reason);
+  // Does both, and fails later errands too.
   void close(const RequestError& reason);
+  // The RequestError that a job would get for either reason.
+  void require_open();
 
   QueueStatus status();
 
  private:
+  [[nodiscard]] bool empty() const { return jobs_.empty() && errands_.empty(); }
   void drop_cancelled();
 
   const size_t capacity_;
@@ -65,7 +83,9 @@ class JobQueue {
   std::deque<Job> jobs_;
   std::deque<Errand> errands_;
   uint64_t cancelled_ = 0;
-  std::optional<RequestError> closed_;
+  bool awaited_ = false;
+  std::optional<RequestError> refusal_;
+  bool closed_ = false;
 };
 
 }  // namespace strata

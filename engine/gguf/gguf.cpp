@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+#include <atomic>
 #include <unordered_map>
 
 #include "engine/base/error.h"
@@ -79,6 +81,7 @@ struct Files::State {
   std::vector<Shard> shards;
   std::vector<Tensor> tensors;
   std::unordered_map<std::string_view, const Tensor*> by_name;
+  mutable std::atomic<bool> mapped = false;
 
   explicit State(const std::filesystem::path& any_shard) : shards(open_set(any_shard)) {
     for (size_t index = 0; index < shards.size(); ++index) {
@@ -141,7 +144,17 @@ Mapping Files::map(const Tensor& tensor) const {
   void* pages = ::mmap(nullptr, bytes, PROT_READ, MAP_SHARED, shard.descriptor(),
                        static_cast<off_t>(tensor.offset - skew));
   if (pages == MAP_FAILED) throw Error("cannot map {}: {}", shard.name(), errno_text(errno));
+  ::madvise(pages, bytes, MADV_DONTDUMP);
+  state_->mapped = true;
   return {{pages, Mapping::Unmap{bytes}}, static_cast<const uint8_t*>(pages) + skew};
+}
+
+bool Files::was_mapped() const { return state_->mapped; }
+
+bool Files::rewritten() const { return std::ranges::any_of(state_->shards, &Shard::rewritten); }
+
+bool Files::same_headers(const Files& other) const {
+  return std::ranges::equal(state_->shards, other.state_->shards, {}, &Shard::header, &Shard::header);
 }
 
 bool Files::has(std::string_view key) const { return state_->first().has(key); }

@@ -46,6 +46,13 @@ class Files {
   // Starts bringing those bytes into the file cache, without waiting for them.
   void prefetch(const Tensor& tensor, uint64_t offset, size_t bytes) const;
   [[nodiscard]] Mapping map(const Tensor& tensor) const;
+  [[nodiscard]] bool was_mapped() const;
+
+  // Whether a file has been written to since it was opened. One that has only lost its name to another has
+  // not.
+  [[nodiscard]] bool rewritten() const;
+  // Whether all the keys, and the tensors' names, types and places, are the same.
+  [[nodiscard]] bool same_headers(const Files& other) const;
 
   // A key that is missing or has another type is an Error that names it and the file.
   [[nodiscard]] bool has(std::string_view key) const;

@@ -1,6 +1,7 @@
 // A tensor's bytes, read-only, where the kernel's file cache has them.
 //
-// Touching them after the file has been truncated raises SIGBUS, so prefer Files::read where there is RAM.
+// They are left out of core dumps. Touching them after the file has been truncated raises SIGBUS, which ends
+// the daemon, so prefer Files::read where there is RAM.
 #pragma once
 
 #include <sys/mman.h>

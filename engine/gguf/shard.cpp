@@ -265,20 +265,27 @@ class Shard::Parser {
 // O_NONBLOCK, or opening a pipe would wait for its writer. It means nothing for a regular file.
 Shard::Shard(std::filesystem::path path)
     : path_(std::move(path)), file_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  struct stat status {};
-  if (!file_ || ::fstat(file_.get(), &status) != 0) {
+  if (!file_ || ::fstat(file_.get(), &when_opened_) != 0) {
     const int number = errno;
     throw Error("cannot open {}: {}; {}", name(), errno_text(number),
                 number == ENOENT ? "check the path, or fetch a model with `stratactl pull`"
                                  : "check the path, and that this user may read it");
   }
-  if (S_ISDIR(status.st_mode)) throw Error("{} is a directory; {}", name(), describe_directory(path_));
-  if (!S_ISREG(status.st_mode))
+  if (S_ISDIR(when_opened_.st_mode)) throw Error("{} is a directory; {}", name(), describe_directory(path_));
+  if (!S_ISREG(when_opened_.st_mode))
     throw Error("{} is a pipe or a device; give the path of a GGUF file on a disk", name());
-  Parser(*this, status.st_size).parse();
+  Parser(*this, when_opened_.st_size).parse();
 }
 
 std::string Shard::name() const { return printable(path_.native(), PATH_MAX); }
+
+bool Shard::rewritten() const {
+  const auto stamp = [](const struct stat& status) {
+    return std::tuple(status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  };
+  struct stat now {};
+  return ::fstat(file_.get(), &now) != 0 || stamp(now) != stamp(when_opened_);
+}
 
 void Shard::read(uint64_t offset, std::span<uint8_t> out) const {
   while (!out.empty()) {
@@ -287,8 +294,8 @@ void Shard::read(uint64_t offset, std::span<uint8_t> out) const {
       offset += got;
       out = out.subspan(got);
     } else if (got == 0) {
-      throw Error("{} has shrunk since it was opened, and ends before byte {}; restore the file and restart",
-                  name(), offset + out.size());
+      throw Error("{} has shrunk since it was opened, and ends before byte {}; restore the file", name(),
+                  offset + out.size());
     } else if (const int number = errno; number != EINTR) {
       throw Error("cannot read {} at byte {}: {}; check the disk", name(), offset, errno_text(number));
     }

@@ -1,6 +1,8 @@
 // One GGUF file, open and with its header checked. Private to engine/gguf: others use Files.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -26,8 +28,10 @@ class Shard {
   [[nodiscard]] const std::vector<Tensor>& tensors() const { return tensors_; }
   void read(uint64_t offset, std::span<uint8_t> out) const;
   [[nodiscard]] int descriptor() const { return file_.get(); }
+  [[nodiscard]] const std::vector<uint8_t>& header() const { return header_; }
 
   // As in Files.
+  [[nodiscard]] bool rewritten() const;
   [[nodiscard]] bool has(std::string_view key) const { return keys_.contains(key); }
   [[nodiscard]] int64_t integer(std::string_view key) const;
   [[nodiscard]] double number(std::string_view key) const;
@@ -53,6 +57,7 @@ class Shard {
 
   std::filesystem::path path_;
   Descriptor file_;
+  struct stat when_opened_ {};
   std::vector<uint8_t> header_;
   std::map<std::string, Entry, std::less<>> keys_;
   std::vector<Tensor> tensors_;

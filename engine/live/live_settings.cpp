@@ -5,7 +5,6 @@
 #include "engine/base/error.h"
 #include "engine/base/log.h"
 #include "engine/settings/table.h"
-#include "engine/state/state_file.h"
 
 namespace strata {
 namespace {
@@ -64,8 +63,15 @@ void check_change(const SettingsChange& change) { changed({}, change); }
 
 LiveSettings::LiveSettings(Settings at_start)
     : at_start_(std::move(at_start)),
-      run_time_file_(at_start_.state_dir / "settings.json"),
-      run_time_(read_values(run_time_file_)) {
+      given_(at_start_),
+      lock_(at_start_.state_dir),
+      run_time_file_(at_start_.state_dir / "settings.json") {
+  try {
+    lock_.take();
+  } catch (const Error& error) {
+    log::warning("no change can be stored, since {}", error.what());
+  }
+  run_time_ = read_values(run_time_file_);
   for (const Assignment& given : at_start_.values) {
     const auto stored = run_time_.find(given.name);
     if (stored == run_time_.end() || given.origin == Origin::built_in) continue;
@@ -81,11 +87,33 @@ Settings LiveSettings::current() const {
 }
 
 void LiveSettings::change(const SettingsChange& change) {
+  if (changed(run_time_, change).empty() && run_time_.empty()) return;
+  claim_folder();
   SettingValues values = changed(run_time_, change);
-  if (values.empty() && run_time_.empty()) return;
   write_state(run_time_file_, [&](json::Writer& out) { write_values(out, values); });
   run_time_ = std::move(values);
   resolve();
+}
+
+Reloaded LiveSettings::reload(const Settings& fresh) {
+  Reloaded reloaded;
+  for (const Setting& setting : setting_table()) {
+    const std::string name(setting.name);
+    if (fresh.value(name) != given_.value(name)) {
+      (!setting.live              ? reloaded.need_restart
+       : run_time_.contains(name) ? reloaded.overridden
+                                  : reloaded.applied)
+          .push_back(name);
+    }
+    if (setting.live) assign(given_, {name, fresh.value(name), fresh.origin(name)});
+  }
+  resolve();
+  return reloaded;
+}
+
+// The daemon that had the folder until now may have stored values, which the next write must not lose.
+void LiveSettings::claim_folder() {
+  if (lock_.make_and_take()) run_time_ = read_values(run_time_file_);
 }
 
 void LiveSettings::read_calibration(std::filesystem::path file, std::string subject) {
@@ -97,6 +125,7 @@ void LiveSettings::read_calibration(std::filesystem::path file, std::string subj
 }
 
 void LiveSettings::store_calibration(SettingValues values) {
+  claim_folder();
   write_state(calibration_file_,
               [&](json::Writer& out) { write_values(out.field("for", calibration_subject_), values); });
   calibration_ = std::move(values);
@@ -104,7 +133,7 @@ void LiveSettings::store_calibration(SettingValues values) {
 }
 
 void LiveSettings::resolve() {
-  Settings settings = at_start_;
+  Settings settings = given_;
   for (const auto& [name, value] : calibration_) {
     if (settings.origin(name) < Origin::calibration) assign(settings, {name, value, Origin::calibration});
   }

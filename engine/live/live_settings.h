@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "engine/settings/settings.h"
+#include "engine/state/state_file.h"
 
 namespace strata {
 
@@ -17,6 +18,13 @@ struct SettingsChange {
   SettingValues set;
   std::vector<std::string> reset;
   bool reset_all = false;
+};
+
+// The names of the settings that differ in a configuration that was read again, by what became of them.
+struct Reloaded {
+  std::vector<std::string> applied;
+  std::vector<std::string> overridden;  // by a run-time value
+  std::vector<std::string> need_restart;
 };
 
 // An Error with the nearest name or the valid range, or for a setting that needs a restart.
@@ -32,6 +40,11 @@ class LiveSettings {
 
   // All of it, or an Error and none of it.
   void change(const SettingsChange& change);
+  // Takes the live settings of `fresh` in the place of those that the daemon started with.
+  Reloaded reload(const Settings& fresh);
+
+  // Comes before any write to the state folder. An Error if that is another daemon's.
+  void claim_folder();
 
   // `subject` tells a reader of the file which hardware and model it is for.
   void read_calibration(std::filesystem::path file, std::string subject);
@@ -43,6 +56,8 @@ class LiveSettings {
   void resolve();
 
   const Settings at_start_;
+  Settings given_;  // at_start_, with the live settings as they were last reloaded
+  StateLock lock_;
   const std::filesystem::path run_time_file_;
   std::filesystem::path calibration_file_;
   std::string calibration_subject_;

@@ -14,7 +14,7 @@ constexpr std::chrono::minutes kProfilePeriod{5};
 
 }  // namespace
 
-Steward::Steward(Backend& backend, PromptCache& prompts, const LiveSettings& settings, Scribe& scribe,
+Steward::Steward(Backend& backend, PromptCache& prompts, LiveSettings& settings, Scribe& scribe,
                  std::filesystem::path profile_file)
     : backend_(backend),
       prompts_(prompts),
@@ -81,17 +81,22 @@ void Steward::save_profile() {
   if (std::exchange(saved_steps_, steps) == steps) return;
   saved_at_ = Clock::now();
   std::vector<float> uses = backend_.use_profile();
-  if (!uses.empty())
-    scribe_.post([file = profile_file_, uses = std::move(uses)] { write_profile(file, uses); });
+  if (uses.empty()) return;
+  scribe_.post([&settings = settings_, file = profile_file_, uses = std::move(uses)] {
+    settings.claim_folder();
+    write_profile(file, uses);
+  });
 }
 
 CalibrationResult Steward::calibrate(Scheduler& scheduler, CalibrationHost host, double budget_seconds,
-                                     const std::stop_token& cancelled, const std::stop_token& stop) {
+                                     const std::stop_token& cancelled, const std::stop_token& stop,
+                                     const std::function<void()>& stepped) {
   const Settings start = settings_.current();
   const uint64_t applications = applications_;
   const auto restore = [&] { backend_.set_placement(settings_.current().backend.placement); };
   host.seconds = [] { return std::chrono::duration<double>(Clock::now().time_since_epoch()).count(); };
   host.give_way = [&] {
+    stepped();
     const bool served = scheduler.serve_waiting(stop, restore);
     if (served) prompts_.vacate();
     if (stop.stop_requested()) throw Error("the daemon is stopping");

@@ -18,7 +18,7 @@ namespace strata {
 class Steward {
  public:
   // All must outlive it.
-  Steward(Backend& backend, PromptCache& prompts, const LiveSettings& settings, Scribe& scribe,
+  Steward(Backend& backend, PromptCache& prompts, LiveSettings& settings, Scribe& scribe,
           std::filesystem::path profile_file);
 
   // The settings that change no bit. Between any two steps.
@@ -34,9 +34,10 @@ class Steward {
 
   // Only between requests, and one at a time. `host` needs no clock and no give_way. Requests that arrive are
   // served with the settings in force, and so is everything after, however it ends. An Error if it is
-  // interrupted.
-  CalibrationResult calibrate(Scheduler& scheduler, CalibrationHost host, double budget_seconds,
-                              const std::stop_token& cancelled, const std::stop_token& stop);
+  // interrupted. `stepped` is called for each of its own steps.
+  CalibrationResult calibrate(
+      Scheduler& scheduler, CalibrationHost host, double budget_seconds, const std::stop_token& cancelled,
+      const std::stop_token& stop, const std::function<void()>& stepped = [] {});
 
  private:
   void limit_prompt_cache(std::optional<uint64_t> bytes);
@@ -44,7 +45,7 @@ class Steward {
 
   Backend& backend_;
   PromptCache& prompts_;
-  const LiveSettings& settings_;
+  LiveSettings& settings_;
   Scribe& scribe_;
   const std::filesystem::path profile_file_;
 

@@ -8,17 +8,9 @@
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
-#include "engine/base/units.h"
 #include "engine/platform/cgroup.h"
 
 namespace strata {
-namespace {
-
-constexpr size_t kHugePageBytes = 2 * kMiB;
-
-size_t whole_pages(size_t bytes) { return (bytes + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes; }
-
-}  // namespace
 
 uint64_t available_ram_bytes(const std::filesystem::path& root) {
   // A sandbox may hide /proc/meminfo. What is not known refuses nothing.
@@ -45,7 +37,7 @@ void require_ram(uint64_t needed_bytes, const std::filesystem::path& root) {
 HostMemory::HostMemory(size_t bytes) {
   if (bytes == 0) return;
   // Map one page too many, and give back what lies before and after the aligned part.
-  const size_t length = whole_pages(std::min(bytes, std::numeric_limits<size_t>::max() / 2));
+  const size_t length = whole_huge_pages(std::min(bytes, std::numeric_limits<size_t>::max() / 2));
   void* mapping =
       ::mmap(nullptr, length + kHugePageBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) {
@@ -54,7 +46,7 @@ HostMemory::HostMemory(size_t bytes) {
                 format_bytes(bytes), errno_text(number));
   }
   const auto address = reinterpret_cast<uintptr_t>(mapping);
-  const size_t lead = whole_pages(address) - address;
+  const size_t lead = whole_huge_pages(address) - address;
   uint8_t* pages = static_cast<uint8_t*>(mapping) + lead;
   if (lead != 0) ::munmap(mapping, lead);
   ::munmap(pages + length, kHugePageBytes - lead);
@@ -65,6 +57,8 @@ HostMemory::HostMemory(size_t bytes) {
   ::madvise(pages, length, MADV_DONTDUMP);
 }
 
-void HostMemory::Unmap::operator()(uint8_t* pages) const noexcept { ::munmap(pages, whole_pages(bytes)); }
+void HostMemory::Unmap::operator()(uint8_t* pages) const noexcept {
+  ::munmap(pages, whole_huge_pages(bytes));
+}
 
 }  // namespace strata

@@ -6,7 +6,16 @@
 #include <filesystem>
 #include <memory>
 
+#include "engine/base/units.h"
+
 namespace strata {
+
+inline constexpr size_t kHugePageBytes = 2 * kMiB;
+
+// Rounds up.
+constexpr size_t whole_huge_pages(size_t bytes) {
+  return (bytes + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes;
+}
 
 // The least of MemAvailable and the room under each enclosing cgroup's limit. File cache counts as
 // free, since the kernel gives it up. `root` is where /proc and /sys are found.

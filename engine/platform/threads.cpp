@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -79,6 +80,19 @@ std::vector<ThreadInfo> list_threads() {
   }
   std::ranges::sort(threads, {}, &ThreadInfo::id);
   return threads;
+}
+
+uint64_t cpu_nanoseconds(std::thread::native_handle_type thread) {
+  clockid_t clock{};
+  timespec time{};
+  if (::pthread_getcpuclockid(thread, &clock) == 0) ::clock_gettime(clock, &time);
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
+
+uint64_t major_page_faults() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_majflt;
 }
 
 }  // namespace strata

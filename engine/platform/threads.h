@@ -4,8 +4,10 @@
 // A new thread inherits the name and CPU mask of its creator.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "engine/platform/cpu_set.h"
@@ -44,5 +46,11 @@ struct ThreadInfo {
 
 // Every thread of the process, by rising id.
 std::vector<ThreadInfo> list_threads();
+
+// The CPU time that a thread has had. 0 once it has ended.
+uint64_t cpu_nanoseconds(std::thread::native_handle_type thread);
+
+// How often the process's threads have had to wait for the disk to fill a page.
+uint64_t major_page_faults();
 
 }  // namespace strata

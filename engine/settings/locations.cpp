@@ -53,6 +53,13 @@ fs::path default_socket(const Environment& environment) {
   return runtime.value_or("/run") / "strata/strata.sock";
 }
 
+fs::path find_socket(const Environment& environment) {
+  for (fs::path socket : {default_socket(environment), default_socket(Environment{})}) {
+    if (::access(socket.c_str(), F_OK) == 0) return socket;
+  }
+  return default_socket(environment);
+}
+
 fs::path default_state_dir(const Environment& environment) {
   return own_folder(environment, {"STATE_DIRECTORY", "XDG_STATE_HOME", ".local/state", "/var/lib"});
 }

@@ -6,6 +6,7 @@
 // table.h has the one row that defines each setting.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -46,6 +47,8 @@ struct Settings {
   BackendOptions backend;
   DraftLimits drafts;
   std::optional<uint64_t> prompt_cache_bytes;  // Empty for auto.
+  std::chrono::milliseconds idle_unload{};     // 0 is never.
+  std::chrono::milliseconds drain{};
 
   // The value in force for each row of the table, in the table's order.
   std::vector<Assignment> values;

@@ -75,6 +75,11 @@ std::optional<uint64_t> read_size_or_off(std::string_view text) {
   return read_switch(text) == false ? 0 : read_size(text);
 }
 
+template <std::chrono::milliseconds Settings::*Field>
+bool store_duration(Settings& settings, std::string_view text) {
+  return store(settings.*Field, read_duration(read_switch(text) == false ? "0" : text));
+}
+
 template <std::optional<bool> Placement::*Field>
 bool store_auto_switch(Settings& settings, std::string_view text) {
   return store_or_auto(settings.backend.placement.*Field, text, read_switch(text));
@@ -293,6 +298,19 @@ constexpr Setting kTable[] = {
      .live = true,
      .store = [](Settings& to,
                  std::string_view text) { return store(to.drafts.min_p, read_number(text, 0, 1)); }},
+    {.name = "idle-unload",
+     .help =
+         "Frees the GPU and the RAM after this long without a request. The next one loads the model again.",
+     .takes = "off or a time such as 90s, 15min or 2h",
+     .default_value = "off",
+     .live = true,
+     .store = store_duration<&Settings::idle_unload>},
+    {.name = "drain",
+     .help = "How long SIGTERM lets the accepted requests go on before they get an error.",
+     .takes = "off or a time such as 30s or 2min",
+     .default_value = "30s",
+     .live = true,
+     .store = store_duration<&Settings::drain>},
 };
 
 std::string canonical(std::string_view name) {

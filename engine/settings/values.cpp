@@ -4,6 +4,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "engine/base/strings.h"
+
 namespace strata {
 namespace {
 
@@ -17,6 +19,7 @@ std::optional<Number> read_within(std::string_view text, Number least, Number mo
 }
 
 std::optional<double> unit_bytes(std::string_view unit) {
+  if (unit.empty()) return std::nullopt;
   if (unit == "b") return 1;
   const size_t index = std::string_view("kmgt").find(unit.front());
   if (index == std::string_view::npos) return std::nullopt;
@@ -24,6 +27,25 @@ std::optional<double> unit_bytes(std::string_view unit) {
   if (unit == "b") return std::pow(1000, index + 1);
   if (unit.empty() || unit == "i" || unit == "ib") return std::pow(1024, index + 1);
   return std::nullopt;
+}
+
+std::optional<double> unit_milliseconds(std::string_view unit) {
+  if (unit == "ms") return 1;
+  if (unit.empty() || unit == "s" || unit == "sec") return 1e3;
+  if (unit == "m" || unit == "min") return 60e3;
+  if (unit == "h") return 3600e3;
+  return std::nullopt;
+}
+
+// A number and a unit, as a whole number of the smallest unit.
+std::optional<int64_t> read_quantity(std::string_view text,
+                                     std::optional<double> (*unit_named)(std::string_view), double most) {
+  const std::string_view number = text.substr(0, text.find_first_not_of("0123456789."));
+  const std::optional<double> unit = unit_named(lower_case(trimmed(text.substr(number.size()))));
+  if (!unit) return std::nullopt;
+  const std::optional<double> count = read_number(number, 0, most / *unit);
+  if (!count) return std::nullopt;
+  return std::llround(*count * *unit);
 }
 
 }  // namespace
@@ -51,17 +73,12 @@ std::optional<double> read_number(std::string_view text, double least, double mo
   return read_within(text, least, most);
 }
 
-std::optional<uint64_t> read_size(std::string_view text) {
-  constexpr double kMostBytes = 0x1p62;
-  const size_t number_end = text.find_first_not_of("0123456789.");
-  const size_t unit_start = text.find_first_not_of(' ', number_end);
-  if (unit_start == std::string_view::npos) return std::nullopt;
+std::optional<uint64_t> read_size(std::string_view text) { return read_quantity(text, unit_bytes, 0x1p62); }
 
-  const std::optional<double> unit = unit_bytes(lower_case(text.substr(unit_start)));
-  if (!unit) return std::nullopt;
-  const std::optional<double> count = read_number(text.substr(0, number_end), 0, kMostBytes / *unit);
-  if (!count) return std::nullopt;
-  return std::llround(*count * *unit);
+std::optional<std::chrono::milliseconds> read_duration(std::string_view text) {
+  constexpr double kYearMilliseconds = 365 * 24 * 3600e3;
+  const std::optional<int64_t> count = read_quantity(text, unit_milliseconds, kYearMilliseconds);
+  return count ? std::optional(std::chrono::milliseconds(*count)) : std::nullopt;
 }
 
 }  // namespace strata

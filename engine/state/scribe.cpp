@@ -1,5 +1,6 @@
 #include "engine/state/scribe.h"
 
+#include <future>
 #include <utility>
 
 #include "engine/base/log.h"
@@ -23,6 +24,13 @@ void Scribe::post(std::function<void()> task) {
   const std::lock_guard lock(mutex_);
   tasks_.push_back(std::move(task));
   posted_.notify_one();
+}
+
+void Scribe::flush() {
+  const auto reached = std::make_shared<std::promise<void>>();
+  std::future<void> done = reached->get_future();
+  post([reached] { reached->set_value(); });
+  done.wait();
 }
 
 // Empty once a stop is requested and nothing is left.

@@ -18,6 +18,8 @@ class Scribe {
 
   // Any thread may call it. Tasks run one at a time, in order. What one throws becomes a warning.
   void post(std::function<void()> task);
+  // Waits for the tasks posted so far.
+  void flush();
 
  private:
   std::function<void()> next(const std::stop_token& stop);

@@ -1,9 +1,9 @@
 #include "engine/state/state_file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <fstream>
 #include <optional>
 
@@ -73,9 +73,11 @@ void make_folder(const fs::path& folder) {
   for (const fs::path& made : missing) sync_folder(made.parent_path());
 }
 
+// The draft's name is fixed, so that those of killed daemons do not pile up.
 void replace(const fs::path& file, std::string_view text) {
-  std::string draft = file.native() + ".new-XXXXXX";
-  const Descriptor out(::mkostemp(draft.data(), O_CLOEXEC));
+  const std::string draft = file.native() + ".new";
+  ::unlink(draft.c_str());
+  const Descriptor out(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   require(static_cast<bool>(out));
   try {
     while (!text.empty()) {
@@ -92,6 +94,27 @@ void replace(const fs::path& file, std::string_view text) {
 }
 
 }  // namespace
+
+bool StateLock::take() {
+  if (folder_) return false;
+  Descriptor folder(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  // A file system without locks is no reason to store nothing.
+  if (folder && ::flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    throw Error("another stratad keeps its state in {}; stop that, or give this one another --state-dir",
+                path_.native());
+  }
+  folder_ = std::move(folder);
+  return static_cast<bool>(folder_);
+}
+
+bool StateLock::make_and_take() {
+  try {
+    make_folder(fs::absolute(path_));
+  } catch (const std::runtime_error&) {
+    return false;  // The write that follows fails in the same way, and names its file.
+  }
+  return take();
+}
 
 void read_state(const fs::path& file, const std::function<void(const json::Value&)>& take) {
   try {

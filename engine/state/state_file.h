@@ -6,13 +6,30 @@
 
 #include <filesystem>
 #include <functional>
+#include <utility>
 
+#include "engine/base/descriptor.h"
 #include "engine/json/reader.h"
 #include "engine/json/writer.h"
 
 namespace strata {
 
 inline constexpr int kStateVersion = 1;
+
+// Makes a folder this process's to write in, for as long as the lock lives.
+class StateLock {
+ public:
+  explicit StateLock(std::filesystem::path folder) : path_(std::move(folder)) {}
+
+  // Both say whether this call took it, and are an Error if another daemon has it. The first does nothing
+  // while there is no folder.
+  bool take();
+  bool make_and_take();
+
+ private:
+  std::filesystem::path path_;
+  Descriptor folder_;
+};
 
 // Gives the file's object to `take`, if there is a usable one. An Error from `take` means damage. Whatever is
 // wrong gets a warning and no more, since the daemon can run without its state.

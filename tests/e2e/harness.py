@@ -1,12 +1,15 @@
 """Starts the real stratad and talks to it over its socket. conftest.py makes fixtures of these."""
 
+import contextlib
 import http.client
 import json
 import os
+import queue
 import re
 import signal
 import socket
 import subprocess
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +21,9 @@ STRATACTL = BUILD / "bin" / "stratactl"
 
 # Only a hang takes this long. No test depends on how fast anything is.
 PATIENCE_SECONDS = 120
+
+ENDLESS = {"prompt": "hi", "max_tokens": 200_000, "ignore_eos": True}
+FROM_SYSTEMD = ("NOTIFY_SOCKET", "CREDENTIALS_DIRECTORY", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM")
 
 
 def wait_for(condition, what):
@@ -34,7 +40,7 @@ def private_environment(folder):
     environment = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("STRATA_") and name not in ("NOTIFY_SOCKET", "CREDENTIALS_DIRECTORY")
+        if not name.startswith("STRATA_") and name not in FROM_SYSTEMD
     }
     for name in (
         "XDG_RUNTIME_DIR",
@@ -112,15 +118,41 @@ class Reply:
         return [text if text == "[DONE]" else json.loads(text) for text in data]
 
 
-class Daemon:
-    """One stratad process, with its socket, log and state in `folder`."""
+class Notifications:
+    """Receives what a daemon tells systemd."""
 
-    def __init__(self, folder, model, *flags, socket_path=None, env=None, stderr=None, cpus=None):
+    def __init__(self, receiver, path):
+        receiver.bind(str(path))
+        receiver.settimeout(PATIENCE_SECONDS)
+        self.env = {"NOTIFY_SOCKET": str(path)}
+        self._unread = queue.SimpleQueue()
+        # The kernel holds only a few messages, and then the daemon would wait.
+        threading.Thread(target=self._read, args=[receiver], daemon=True).start()
+
+    def _read(self, receiver):
+        with contextlib.suppress(OSError):
+            while message := receiver.recv(4096):
+                self._unread.put(message.decode())
+
+    def until(self, last):
+        """Those before the next one that starts with `last`."""
+        before = []
+        while not (message := self._unread.get(timeout=PATIENCE_SECONDS)).startswith(last):
+            before.append(message)
+        return before
+
+
+class Daemon:
+    """One stratad process, with its socket, log and state in `folder`. `launcher` execs it."""
+
+    def __init__(
+        self, folder, model, *flags, socket_path=None, env=None, stderr=None, cpus=None, launcher=()
+    ):
         self.folder = folder
         self.socket = socket_path or folder / "strata.sock"
         self.environment = private_environment(folder) | (env or {})
         self.log_path = folder / "stratad.log"
-        command = [STRATAD, "--model", model, "--socket", self.socket, *flags]
+        command = [*launcher, STRATAD, "--model", model, "--socket", self.socket, *flags]
         with self.log_path.open("wb") as log:
             self.process = subprocess.Popen(
                 [str(word) for word in command],
@@ -167,6 +199,10 @@ class Daemon:
         finally:
             self.process.kill()
 
+    def kill(self):
+        self.stop(signal.SIGKILL)
+        self.process.returncode = 0  # Or the fixture would report a crash.
+
     def begin(self, method, path, body=None, headers=None, tcp=False):
         """Sends a request, and returns the connection without waiting for the response."""
         connection = Connection(port=self.port()) if tcp else Connection(self.socket)
@@ -192,6 +228,17 @@ class Daemon:
 
     def status(self):
         return self.get("/control/status")
+
+    def setting(self, name):
+        """Its value and origin."""
+        setting = self.get("/control/settings")["settings"][name]
+        return setting["value"], setting["origin"]
+
+    def begin_running(self, body):
+        """Begins a completion, and returns its connection once it has generated something."""
+        connection = self.begin("POST", "/v1/completions", body)
+        wait_for(lambda: (self.status()["running"] or {}).get("generated_tokens"), "the request to start")
+        return connection
 
     def tokenize(self, text):
         return self.post("/tokenize", {"content": text})["tokens"]

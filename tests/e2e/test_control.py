@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 from functools import partial
@@ -141,8 +140,7 @@ def test_run_time_values_survive_a_crash(start_daemon, seeded_model, folder):
     flags = ["--context", 64, "--state-dir", folder, "--pcie-frac", 0.2]
     first = start_daemon(seeded_model, *flags)
     ctl(first, "set", "pcie-frac=0.7", "pool-workers=999", "prefill-chunk=65536", "expert-cache=1TiB")
-    first.stop(signal.SIGKILL)
-    first.process.returncode = 0  # Or the fixture would report a crash.
+    first.kill()
 
     second = start_daemon(seeded_model, *flags)
     assert shown(second, "pcie-frac") == ("0.7", "run time")

@@ -1,6 +1,5 @@
 """Starting, stopping, the socket's path, and what the daemon says about itself."""
 
-import fcntl
 import os
 import shutil
 import signal
@@ -9,49 +8,12 @@ import stat
 import subprocess
 
 import pytest
-from gguf_edit import Gguf
-from harness import PATIENCE_SECONDS, STRATAD, connect, private_environment, wait_for
+from harness import STRATAD, connect, private_environment
 from models import VOCABULARY
 
 
-class Systemd:
-    """Receives a daemon's notifications."""
-
-    def __init__(self, receiver, path):
-        receiver.bind(str(path))
-        receiver.settimeout(PATIENCE_SECONDS)
-        self.receiver = receiver
-        self.env = {"NOTIFY_SOCKET": str(path)}
-
-    def until(self, last):
-        return list(iter(lambda: self.receiver.recv(4096).decode(), last))
-
-
-@pytest.fixture
-def systemd(folder):
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as receiver:
-        yield Systemd(receiver, folder / "notify")
-
-
-@pytest.fixture
-def loading(start_daemon, seeded_model, folder, systemd):
-    """A daemon that stays in its loading, and the function that lets it go on.
-
-    Its model earns a warning, and its log is a pipe that is full.
-    """
-    model = Gguf(seeded_model).set({"general.sampling.temp": -1.0}).write(folder / "odd.gguf")
-    reader, writer = os.pipe()
-    size = fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)
-    os.write(writer, bytes(size))
-    daemon = start_daemon(model, wait=False, stderr=writer, env=systemd.env)
-    os.close(writer)
-    wait_for(daemon.health, "the socket")
-    yield daemon, lambda: os.read(reader, size)
-    os.close(reader)
-
-
-def test_it_listens_while_it_loads_and_is_ready_only_after(loading, systemd):
-    daemon, go_on = loading
+def test_it_listens_while_it_loads_and_is_ready_only_after(start_loading, systemd):
+    daemon, go_on = start_loading()
     for method, path in (("GET", "/health"), ("GET", "/v1/models"), ("POST", "/v1/completions")):
         assert "loading" in daemon.request(method, path, {"prompt": "hi"}).error(503)["message"]
     status = daemon.status()
@@ -65,8 +27,8 @@ def test_it_listens_while_it_loads_and_is_ready_only_after(loading, systemd):
     assert daemon.health() == 200
 
 
-def test_a_signal_abandons_the_loading(loading, systemd):
-    daemon, go_on = loading
+def test_a_signal_abandons_the_loading(start_loading, systemd):
+    daemon, go_on = start_loading()
     daemon.process.terminate()
     assert "READY=1" not in systemd.until("STOPPING=1")
     go_on()

@@ -1,14 +1,14 @@
 """Requests wait their turn, and stop when their client goes."""
 
 import contextlib
+import signal
 import socket
 
 import pytest
-from harness import Reply, wait_for
+from harness import ENDLESS, Reply, wait_for
 
 PATH = "/v1/completions"
-CONTEXT = 200_000
-ENDLESS = {"prompt": "hi", "max_tokens": CONTEXT, "ignore_eos": True}
+CONTEXT = ENDLESS["max_tokens"]
 
 
 @pytest.fixture(scope="module")
@@ -101,11 +101,14 @@ def test_a_full_queue_refuses_and_every_waiter_gets_its_own_reply(roomy):
         assert tokens == roomy.complete("hi", seed=seed, **fields)["token_ids"]
 
 
-def test_stopping_tells_the_running_and_the_waiting(start_daemon, models):
-    daemon = start_daemon(models.seeded("--context", CONTEXT), "--context", CONTEXT)
+@pytest.mark.parametrize(
+    ("how", "drain"), [(signal.SIGTERM, "off"), (signal.SIGTERM, "50ms"), (signal.SIGINT, "1h")]
+)
+def test_stopping_tells_the_running_and_the_waiting(start_roomy, how, drain):
+    daemon = start_roomy("--drain", drain)
     with begin_running(daemon, ENDLESS) as running:
         waiting, response = begin_waiting(daemon, ENDLESS)
         with waiting:
-            assert daemon.stop() == 0
+            assert daemon.stop(how) == 0
             assert "stopping" in Reply.read(running.getresponse()).error(503)["message"]
             assert "stopping" in Reply.read(response).events()[-1]["error"]["message"]

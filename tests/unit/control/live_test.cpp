@@ -188,8 +188,9 @@ TEST_F(Stewarding, AnErrandThatCannotRunIsTold) {
   const auto note = [&](const RequestError& error) { reasons.emplace_back(error.what()); };
   queue.post({.run = [] { throw Error("no room"); }, .fail = note});
   queue.post({.run = [] { throw DeviceFault("lost"); }, .fail = note});
+  EXPECT_THROW(scheduler.serve_waiting({}), DeviceFault);
   queue.post({.fail = note});
-  EXPECT_THROW(scheduler.run({}), DeviceFault);
+  queue.close({RequestError::Kind::internal, "lost"});
   queue.post({.fail = note});
   EXPECT_THAT(reasons, ElementsAre("no room", "lost", "lost", "lost"));
 }

@@ -153,6 +153,17 @@ TEST(SettingValues, SizesTakeUnitsAndFractions) {
   }
 }
 
+TEST(SettingValues, TimesTakeUnitsAndFractions) {
+  using std::chrono::seconds;
+  EXPECT_EQ(read_duration("90"), seconds(90));
+  EXPECT_EQ(read_duration("15 MIN"), seconds(900));
+  EXPECT_EQ(read_duration("1.5h"), seconds(5400));
+  EXPECT_EQ(read_duration("2000ms"), seconds(2));
+  for (const char* bad : {"", "min", "-1s", "1,5h", "1h30min", "5GiB", "9999999h"}) {
+    EXPECT_EQ(read_duration(bad), std::nullopt) << bad;
+  }
+}
+
 TEST(Locations, FollowXdgAndSystemd) {
   Environment environment{{{"HOME", "/home/u"},
                            {"XDG_RUNTIME_DIR", "/run/user/7"},

@@ -1,0 +1,34 @@
+// Feeds systemd's watchdog while the engine is idle or advancing. A live event loop alone says nothing of a
+// hung GPU. When the engine stands still it is abandoned, early enough for its requests to get an error
+// before systemd kills the process.
+//
+// Without systemd's watchdog it does nothing, and has no timer. Lives on the loop's thread.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+#include "daemon/loop/loop.h"
+#include "engine/engine.h"
+
+namespace strata {
+
+class Watchdog {
+ public:
+  Watchdog(Loop& loop, Engine& engine);
+
+  void start();
+  void stop() { timer_.stop(); }
+
+ private:
+  void look();
+
+  Engine& engine_;
+  Timer timer_;
+  std::chrono::milliseconds look_period_{};
+  std::optional<uint64_t> last_pulse_;
+  int still_looks_ = 0;  // Counted and not timed, since a process that was suspended has not stalled.
+};
+
+}  // namespace strata

@@ -1,0 +1,27 @@
+#include "engine/served_model.h"
+
+#include "engine/base/error.h"
+#include "engine/base/strings.h"
+#include "engine/model/shape.h"
+
+namespace strata {
+
+ServedModel describe(const gguf::Files& files) {
+  const Shape shape = read_shape(files);
+  const std::string_view given_name = files.has("general.name") ? files.text("general.name") : "";
+  ServedModel model{.name = printable(given_name.empty() ? files.path().stem().string() : given_name),
+                    .path = std::filesystem::absolute(files.path()),
+                    .architecture = shape.architecture,
+                    .vocabulary = shape.vocabulary,
+                    .sampling = recommended_sampling(files),
+                    .tokenizer = Tokenizer(files),
+                    .chat_format = ChatFormat(files)};
+  model.chat_sampling = chat_sampling(files, model.architecture, model.chat_format.traits());
+  if (model.tokenizer.size() > model.vocabulary) {
+    throw Error("{}: the tokenizer has {} tokens, but the model has embeddings for {}; download it again",
+                files.path().string(), model.tokenizer.size(), model.vocabulary);
+  }
+  return model;
+}
+
+}  // namespace strata

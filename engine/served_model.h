@@ -1,0 +1,29 @@
+// What it takes to make a request and to read its reply. Immutable, and there even while the weights are not.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "engine/generate/sampling_defaults.h"
+#include "engine/gguf/gguf.h"
+#include "engine/text/chat.h"
+#include "engine/text/tokenizer.h"
+
+namespace strata {
+
+struct ServedModel {
+  std::string name;
+  std::filesystem::path path;
+  std::string architecture;
+  int vocabulary = 0;
+  int context = 0;
+  SamplingOptions sampling;  // as the file recommends
+  Tokenizer tokenizer;
+  ChatFormat chat_format;
+  ChatSampling chat_sampling;
+};
+
+// All but the context. It reads no weights, so whatever is wrong here is an Error at once.
+ServedModel describe(const gguf::Files& files);
+
+}  // namespace strata
