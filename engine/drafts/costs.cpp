@@ -11,10 +11,13 @@ constexpr int kMemorySteps = 256;
 
 constexpr double kHopefulRow = 0.15;  // what a row adds on a GPU that holds the experts
 constexpr double kCheapestRow = 0.02;
+constexpr double kDearestRow = 2;
 // A step that takes more than this many times what was expected was held up by something else.
 constexpr double kOutlier = 3;
 
-constexpr double kFirstWeight = 0.5;  // of a measurement that has no recent one beside it
+// What a measurement weighs: after a change, among few others, and among many.
+constexpr double kFirstWeight = 0.5;
+constexpr double kSparseWeight = 0.25;
 constexpr double kWeight = 0.125;
 
 }  // namespace
@@ -51,10 +54,13 @@ double StepCosts::record_window(int drafts, double seconds) {
   double cost = 1;
   if (drafts > 0) {
     if (!is_known(drafts)) width = {.cost = windows()[drafts]};
-    cost = cost_of(seconds, width.cost);
-    width.cost = std::lerp(width.cost, cost, std::max(kFirstWeight / ++width.samples, kWeight));
+    // A hopeful estimate is no reason to doubt the bill: a row may well cost as much as a step.
+    cost = cost_of(seconds, std::max(width.cost, (1 + drafts) * kDearestRow / kOutlier));
+    width.cost = std::lerp(width.cost, cost_of(seconds, width.cost),
+                           std::max(kFirstWeight / ++width.samples, kWeight));
   } else if (plain_seconds_ > 0) {
-    plain_seconds_ *= std::lerp(1, cost_of(seconds, 1), needs_plain_step() ? kFirstWeight : kWeight);
+    const double weight = doubts_ > 0 ? kFirstWeight : needs_plain_step() ? kSparseWeight : kWeight;
+    plain_seconds_ *= std::lerp(1, cost_of(seconds, 1), weight);
   } else {
     plain_seconds_ = seconds;
   }
@@ -65,7 +71,7 @@ double StepCosts::record_window(int drafts, double seconds) {
 
 double StepCosts::record_guess(double seconds) {
   const double cost = cost_of(seconds, std::max(guess_, 1 / kOutlier));
-  guess_ = std::lerp(guess_, cost, 2 * kWeight);
+  guess_ = std::lerp(guess_, cost, kSparseWeight);
   return cost;
 }
 

@@ -5,7 +5,7 @@
 namespace strata {
 namespace {
 
-constexpr double kAllowance = 0.01;
+constexpr double kAllowance = 0.0075;
 constexpr double kProbeAllowance = 0.005;
 // Enough for a run of bad luck, and too little for old gains to hide a lasting loss.
 constexpr double kMostSaved = 8;
@@ -83,6 +83,7 @@ DraftPolicy::Offers DraftPolicy::plan(std::span<Drafter* const> drafters, const 
   if (!guess) return share_rows(drafters, 0, 0).offers;
 
   int guesses_made = 0;
+  double balance = 0;  // Booked last, or a guess could overdraw the account and so lose its own row.
   const auto guess_for = [&](const auto& wanted, double& account) {
     const Selection chosen(drafters.size(),
                            [&](int i) { return drafters[i]->guesses_left() > 0 && wanted(i); });
@@ -98,14 +99,16 @@ DraftPolicy::Offers DraftPolicy::plan(std::span<Drafter* const> drafters, const 
   };
   do {
     best = best_with_more_guesses(drafters, guesses_made);
-  } while (guess_for(awaits_guess, account_));
+  } while (guess_for(awaits_guess, balance));
 
   // A probe is a guess that does not seem worth its time. One that was right is followed up at once.
   const bool plain = guesses_made == 0 && best.speed <= static_cast<double>(drafters.size());
   const bool probed = (probe_account_ >= 0 && guess_for([](int) { return true; }, probe_account_)) ||
                       (plain && account_ > kReserve &&
-                       guess_for([&](int i) { return drafters[i]->guessed_right(); }, account_));
-  return probed ? share_rows(drafters, guesses_made, 0).offers : best.offers;
+                       guess_for([&](int i) { return drafters[i]->guessed_right(); }, balance));
+  if (probed) best = share_rows(drafters, guesses_made, 0);
+  account_ += balance;
+  return best.offers;
 }
 
 void DraftPolicy::record(int requests, int drafts, int kept, double seconds) {

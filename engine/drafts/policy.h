@@ -2,7 +2,7 @@
 //
 // It takes the plan with the most expected tokens for the time, by measured acceptance and cost. Estimates
 // can be wrong, so it also keeps an account of what drafts have really saved and cost, and stops drafting
-// while that is overdrawn. The account earns 1% of the time, and another 0.5% goes to finding out whether
+// while that is overdrawn. The account earns 0.75% of the time, and another 0.5% goes to finding out whether
 // guesses have become better: drafting can lose no more than that.
 //
 // It has no clock: the caller says what each thing took. Owned by the decode thread.

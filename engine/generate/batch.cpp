@@ -9,6 +9,13 @@ namespace {
 // About the shortest prefill chunk on a GPU, and so no longer than the others may have to wait anyway.
 constexpr double kLeadSeconds = 0.25;
 
+// A prompt often ends with a window or two after its last chunk. They should not wait for another's chunk.
+bool is_nearly_read(const Generation& generation) {
+  const Progress& progress = generation.progress();
+  return progress.prompt_tokens_read > progress.cached_tokens &&
+         generation.prompt_tokens_left() <= 2 * kMaxWindow;
+}
+
 }  // namespace
 
 bool Batch::Turns::favour(bool both_wait) {
@@ -66,10 +73,11 @@ bool Batch::start(Running& request) {
 void Batch::read_a_prompt() {
   Running* shortest = std::ranges::min(
       readers_, {}, [](const Running* reader) { return reader->generation.prompt_tokens_left(); });
-  const bool favoured = shortest_or_oldest_.favour(shortest != readers_.front());
-  Running& reader = favoured ? *shortest : *readers_.front();
+  const auto read = [&](Running& reader) { reader.attempt([&] { run_step(reader.generation, backend_); }); };
+  if (is_nearly_read(shortest->generation)) return read(*shortest);
+
   const double began = seconds_();
-  reader.attempt([&] { run_step(reader.generation, backend_); });
+  read(shortest_or_oldest_.favour(shortest != readers_.front()) ? *shortest : *readers_.front());
   shortest_or_oldest_.charge(seconds_() - began);
 }
 
