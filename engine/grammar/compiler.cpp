@@ -4,9 +4,11 @@
 #include <deque>
 #include <set>
 
+#include "engine/base/strings.h"
 #include "engine/grammar/pattern.h"
 #include "engine/grammar/shape.h"
 #include "engine/grammar/text_rules.h"
+#include "engine/tools/lookahead.h"
 #include "engine/tools/tags.h"
 
 namespace strata::grammar {
@@ -233,6 +235,11 @@ class Compiler {
       after = out_.define(loop, out_.either(end, out_.count(0, layout.most_others, separated(other))));
     }
     for (auto field = layout.fields.rbegin(); field != layout.fields.rend(); ++field) {
+      if (!is_json && !tools::fits_in_tag(field->name)) {
+        if (!field->required) continue;
+        throw Error("the name \"{}\" cannot be written in a <parameter> tag; rename it",
+                    printable(field->name));
+      }
       const std::string quoted = json::Writer().value(field->name).take();
       const NodeId name = out_.literal(is_json ? quoted.substr(1, quoted.size() - 2) : field->name, kReturn);
       const NodeId own = field->possible ? member(name, shape.property(field->name), spelling, after) : kDead;

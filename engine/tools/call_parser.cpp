@@ -52,7 +52,7 @@ void CallParser::feed(Part part, std::string_view text, Events& out) {
     state.release_reasoning(out);
     return;
   }
-  if (!state.answered && !trim(text).empty()) {
+  if (!state.answered && !trimmed(text).empty()) {
     state.answered = true;
     state.drop_drafts(out);
   }

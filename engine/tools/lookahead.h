@@ -6,18 +6,16 @@
 #include <algorithm>
 #include <cstddef>
 #include <initializer_list>
+#include <string>
 #include <string_view>
+
+#include "engine/base/strings.h"
 
 namespace strata::tools {
 
 inline constexpr std::string_view kSpaces = " \t\r\n";
 inline constexpr size_t kMaxNameBytes = 256;  // Of a tool or a parameter.
 inline constexpr size_t kMaxGapBytes = 64;    // Of white space between tags.
-
-inline std::string_view trim(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
-}
 
 class Lookahead {
  public:
@@ -48,7 +46,7 @@ class Lookahead {
     const size_t size = rest_.substr(0, kMaxNameBytes + 1).find_first_of(stops, 0, sizeof stops);
     if (size == std::string_view::npos) return rest_.size() > kMaxNameBytes ? failed() : starved();
     Lookahead after = advanced(size + 1);
-    after.name_ = trim(rest_.substr(0, size));
+    after.name_ = trimmed(rest_.substr(0, size));
     return rest_[size] == end && !after.name_.empty() ? after : failed();
   }
 
@@ -88,5 +86,12 @@ class Lookahead {
   size_t length_ = 0;
   std::string_view name_;
 };
+
+// Whether <parameter=NAME> is read back as that name.
+inline bool fits_in_tag(std::string_view name) {
+  const std::string tag = std::string(name) + '>';
+  const Lookahead read = Lookahead(tag, true).name_until('>');
+  return read.matched() && read.name() == name;
+}
 
 }  // namespace strata::tools

@@ -249,7 +249,7 @@ void Scanner::start_call(std::string_view name, Events& out) {
 void Scanner::end_call(bool complete, Events& out) {
   emit_arguments(out);
   out.emplace_back(CallEnded{complete});
-  append_text(part_, trim(stray_), out);
+  append_text(part_, trimmed(stray_), out);
   stray_.clear();
   after_call_ = true;
   at_ = At::text;

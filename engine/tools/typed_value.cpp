@@ -41,7 +41,7 @@ void TypedValue::feed(std::string_view text, std::string& out) {
   if (in_string_) return append_escaped(text, out);
   held_ += text;
   const bool may_be_scalar = (types_ & (kNull | kBoolean | kNumber)) != 0 && held_.size() <= kMaxScalarBytes;
-  const bool blank = held_.size() <= kMaxScalarBytes && trim(held_).empty();
+  const bool blank = held_.size() <= kMaxScalarBytes && trimmed(held_).empty();
   if (types_ == kString || !(blank || may_be_scalar || may_be_container())) start_string(out);
 }
 
@@ -69,13 +69,13 @@ void TypedValue::break_off(std::string& out) {
 }
 
 bool TypedValue::may_be_container() const {
-  const std::string_view start = trim(std::string_view(held_).substr(0, kMaxScalarBytes));
+  const std::string_view start = trimmed(std::string_view(held_).substr(0, kMaxScalarBytes));
   return (start.starts_with('[') && (types_ & kArray) != 0) ||
          (start.starts_with('{') && (types_ & kObject) != 0);
 }
 
 std::optional<std::string> TypedValue::as_other_type() const {
-  const std::string_view text = trim(held_);
+  const std::string_view text = trimmed(held_);
   if (may_be_container()) return as_json(text);
   // Python's spellings come from the chat templates. Where text is allowed too, "none" is text.
   const bool any_case = (types_ & kString) == 0;

@@ -245,6 +245,20 @@ TEST(Constraint, SaysSoWhenTheVocabularyCannotGoOn) {
               says("no token"));
 }
 
+TEST(Constraint, LooksPastDraftsWithoutAcceptingThem) {
+  using Tokens = std::vector<Token>;
+  Constraint constraint(compiled(R"({"const": true})"), vocabulary(), /*cache_bytes=*/0);
+  const std::span<const uint32_t> first = constraint.allowed();
+  Mask mask;
+  ASSERT_TRUE(constraint.allowed_after(Tokens{'t', 'r'}, mask));
+  EXPECT_TRUE(has(mask, 'u') && !has(mask, 't'));
+  ASSERT_TRUE(constraint.allowed_after(Tokens{'t', 'r', 'u', 'e'}, mask));
+  EXPECT_TRUE(has(mask, kStop));
+  EXPECT_FALSE(constraint.allowed_after(Tokens{'t', 'x', 'u'}, mask));
+  EXPECT_FALSE(constraint.allowed_after(Tokens{'t', 'r', 'u', 'e', kStop}, mask));
+  EXPECT_TRUE(has(first, 't') && has(constraint.allowed(), 't'));
+}
+
 TEST(Constraint, AllowsPrintedTagsButNoControlTokensOrPadding) {
   const test::TemporaryFolder folder;
   const Tokenizer tokenizer(gguf::Files(test::make_scripted_model({"x"}).write(folder / "model.gguf")));
@@ -322,6 +336,23 @@ TEST(ToolGrammar, RefusesOnlyStrictTools) {
         << schema;
     tools[0].strict = true;
     EXPECT_THAT(error_of(grammar), says("the tool f is strict"));
+  }
+}
+
+TEST(ToolGrammar, WritesNoParameterWhoseNameWouldNotBeReadBack) {
+  const auto call_with = [](std::string_view name) {
+    return fmt::format(
+        "<tool_call>\n<function=f>\n<parameter={}>\n1\n</parameter>\n</function>\n</tool_call>", name);
+  };
+  for (const char* name : {"", "a>b", "a<b", " a"}) {
+    std::vector<tools::Tool> tools = {
+        {"f", fmt::format(R"({{"properties": {{"{}": true, "a b": true}}}})", name)}};
+    const auto grammar = [&] { return Grammar::tool_calls(tools, CallForm::xml, CallCount::one); };
+    expect_language(grammar(), {call_with("a b")}, {call_with(name)});
+    tools[0].parameters = fmt::format(R"({{"required": ["{}"]}})", name);
+    expect_language(grammar(), {call_with("other")}, {call_with(name)});
+    tools[0].strict = true;
+    EXPECT_THAT(error_of(grammar), says("cannot be written in a <parameter> tag"));
   }
 }
 
