@@ -8,14 +8,15 @@ CUDA_ARCHS ?= $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2
                 | grep -E '^[0-9.]+$$' | tr -d . | sort -u | paste -sd ';')
 JOBS ?= $(shell nproc)
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+FUZZ_SECONDS ?= 600
 
 export BUILD JOBS MODEL
 
-.PHONY: all configure run test lint format interop gpu-test bench clean
+.PHONY: all configure run package test lint format fuzz sanitize soak package-test interop gpu-test bench clean
 .NOTPARALLEL:
 
 all: configure
-	cmake --build $(BUILD) -j $(JOBS) --target stratad stratactl
+	cmake --build $(BUILD) -j $(JOBS) --target installable
 
 configure:
 	@scripts/setup build
@@ -24,6 +25,11 @@ configure:
 
 run: all
 	@scripts/run "$$MODEL"
+
+package: CUDA_ARCHS =
+package: all
+	@scripts/setup package
+	cd $(BUILD) && cpack
 
 test: configure
 	@scripts/setup test
@@ -39,6 +45,27 @@ format:
 	@scripts/setup lint
 	scripts/lint --format
 
+fuzz:
+	@scripts/setup build fuzz
+	@cmake -G Ninja -B $(BUILD)/fuzz --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++ -DSTRATA_CUDA=off -DSTRATA_FUZZ=on
+	cmake --build $(BUILD)/fuzz -j $(JOBS) --target fuzzers
+	tests/fuzz/run $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
+sanitize:
+	@scripts/setup build test
+	@cmake -G Ninja -B $(BUILD)/sanitize --log-level=WARNING -DSTRATA_CUDA=off -DSTRATA_SANITIZE=on
+	cmake --build $(BUILD)/sanitize -j $(JOBS)
+	scripts/sanitize
+
+soak: configure
+	cmake --build $(BUILD) -j $(JOBS) --target stratad write_test_model
+	tests/soak/run $(SOAK_FLAGS)
+
+package-test: configure
+	@scripts/setup test package package-test
+	cmake --build $(BUILD) -j $(JOBS) --target write_test_model
+	STRATA_BUILD=$(BUILD) CUDA=$(CUDA) $(BUILD)/venv/bin/pytest tests/package
+
 interop: all
 	@scripts/setup test
 	tests/interop/run
@@ -51,6 +78,7 @@ gpu-test: configure
 bench: configure
 	@scripts/setup test
 	cmake --build $(BUILD) -j $(JOBS)
+	-scripts/install-peer
 	scripts/benchmark
 
 clean:

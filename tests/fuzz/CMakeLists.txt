@@ -1,0 +1,37 @@
+set(targets gguf http replies requests schemas)
+
+if(NOT STRATA_FUZZ)
+  # Never built. It tells the linters how to read these files.
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_library(fuzzers_for_lint OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_link_libraries(fuzzers_for_lint PRIVATE strata_api)
+  return()
+endif()
+
+# The parsers alone. The libraries that hold them would bring the whole engine, and triple the time to build.
+set(patterns
+  daemon/api/* daemon/http/wire engine/base/* engine/gguf/* engine/grammar/* engine/json/* engine/model/*
+  engine/platform/* engine/text/* engine/tools/* kernels/formats/* engine/generate/marker_search
+  engine/generate/reasoning_splitter engine/generate/reply_parser engine/generate/request engine/generate/sampling_*)
+list(TRANSFORM patterns REPLACE .+ ${PROJECT_SOURCE_DIR}/\\0.cpp)
+file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+list(FILTER sources EXCLUDE REGEX "/(relay|topology|cpu_plan|ngrams)[.]cpp$")
+
+add_library(strata_parsers STATIC ${sources} fuzz.cpp)
+target_compile_options(strata_parsers PUBLIC -fsanitize=fuzzer-no-link)
+target_precompile_headers(strata_parsers PRIVATE
+  <algorithm> <chrono> <filesystem> <functional> <map> <memory> <optional> <span> <variant> <fmt/format.h>)
+target_link_libraries(strata_parsers PUBLIC
+  -fsanitize=fuzzer Boost::headers fmt::fmt simdjson::simdjson PkgConfig::libpcre2-8 PkgConfig::libutf8proc)
+
+add_library(json_mutator OBJECT json_mutator.cpp)
+
+add_custom_target(fuzzers)
+foreach(name ${targets})
+  strata_test_program(fuzz_${name} ${name}.cpp)
+  target_link_libraries(fuzz_${name} PRIVATE strata_parsers)
+  target_precompile_headers(fuzz_${name} REUSE_FROM strata_parsers)
+  add_dependencies(fuzzers fuzz_${name})
+endforeach()
+target_link_libraries(fuzz_requests PRIVATE json_mutator)
+target_link_libraries(fuzz_schemas PRIVATE json_mutator)

@@ -1,0 +1,23 @@
+// A model file, as far as the daemon reads it before any weight: keys, tokenizer, template, shape and
+// tensors.
+#include "engine/generate/lexicon.h"
+#include "engine/generate/sampling_defaults.h"
+#include "engine/model/model.h"
+#include "tests/fuzz/fuzz.h"
+
+namespace strata::fuzz {
+
+void try_input(std::string_view input) {
+  const gguf::Files files = open_gguf(input);
+  const Shape shape = read_shape(files);
+  const Tokenizer tokenizer(files);
+  const ChatFormat format(files);
+  chat_sampling(files, shape.architecture, format.traits());
+  for (const Token token : tokenizer.encode("<|im_start|>user\nIt's 42 °C <think>", ControlTokens::recognise))
+    require(token >= 0 && token < tokenizer.size(), "tokens are within the vocabulary", "");
+
+  const Model model(files);
+  if (tokenizer.size() <= shape.vocabulary) const Lexicon lexicon(tokenizer, shape.vocabulary);
+}
+
+}  // namespace strata::fuzz

@@ -1,0 +1,43 @@
+// What a model writes: reasoning, an answer and tool calls, which must not depend on where tokens cut them.
+// The bits of the first byte say what the request asked for.
+#include "engine/generate/reply_parser.h"
+#include "tests/fuzz/fuzz.h"
+
+namespace strata::fuzz {
+namespace {
+
+constexpr const char* kParameters = R"({"properties": {
+  "text": {"type": "string"}, "count": {"type": "integer"}, "share": {"type": ["number", "null"]},
+  "flag": {"type": "boolean"}, "list": {"type": "array"}, "either": {"type": ["object", "string"]}}})";
+
+Request request_for(unsigned bits) {
+  static const auto kTools = std::make_shared<tools::Toolbox>(std::vector<tools::Tool>{{"f", kParameters}});
+  static const auto kFormat = grammar::Grammar::json_object();
+  Request request;
+  if ((bits & 1) != 0) request.tools = kTools;
+  if ((bits & 2) != 0) request.reasoning = (bits & 4) != 0 ? Reasoning::open : Reasoning::possible;
+  if ((bits & 8) != 0) request.stop_strings = {"abab", "bac", "\n\né", "</"};
+  if ((bits & 16) != 0) request.constraint = kFormat;
+  return request;
+}
+
+std::string parse(unsigned bits, std::string_view reply, size_t token_bytes) {
+  ReplyParser parser(request_for(bits));
+  tools::Events events;
+  for (size_t at = 0; at < reply.size(); at += token_bytes)
+    parser.feed(reply.substr(at, token_bytes), events);
+  parser.finish((bits & 32) != 0 ? tools::Ending::natural : tools::Ending::cut, events);
+  return check_events(events);
+}
+
+}  // namespace
+
+void try_input(std::string_view input) {
+  if (input.empty()) return;
+  const auto bits = static_cast<uint8_t>(input[0]);
+  const std::string whole = parse(bits, input.substr(1), input.size());
+  const std::string pieces = parse(bits, input.substr(1), 1 + input.size() % 5);
+  require(whole == pieces, "cuts change no event", whole + "\n-- in pieces --\n" + pieces);
+}
+
+}  // namespace strata::fuzz
