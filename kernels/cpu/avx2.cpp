@@ -134,8 +134,8 @@ STRATA_INLINE Words look_up_fours(const PackedCodebook& book, const IndexOf& ind
   return Words(_mm256_setr_epi64x(words[0], words[1], words[2], words[3]));
 }
 
-// Where its high bits lie elsewhere, its low byte fetches all the entries that it may mean, and the vector
-// units choose. This fills a register with the first Size bytes of book.rivals[index_of(0, 1, ...)].
+// Where an index's high bits lie elsewhere, its low byte fetches all the entries that it may mean, and the
+// vector units choose. This fills a register with the first Size bytes of book.rivals[index_of(0, 1, ...)].
 template <int Size, int First = 0, int Count = kRegisterBytes / Size, class IndexOf>
 STRATA_INLINE __m256i look_up_rivals(const PackedCodebook& book, const IndexOf& index_of) {
   if constexpr (Count == 1) {

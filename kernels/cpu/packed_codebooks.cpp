@@ -1,7 +1,6 @@
 #include "kernels/cpu/packed_codebooks.h"
 
-#include <iterator>
-#include <set>
+#include <array>
 #include <span>
 
 #include "kernels/formats/codebooks.h"
@@ -9,29 +8,30 @@
 namespace strata::cpu {
 namespace {
 
-// A codebook's magnitudes, in rising order.
+// A codebook's magnitudes, in rising order. It allocates nothing, since a kernel may be the first to ask.
 class Ranks {
  public:
   template <class Entry>
   explicit Ranks(std::span<const Entry> entries) {
-    for (const std::byte magnitude : std::as_bytes(entries))
-      magnitudes_.insert(static_cast<uint8_t>(magnitude));
+    bool used[256] = {};
+    for (const std::byte magnitude : std::as_bytes(entries)) used[static_cast<int>(magnitude)] = true;
+    for (int magnitude = 0, rank = 0; magnitude < 256; ++magnitude) {
+      if (!used[magnitude]) continue;
+      magnitudes_.at(rank) = magnitude;
+      ranks_[magnitude] = rank++;
+    }
   }
 
-  [[nodiscard]] uint64_t of(uint64_t entry, int value) const {
-    return std::distance(magnitudes_.begin(), magnitudes_.find(static_cast<uint8_t>(entry >> 8 * value)));
-  }
-
-  [[nodiscard]] uint8_t magnitude(int rank) const {
-    return rank < std::ssize(magnitudes_) ? *std::next(magnitudes_.begin(), rank) : 0;
-  }
+  [[nodiscard]] uint64_t of(uint64_t entry, int value) const { return ranks_[entry >> 8 * value & 255]; }
+  [[nodiscard]] uint8_t magnitude(int rank) const { return magnitudes_[rank % 8]; }
 
   [[nodiscard]] uint8_t code(int rank, int negative) const {
     return negative != 0 ? kCodeBias - magnitude(rank) : kCodeBias + magnitude(rank);
   }
 
  private:
-  std::set<uint8_t> magnitudes_;
+  std::array<uint8_t, 8> magnitudes_{};
+  std::array<uint8_t, 256> ranks_{};
 };
 
 PackedCodebook pack(std::span<const uint64_t> entries) {

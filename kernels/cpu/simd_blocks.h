@@ -308,7 +308,8 @@ STRATA_INLINE Groups unpack_iq3_xxs(const uint8_t* block, int first, const Packe
 STRATA_INLINE Groups unpack_iq3_s(const uint8_t* block, int first, const PackedCodebook& book) {
   Groups groups = {};
   groups.scale = splat_half(block);
-  groups.multiplier = own_field(load<uint32_t>(block + 106), 4, first) << 1 | 1;
+  // Twice a nibble of the last four bytes, plus 1.
+  groups.multiplier = Ints((splat(load<uint64_t>(block + 102)) >> (per_group({4}, first) + 31) & 30) | 1);
   groups.signs = load_signs(block + 74 + 4 * first);
   set_iq3_codes<512>(groups, book, block + 2 + 8 * first, block + 66 + first);
   return groups;

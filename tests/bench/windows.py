@@ -7,15 +7,21 @@ from statistics import median
 
 from results import spread
 from rig import HEADLINE_BUDGETS, Bench, Daemon, budget_setting, draft_layer, output_of, serve, stand_in
-from workload import Job
+from workload import Job, Timing
 
+HEAD_START = 128  # tokens that a request may decode while another's prompt is read
 MISLEADING_RUN = 6  # ids, which is enough for prompt lookup to trust a match
+
+
+def run_all(daemon: Daemon, jobs: list[Job]) -> list[Timing]:
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        return list(pool.map(daemon.run, jobs))
 
 
 def together(daemon: Daemon, jobs: list[Job]) -> float:
     """Tokens a second in all, from the last request's first token until the first request ends."""
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        replies = [timing.arrivals for timing in pool.map(daemon.run, jobs)]
+    longer = [replace(job, reply_tokens=job.reply_tokens + HEAD_START * (len(jobs) - 1)) for job in jobs]
+    replies = [timing.arrivals for timing in run_all(daemon, longer)]
     start, end = max(reply[0] for reply in replies), min(reply[-1] for reply in replies)
     if end <= start:
         raise RuntimeError(f"the {len(jobs)} requests never all decoded at once")
@@ -31,7 +37,7 @@ def batch(bench: Bench) -> None:
 
     def measure_together(daemon: Daemon, count: int) -> None:
         with bench.results.attempt(f"batch/{count} requests"):
-            together(daemon, [Job(200000 + 1000 * n, 8, 128) for n in range(count)])
+            run_all(daemon, [Job(200000 + 1000 * n, 8, 128) for n in range(count)])
             rounds = [[Job.numbered(run * count + n) for n in range(count)] for run in range(bench.runs)]
             rates = [together(daemon, jobs) for jobs in rounds]
             bench.results.add(f"batch/{count} requests", f"{spread(rates)} tokens/s in all", rates=rates)
