@@ -5,7 +5,9 @@
 #include <set>
 
 #include "engine/base/error.h"
+#include "engine/cuda/activations.h"
 #include "engine/pool/expert_runner.h"
+#include "kernels/cuda/elementwise.h"
 #include "kernels/cuda/experts.h"
 
 namespace strata::cuda {
@@ -16,12 +18,14 @@ struct Bench {
       : expert(arena.take<uint8_t>(layout.bytes)),
         jobs(arena.take<JobList>(1)),
         inputs(arena.take<float>(rows * layout.shapes.gate.columns)),
+        quantized(take_quantized(arena, rows * layout.shapes.gate.columns)),
         inner(arena.take<float>(rows * layout.shapes.gate.rows)),
         outputs(arena.take<float>(rows * layout.shapes.down.rows)) {}
 
   uint8_t* expert;
   JobList* jobs;
   float* inputs;
+  QuantizedValues quantized;
   float* inner;
   float* outputs;
 };
@@ -38,10 +42,12 @@ bool gives_same_bits(const Gpu& gpu, const ExpertLayout& layout, const uint8_t* 
   std::ranges::copy(inputs, bench.inputs);
   bench.jobs->count = 1;
   bench.jobs->jobs[0] = {.use = {0, rows, {0, 1, 2, 3, 4, 5, 6, 7}}, .source = bench.expert};
+  const Operand input{.values = bench.inputs, .quantized = bench.quantized};
+  round_operand(gpu.queue(), input, inputs.size());
   run_experts(gpu.queue(),
               {.routed = layout,
                .jobs = bench.jobs,
-               .input = {bench.inputs},
+               .input = input,
                .inner = bench.inner,
                .outputs = bench.outputs,
                .post = {.places = 1},

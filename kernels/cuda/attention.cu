@@ -48,7 +48,7 @@ __device__ float* split_result(float* scratch, size_t row_head, int split, int h
 }
 
 __device__ float gated(float value, const float* gates, size_t row_head, int head_size, int i) {
-  return gates != nullptr ? value * exact::sigmoid(gates[(2 * row_head + 1) * head_size + i]) : value;
+  return gates != nullptr ? value * sigmoid(gates[(2 * row_head + 1) * head_size + i]) : value;
 }
 
 // Four threads bring one entry of a cache into shared memory, as F16.

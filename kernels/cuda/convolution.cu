@@ -1,6 +1,5 @@
 #include "kernels/cuda/convolution.h"
 #include "kernels/cuda/device.cuh"
-#include "kernels/exact.h"
 
 namespace strata::cuda {
 namespace {
@@ -38,10 +37,10 @@ __global__ void convolve_runs(Convolution c, Rows rows, int run, const float* in
     float& result = output[in_batch(row)];
     switch (c.kind) {
       case Convolution::Kind::silu:
-        result = exact::silu(sum);
+        result = sum * sigmoid(sum);
         break;
       case Convolution::Kind::add_silu:
-        result += exact::silu(sum);
+        result += sum * sigmoid(sum);
         break;
       case Convolution::Kind::mean:
         result = sum / c.taps;

@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(kThreads)
     }
     if (lane < kWarpRows) {
       prepared[warp_row + lane].decay = decay_of(head_decay, alpha + head_bias);
-      prepared[warp_row + lane].beta = exact::sigmoid(beta);
+      prepared[warp_row + lane].beta = sigmoid(beta);
     }
     __syncthreads();
     if (first + kRowsAtOnce < rows.count) load(first + kRowsAtOnce);

@@ -51,7 +51,7 @@ class Channel {
       float sum = 0;
 #pragma unroll
       for (int tap = 0; tap <= kReach; ++tap) sum = fmaf(weights_[tap], inputs_[row + tap], sum);
-      put(row, exact::silu(sum));
+      put(row, sum * sigmoid(sum));
       if (remembers) remembered(row) = inputs_[kReach + row];
     }
   }
@@ -105,7 +105,7 @@ __global__ void __maxnreg__(80)
     });
   } else if (const int at = (run.first + i) * shape.value_heads + head; i < run.count) {
     updates[i].decay = decay_of(head_decay, inputs.alpha[at] + head_bias);
-    updates[i].beta = exact::sigmoid(inputs.beta[at]);
+    updates[i].beta = sigmoid(inputs.beta[at]);
   }
   __syncthreads();
   if (const int row = warp / 2; row < run.count) {

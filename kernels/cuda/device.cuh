@@ -27,6 +27,7 @@ void launch(const Queue& queue, void (*kernel)(Parameters...), Launch shape, Arg
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                          shape.shared_limit_bytes - static_cast<int>(fixed.sharedSizeBytes));
   }
+
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config{.gridDim = shape.blocks,
@@ -56,30 +57,47 @@ __device__ __forceinline__ void await_inputs() {
   admit_next();
 }
 
+__device__ __forceinline__ unsigned shared_address(const void* shared) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(shared));
+}
+
 __device__ __forceinline__ void prefetch(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
-// Starts copying 16 bytes to shared memory. They are there after await_copies and a barrier.
+// These start copying to shared memory. The bytes are there after await_copies and a barrier.
 __device__ __forceinline__ void copy_16(void* shared, const void* global) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
-                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
-               "l"(global)
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global)
                : "memory");
 #else
   *static_cast<uint4*>(shared) = __ldcg(static_cast<const uint4*>(global));
 #endif
 }
 
-__device__ __forceinline__ void copy_8(void* shared, const void* global) {
+// For what a step reads once. It is the first to leave the L2 cache.
+__device__ __forceinline__ void copy_16_once(void* shared, const void* global) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(
-                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
-               "l"(global)
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+               "l"(global), "l"(policy)
                : "memory");
 #else
-  *static_cast<uint2*>(shared) = *static_cast<const uint2*>(global);
+  copy_16(shared, global);
+#endif
+}
+
+// For what every block reads. Without the L1 cache they would all queue at a few slices of the L2.
+template <class T>
+__device__ __forceinline__ void copy_common(T* shared, const T* global) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(shared)), "l"(global),
+               "n"(sizeof(T))
+               : "memory");
+#else
+  *shared = *global;
 #endif
 }
 
@@ -118,6 +136,12 @@ __device__ __forceinline__ float4 fma_4(float4 a, float b, float4 c) {
 
 __device__ __forceinline__ float dot_4(float4 a, float4 b, float sum = 0) {
   return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+}
+
+// For what only the GPU computes. It takes a sixth of the instructions of exact::sigmoid.
+__device__ __forceinline__ float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+__device__ __forceinline__ float4 sigmoid_4(float4 x) {
+  return {sigmoid(x.x), sigmoid(x.y), sigmoid(x.z), sigmoid(x.w)};
 }
 
 // Two halves in one word. Values past the largest half become it, and NaN stays NaN.

@@ -22,7 +22,6 @@ struct Plan {
   Cut routed;
   Cut shared;
   int weight_pieces;  // the vectors follow these
-  int vectors_per_pass;
 };
 
 __device__ void note_time(uint64_t& latest) {
@@ -100,23 +99,22 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   const int mine = threadIdx.x / kWarp * kWarpRows + row_in_warp();
   const Format format = mine < kHalf ? gate.format : up.format;
   const uint4* codebook = shared + (mine < kHalf ? 0 : cut.second_codebook);
-  const uint8_t* row = mine < kHalf ? gate_tile.data() + mine * gate.row_bytes()
-                                    : up_tile.data() + (mine - kHalf) * up.row_bytes();
+  const int tile_row = mine % kHalf & (cut.tile_rows - 1);
+  const uint8_t* row = mine < kHalf ? gate_tile.data() + tile_row * static_cast<int>(gate.row_bytes())
+                                    : up_tile.data() + tile_row * static_cast<int>(up.row_bytes());
 
-  const int row_count = N == 1 ? 1 : task.job.use.row_count;
-  for (int done = 0; done < row_count; done += plan.vectors_per_pass) {
-    Vectors<N> x{.count = N == 1 ? 1 : min(plan.vectors_per_pass, row_count - done),
-                 .columns = gate.columns,
-                 .shared = shared + plan.weight_pieces};
-    x.load(work.input, gate.columns, !is_float(gate.format) || !is_float(up.format),
-           [&](int v) { return task.input_index(done + v); });
+  const int row_count = task.job.use.row_count;
+  for (int done = 0; done < row_count; done += N) {
+    Vectors<N> x(shared + plan.weight_pieces, gate.columns, min(N, row_count - done), work.input.values,
+                 gate.columns, [&](int v) { return task.input_index(done + v); });
+    if (!is_float(gate.format) || !is_float(up.format)) x.copy(work.input.quantized);
     await_copies();
     __syncthreads();
 
-    float sums[N];
-    dot_row(format, mine % kHalf < cut.tile_rows ? row : nullptr, codebook, x, sums);
-    if (exact_lane() == 0) {
-      for (int v = 0; v < N; ++v) results[v][mine] = sums[v];
+    if (mine % kHalf - row_in_warp() < cut.tile_rows) {
+      const float sum =
+          visit_format(format, [&]<Format F>(FormatTag<F>) { return dot_row<F, true>(row, codebook, x); });
+      if (exact_lane() < N) results[exact_lane()][mine] = sum;
     }
     __syncthreads();
     if (const int v = threadIdx.x / kHalf, i = threadIdx.x % kHalf; v < x.count && i < cut.tile_rows) {
@@ -187,29 +185,26 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   const int row_bytes = static_cast<int>(matrix.row_bytes());
   await_inputs();
 
-  const int row_count = N == 1 ? 1 : task.job.use.row_count;
-  for (int done = 0; done < row_count; done += plan.vectors_per_pass) {
-    Vectors<N> x{.count = N == 1 ? 1 : min(plan.vectors_per_pass, row_count - done),
-                 .columns = matrix.columns,
-                 .shared = shared + plan.weight_pieces};
+  const int row_count = task.job.use.row_count;
+  for (int done = 0; done < row_count; done += N) {
+    Vectors<N> x(shared + plan.weight_pieces, matrix.columns, min(N, row_count - done), work.inner,
+                 work.inner_width(), [&](int v) { return task.output_index(work.post, done + v); });
     if (done > 0) __syncthreads();
-    x.load({work.inner}, work.inner_width(), !is_float(matrix.format),
-           [&](int v) { return task.output_index(work.post, done + v); });
+    if (!is_float(matrix.format)) x.quantize();
     await_copies();
     __syncthreads();
 
-    // Of a row's eight threads, the v-th writes its result for vector v.
     const int v = exact_lane();
     float* output =
         work.outputs + task.output_index(work.post, done + min(v, x.count - 1)) * matrix.rows + task.first;
-    for (int first = threadIdx.x / kWarp * kWarpRows; first < tile_rows; first += kRowsAtOnce) {
-      const int mine = first + row_in_warp();
-      float sums[N];
-      dot_row(matrix.format, mine < tile_rows ? tile.data() + mine * row_bytes : nullptr, shared, x, sums);
-#pragma unroll
-      for (int other = 1; other < N; ++other) sums[0] = v == other ? sums[other] : sums[0];
-      if (v < x.count && mine < tile_rows) output[mine] = sums[0];
-    }
+    visit_format(matrix.format, [&]<Format F>(FormatTag<F>) {
+#pragma unroll 1
+      for (int first = threadIdx.x / kWarp * kWarpRows; first < tile_rows; first += kRowsAtOnce) {
+        const int mine = min(first + row_in_warp(), tile_rows - 1);
+        const float sum = dot_row<F, true>(tile.data() + mine * row_bytes, shared, x);
+        if (v < x.count) output[mine] = sum;
+      }
+    });
   }
   task.keep(tile, matrix);
   task.note_done(work.times->down);
@@ -238,15 +233,15 @@ class Planner {
   }
 
   template <class Kernel>
-  void run(Kernel kernel, const ExpertWork& work, int rows, Cut routed, Cut shared) const {
+  void run(Kernel for_one, Kernel for_several, const ExpertWork& work, int rows, Cut routed,
+           Cut shared) const {
     const int shared_jobs = work.shared.gate.empty() ? 0 : 1;
     const int most_jobs = rows * (work.post.places - shared_jobs) + shared_jobs;
-    const Plan plan{routed, shared, static_cast<int>(weight_bytes_ / 16),
-                    vectors_per_pass(queue_, weight_bytes_, vector_bytes_, rows)};
-    launch(queue_, kernel,
-           {dim3(tiles_, most_jobs), kTileThreads, weight_bytes_ + plan.vectors_per_pass * vector_bytes_,
-            queue_.block_shared_bytes},
-           work, plan, queue_.codebooks);
+    const bool several = rows > 1 && vectors_fit(queue_, weight_bytes_, vector_bytes_, kVectorsAtOnce);
+    launch(queue_, several ? for_several : for_one,
+           {dim3(tiles_, most_jobs), kTileThreads,
+            weight_bytes_ + (several ? kVectorsAtOnce : 1) * vector_bytes_, queue_.block_shared_bytes},
+           work, Plan{routed, shared, static_cast<int>(weight_bytes_ / 16)}, queue_.codebooks);
   }
 
  private:
@@ -262,11 +257,11 @@ class Planner {
 void run_experts(const Queue& queue, const ExpertWork& work, int rows) {
   const Expert& routed = work.routed.shapes;
   Planner first(queue, kRowsAtOnce / 2);
-  first.run(rows == 1 ? gate_and_up<1> : gate_and_up<kVectorsAtOnce>, work, rows,
-            first.cut(routed.gate, routed.up), first.cut(work.shared.gate, work.shared.up));
+  first.run(gate_and_up<1>, gate_and_up<kVectorsAtOnce>, work, rows, first.cut(routed.gate, routed.up),
+            first.cut(work.shared.gate, work.shared.up));
   // Down's rows are short. A wide window has blocks enough, and longer tiles spare it their overhead.
-  Planner second(queue, (rows == 1 ? 2 : 4) * kRowsAtOnce);
-  second.run(rows == 1 ? down<1> : down<kVectorsAtOnce>, work, rows, second.cut(routed.down, {}),
+  Planner second(queue, (rows == 1 ? 2 : 8) * kRowsAtOnce);
+  second.run(down<1>, down<kVectorsAtOnce>, work, rows, second.cut(routed.down, {}),
              second.cut(work.shared.down, {}));
 }
 

@@ -17,59 +17,84 @@ constexpr int kMostDownWarps = 8;
 constexpr int kMostUpWarps = 16;
 constexpr int kRegisters = 80;  // so that a block of each kernel fits on a multiprocessor
 
-// Eight rows by up to kWarpGroups groups, in F16. The order of a product's terms is free, so a lane holds
-// whole groups: lane l has every fourth of row l / 4, and meets the same groups of vector l / 4.
+// Eight rows by up to kWarpGroups groups, in F16. Lane l has a quarter of row l / 4, and meets the same
+// columns of vector l / 4. The order of a product's terms is free, so that is every fourth group of a block
+// format, and every fourth piece of eight values of a 16-bit one (kPlain).
+template <bool kPlain>
 class Weights {
  public:
   // Rows past the matrix repeat its last. The groups count from `offset`.
   __device__ __forceinline__ Weights(const Matrix& matrix, int first_row, int offset, int first, int end,
                                      const Codebooks& books)
-      : first_(first + threadIdx.x % 4), end_(end) {
-    const uint8_t* row =
-        matrix.row(min(first_row + static_cast<int>(threadIdx.x % kWarp / 4), matrix.rows - 1));
-    const int eight_groups_bytes = static_cast<int>(bytes_of(matrix.format, 256));
-    for (int step = 1; step < kSteps; ++step) prefetch(row + (offset + group(step)) * eight_groups_bytes / 8);
+      : first_(first), end_(end) {
+    const int row = min(first_row + static_cast<int>(threadIdx.x % kWarp / 4), matrix.rows - 1);
+    if constexpr (kPlain) {
+      const auto* pieces =
+          reinterpret_cast<const uint4*>(matrix.data) + row * (matrix.columns / 8) + 4 * offset;
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step)
-      dequantize_halves(matrix.format, row, offset + group(step), books, pairs_[step]);
+      for (int i = 0; i < kWarpGroups; ++i) {
+        const uint4 stored = piece(i) < 4 * end ? __ldcs(pieces + piece(i)) : uint4{};
+        memcpy(&pairs_[i / 4][i % 4 * 4], &stored, sizeof stored);
+      }
+      if (matrix.format == Format::F16) return;
+#pragma unroll
+      for (int i = 0; i < 4 * kWarpGroups; ++i) {
+        uint32_t& pair = pairs_[i / 16][i % 16];
+        pair = same_bits<uint32_t>(
+            __floats2half2_rn(__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)));
+      }
+    } else {
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        dequantize_halves(matrix.format, matrix.row(row), offset + min(piece(4 * step) / 4, end - 1), books,
+                          pairs_[step]);
+      }
+    }
   }
 
   // Vector l / 4 times rows 2 * (l % 4) and the next. Lanes without a vector pass null.
   __device__ __forceinline__ float2 times(const Half* vector) const {
     float sums[2][4] = {};
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const bool counts = vector != nullptr && first_ + 4 * step < end_;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const uint4 x = counts ? reinterpret_cast<const uint4*>(vector)[4 * group(step) + i] : uint4{};
-        multiply_add(sums[0], {x.x, 0, x.y, 0}, pairs_[step][4 * i], pairs_[step][4 * i + 1]);
-        multiply_add(sums[1], {x.z, 0, x.w, 0}, pairs_[step][4 * i + 2], pairs_[step][4 * i + 3]);
-      }
+    for (int i = 0; i < kWarpGroups; ++i) {
+      const uint4 x = vector != nullptr && piece(i) < 4 * end_
+                          ? reinterpret_cast<const uint4*>(vector)[piece(i)]
+                          : uint4{};
+      const uint32_t* pairs = &pairs_[i / 4][i % 4 * 4];
+      multiply_add(sums[0], {x.x, 0, x.y, 0}, pairs[0], pairs[1]);
+      multiply_add(sums[1], {x.z, 0, x.w, 0}, pairs[2], pairs[3]);
     }
     return {sums[0][0] + sums[1][0], sums[0][1] + sums[1][1]};
   }
 
  private:
-  __device__ int group(int step) const { return min(first_ + 4 * step, end_ - 1); }
+  // Where this lane's i-th eight values are in the row.
+  __device__ int piece(int i) const {
+    const int quarter = threadIdx.x % 4;
+    return 4 * first_ + (kPlain ? 4 * i + quarter : i / 4 * 16 + 4 * quarter + i % 4);
+  }
 
   int first_;
   int end_;
   uint32_t pairs_[kSteps][kGroupValues / 2];
 };
 
+bool is_plain(const Matrix& matrix) {
+  return matrix.empty() || matrix.format == Format::F16 || matrix.format == Format::BF16;
+}
+
 // The scratch is [rows][streams][the rank, then the shares].
 __device__ float* parts_of(float* scratch, Streams shape, int rank, int row, int stream) {
-  return scratch +
-         (row * shape.streams + stream) * (stream_scratch_floats(shape.streams, rank) / shape.streams);
+  return scratch + (row * shape.streams + stream) * (rank + kMostStreams);
 }
 
 // A block takes eight rows of one stream's columns, which its warps share.
+template <bool kPlain>
 __global__ void __maxnreg__(kRegisters)
     reduce_streams(Streams shape, const __grid_constant__ HyperConnection connection, const Half* normed,
                    float* scratch, const Codebooks* books) {
   __shared__ float2 by_warp[kMostDownWarps][kWarp];
-  admit_next();
+
   const int rank = connection.down.rows;
   const int stream = blockIdx.y;
   const bool injects = blockIdx.x * kEight >= rank;
@@ -81,7 +106,7 @@ __global__ void __maxnreg__(kRegisters)
 
   float2 sum{};
   for (int first = threadIdx.x / kWarp * kWarpGroups; first < groups; first += warps * kWarpGroups) {
-    const Weights weights(matrix, first_row, stream * groups, first, groups, *books);
+    const Weights<kPlain> weights(matrix, first_row, stream * groups, first, groups, *books);
     await_inputs();
     const float2 part = weights.times(
         vector < shape.rows ? normed + (vector * shape.streams + stream) * shape.width : nullptr);
@@ -100,6 +125,7 @@ __global__ void __maxnreg__(kRegisters)
 // Adds up the streams' parts. The first block also writes the shares.
 __device__ __forceinline__ void gather_low_rank(Streams shape, const HyperConnection& connection,
                                                 float* scratch, Half* low_rank, float* shares) {
+  constexpr int kRowThreads = 4 * kWarp;  // the smallest block
   const int rank = connection.down.rows;
   const auto total = [&](int row, int i) {
     float4 sum{};
@@ -108,12 +134,14 @@ __device__ __forceinline__ void gather_low_rank(Streams shape, const HyperConnec
       sum = sum + load_4(parts_of(scratch, shape, rank, row, stream) + i);
     return sum;
   };
-  for (int all = 4 * threadIdx.x; all < shape.rows * rank; all += 4 * blockDim.x) {
-    const int row = all / rank;
-    const float4 x = total(row, all % rank) * (1.0F / shape.streams);
-    const float4 y = x * sigmoid_4(x);
-    *reinterpret_cast<uint2*>(low_rank + all + row * kRowPadding) = {to_halves(y.x, y.y),
-                                                                     to_halves(y.z, y.w)};
+  for (int row = threadIdx.x / kRowThreads; row < shape.rows; row += blockDim.x / kRowThreads) {
+#pragma unroll 1
+    for (int i = threadIdx.x % kRowThreads * 4; i < rank; i += 4 * kRowThreads) {
+      const float4 x = total(row, i) * __fdividef(1, shape.streams);
+      const float4 y = x * sigmoid_4(x);
+      *reinterpret_cast<uint2*>(low_rank + row * (rank + kRowPadding) + i) = {to_halves(y.x, y.y),
+                                                                              to_halves(y.z, y.w)};
+    }
   }
   // The last threads are the likeliest to have had nothing to do.
   const int share = blockDim.x - 1 - threadIdx.x;
@@ -126,6 +154,7 @@ __device__ __forceinline__ void gather_low_rank(Streams shape, const HyperConnec
 }
 
 // A block makes one group of the output. A warp takes eight of those channels in one stream.
+template <bool kPlain>
 __global__ void __maxnreg__(kRegisters)
     gate_and_mix(Streams shape, const __grid_constant__ HyperConnection connection, const float* normed,
                  float* scratch, float* shares, Operand output, const Codebooks* books) {
@@ -144,7 +173,7 @@ __global__ void __maxnreg__(kRegisters)
     float2 gates{};
     float2 values{};
     for (int first = 0; first < groups; first += kWarpGroups) {
-      const Weights weights(connection.up, first_row, 0, first, groups, *books);
+      const Weights<kPlain> weights(connection.up, first_row, 0, first, groups, *books);
       await_inputs();
       if (has_vector)
         values = *reinterpret_cast<const float2*>(normed + vector * shape.streams * shape.width + first_row +
@@ -159,7 +188,7 @@ __global__ void __maxnreg__(kRegisters)
     }
     if (!has_vector) continue;
     *reinterpret_cast<float2*>(gated + vector * shape.streams * kGroupValues + item * kEight + pair) = {
-        exact::sigmoid(gates.x) * values.x, exact::sigmoid(gates.y) * values.y};
+        sigmoid(gates.x) * values.x, sigmoid(gates.y) * values.y};
   }
   __syncthreads();
 
@@ -169,7 +198,7 @@ __global__ void __maxnreg__(kRegisters)
   float4 sum{};
   for (int stream = 0; stream < shape.streams; ++stream)
     sum = sum + load_4(gated + (row * shape.streams + stream) * kGroupValues + i);
-  store_4(output, row * shape.width + blockIdx.x * kGroupValues + i, sum * (1.0F / shape.streams));
+  store_4(output, row * shape.width + blockIdx.x * kGroupValues + i, sum * __fdividef(1, shape.streams));
 }
 
 }  // namespace
@@ -178,12 +207,14 @@ void read_streams_window(const Queue& queue, Streams shape, const HyperConnectio
                          const Operand& normed, float* scratch, float* shares, const Operand& output) {
   const int rank = connection.down.rows;
   const int groups = shape.width / kGroupValues;
-  launch(queue, reduce_streams,
-         {dim3(rank / kEight + (connection.inject.empty() ? 0 : 1), shape.streams),
-          std::min(kMostDownWarps, ceil_div(groups, kWarpGroups)) * kWarp},
-         shape, connection, normed.halves, scratch, queue.codebooks);
+  launch(
+      queue,
+      is_plain(connection.down) && is_plain(connection.inject) ? reduce_streams<true> : reduce_streams<false>,
+      {dim3(rank / kEight + (connection.inject.empty() ? 0 : 1), shape.streams),
+       std::min(kMostDownWarps, ceil_div(groups, kWarpGroups)) * kWarp},
+      shape, connection, normed.halves, scratch, queue.codebooks);
   const size_t row_bytes = shape.streams * kGroupValues * sizeof(float) + (rank + kRowPadding) * sizeof(Half);
-  launch(queue, gate_and_mix,
+  launch(queue, is_plain(connection.up) ? gate_and_mix<true> : gate_and_mix<false>,
          {dim3(groups), std::min(kMostUpWarps, 4 * shape.streams) * kWarp, shape.rows * row_bytes}, shape,
          connection, normed.values, scratch, shares, output, queue.codebooks);
 }

@@ -13,7 +13,7 @@ constexpr int kRowPadding = 8;
 // Four 8 x 8 matrices. Lane l gives the address of row l % 8 of matrix l / 8.
 template <bool kTransposed = false>
 __device__ __forceinline__ void load_fragments(uint32_t (&to)[4], const Half* row) {
-  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(row));
+  const unsigned address = shared_address(row);
   if constexpr (kTransposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])

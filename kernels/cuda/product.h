@@ -13,14 +13,13 @@ struct Product {
   Matrix matrix;
   float* output = nullptr;
   int stride = 0;        // 0 means matrix.rows
-  float silu_scale = 0;  // unless it is 0, the result r becomes silu(r * silu_scale)
+  float silu_scale = 0;  // in a chunk, unless it is 0, the result r becomes silu(r * silu_scale)
 };
 
 inline constexpr int kMostProducts = 5;
 
 // Up to kMostProducts matrices of any formats times the same 1 to 8 vectors, in one launch. Empty matrices
-// are skipped. Block formats see the vectors quantised to int8, here if not before; the others see their
-// values.
+// are skipped. Block formats take the vectors in int8, and the others their values.
 void multiply_window(const Queue& queue, std::span<const Product> products, const Operand& input, int rows);
 
 // The same for any number of rows, on tensor cores. The weights are rounded to F16 and the sums are F32.

@@ -20,8 +20,8 @@ struct Part {
 struct Plan {
   Part parts[kMostProducts];
   int part_count;
-  int weight_pieces;  // the vectors follow this many 16-byte pieces
-  int vectors_per_pass;
+  int weight_pieces;   // the vectors follow this many 16-byte pieces
+  bool copies_values;  // all the matrices are of floats, and there is room
 };
 
 constexpr int kWarps = kTileThreads / kWarp;
@@ -30,7 +30,7 @@ template <int N>
 __global__ void __launch_bounds__(kTileThreads, 4)
     multiply_tiles(const __grid_constant__ Plan plan, Operand input, int rows, const Codebooks* books) {
   extern __shared__ uint4 shared[];
-  __shared__ float by_warp[N][kWarps][kWarpRows];
+  __shared__ float by_warp[kWarps][kWarp];
 
   int index = 0;
   while (index + 1 < plan.part_count && blockIdx.x >= plan.parts[index + 1].first_block) ++index;
@@ -43,33 +43,33 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   if (part.tile_piece > 0) copy_codebook(shared, matrix.format, *books);
   const int warp = threadIdx.x / kWarp;
   const int splits = 1 << part.split_bits;
+  const int split = warp & (splits - 1);
   const int mine = (warp >> part.split_bits) * kWarpRows + row_in_warp();
   await_inputs();
 
-  for (int done = 0; done < rows; done += plan.vectors_per_pass) {
-    Vectors<N> x{.count = N == 1 ? 1 : min(plan.vectors_per_pass, rows - done),
-                 .columns = matrix.columns,
-                 .shared = shared + plan.weight_pieces};
-    x.load(input, matrix.columns, !is_float(matrix.format), [&](int v) { return done + v; });
+  for (int done = 0; done < rows; done += N) {
+    Vectors<N> x(shared + plan.weight_pieces, matrix.columns, min(N, rows - done), input.values,
+                 matrix.columns, [&](int v) { return done + v; });
+    if (done > 0) __syncthreads();
+    if (!is_float(matrix.format)) x.copy(input.quantized);
+    if (plan.copies_values) x.copy_values();
     await_copies();
     __syncthreads();
 
-    float sums[N];
-    dot_row(matrix.format, mine < tile_rows ? tile.data() + mine * part.row_bytes : nullptr, shared, x, sums,
-            warp & (splits - 1), splits);
-    if (exact_lane() == 0) {
-      for (int v = 0; v < N; ++v) by_warp[v][warp][row_in_warp()] = sums[v];
+    // Threads without a row repeat the last.
+    const uint8_t* row = tile.data() + min(mine, tile_rows - 1) * part.row_bytes;
+    float sum = visit_format(matrix.format, [&]<Format F>(FormatTag<F>) {
+      return dot_row<F, false>(row, shared, x, split, splits);
+    });
+    if (splits > 1) {
+      by_warp[warp][threadIdx.x % kWarp] = sum;
+      __syncthreads();
+      if (split > 0) continue;
+#pragma unroll 1
+      for (int other = 1; other < splits; ++other) sum += by_warp[warp + other][threadIdx.x % kWarp];
     }
-    __syncthreads();
-    const int v = warp;
-    const int row = threadIdx.x % kWarp;
-    if (v >= x.count || row >= tile_rows) continue;
-    float sum = 0;
-    for (int split = 0; split < splits; ++split)
-      sum += by_warp[v][row / kWarpRows * splits + split][row % kWarpRows];
-    const float scale = part.product.silu_scale;
-    part.product.output[(done + v) * part.product.stride + first + row] =
-        scale != 0 ? exact::silu(sum * scale) : sum;
+    if (exact_lane() < x.count && mine < tile_rows)
+      part.product.output[(done + exact_lane()) * part.product.stride + first + mine] = sum;
   }
 }
 
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kTileThreads, 4)
 int most_tile_rows(const Matrix& matrix) {
   constexpr int kEnoughTiles = 256;
   const int steps = matrix.columns / (is_float(matrix.format) ? 16 : kGroupValues);
-  int rows = kWarps * kWarpRows;
+  int rows = kTileThreads / exact::kLanes;
   while (rows > kWarpRows && matrix.rows < rows * kEnoughTiles && kTileThreads / rows * 2 <= steps) rows /= 2;
   return rows;
 }
@@ -89,7 +89,9 @@ void multiply_window(const Queue& queue, std::span<const Product> products, cons
   std::vector<Product> sorted(products.begin(), products.end());
   std::stable_sort(sorted.begin(), sorted.end(),
                    [](const Product& a, const Product& b) { return a.matrix.rows < b.matrix.rows; });
+
   Plan plan{};
+
   int blocks = 0;
   size_t weights = 0;
   size_t vector = 0;
@@ -109,9 +111,17 @@ void multiply_window(const Queue& queue, std::span<const Product> products, cons
   }
   if (blocks == 0) return;
   plan.weight_pieces = static_cast<int>(weights / 16);
-  plan.vectors_per_pass = vectors_per_pass(queue, weights, vector, rows);
-  launch(queue, rows == 1 ? multiply_tiles<1> : multiply_tiles<kVectorsAtOnce>,
-         {dim3(blocks), kTileThreads, weights + plan.vectors_per_pass * vector, queue.block_shared_bytes},
+
+  int at_once = rows > 2 ? kVectorsAtOnce : rows;
+  while (at_once > 1 && !vectors_fit(queue, weights, vector, at_once)) at_once /= 2;
+  const size_t value_bytes = plan.parts[0].product.matrix.columns * sizeof(float);
+  plan.copies_values = vector == 0 && vectors_fit(queue, weights, value_bytes, at_once);
+  launch(queue,
+         at_once == 1   ? multiply_tiles<1>
+         : at_once == 2 ? multiply_tiles<2>
+                        : multiply_tiles<kVectorsAtOnce>,
+         {dim3(blocks), kTileThreads, weights + at_once * (plan.copies_values ? value_bytes : vector),
+          queue.block_shared_bytes},
          plan, input, rows, queue.codebooks);
 }
 

@@ -39,10 +39,6 @@ __device__ __forceinline__ void store_4(const Operand& to, size_t at, float4 x) 
   if (at % kGroupValues == 0) to.quantized.groups[at / kGroupValues] = four.summary;
 }
 
-__device__ __forceinline__ float4 sigmoid_4(float4 x) {
-  return {exact::sigmoid(x.x), exact::sigmoid(x.y), exact::sigmoid(x.z), exact::sigmoid(x.w)};
-}
-
 // Byte `i` of four signed codes. The code plus 128 becomes the low byte of the float 2^23, which is cheaper
 // than a conversion.
 __device__ __forceinline__ float code_to_float(uint32_t codes, int i) {

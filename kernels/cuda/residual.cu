@@ -1,6 +1,5 @@
 #include "kernels/cuda/dequantize.cuh"
 #include "kernels/cuda/residual.h"
-#include "kernels/exact.h"
 
 namespace strata::cuda {
 namespace {
@@ -38,7 +37,8 @@ __global__ void dequantize(Matrix table, int streams, const Codebooks* books, fl
 
 __global__ void __launch_bounds__(1024) add_normalize(int width, float* residual, Addend addend,
                                                       const float* norm, float epsilon, Operand output) {
-  admit_next();
+  // With several streams the next kernel gains nothing by an early start, and its blocks crowd together.
+  if (gridDim.x == 1) admit_next();
   const int first = 4 * threadIdx.x;
   const int step = 4 * blockDim.x;
   norm += blockIdx.x * width;
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(1024) add_normalize(int width, float* residual
         sum = fma_4(load_4(addend.values + choice * width + i),
                     addend.weights != nullptr ? addend.weights[choice] : 1, sum);
       }
-      value = fma_4(sum, 2 * exact::sigmoid(share / gridDim.x), value);
+      value = fma_4(sum, 2 * sigmoid(__fdividef(share, gridDim.x)), value);
       store_4(residual + i, value);
     }
     if (i == first) first_value = value;
@@ -104,7 +104,7 @@ __global__ void gate(int width, float* keys, const float* queries, const float* 
   const float match = reduce_block<Sum>(sum) * rsqrtf(width);
   const float root = match == 0 ? 0 : copysignf(sqrtf(fmaxf(fabsf(match), 1e-6F)), match);
   for (int i = threadIdx.x; i < width; i += blockDim.x) {
-    const float value = exact::sigmoid(root) * values[static_cast<size_t>(blockIdx.y) * width + i];
+    const float value = sigmoid(root) * values[static_cast<size_t>(blockIdx.y) * width + i];
     keys[start + i] = value;
     residual[start + i] += value;
   }

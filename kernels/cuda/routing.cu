@@ -58,7 +58,7 @@ __device__ void choose_experts(const Router& router, size_t row, int* chosen) {
   const float mass = lane < router.used ? exact::exp(scores[chosen[lane]] - scores[chosen[0]]) : 0;
   const float total = reduce_lanes<Sum>(mass);
   if (lane < router.used) weights[lane] = mass / total;
-  if (lane == 0 && router.shared_scores != nullptr) weights[router.used] = exact::sigmoid(shared_score);
+  if (lane == 0 && router.shared_scores != nullptr) weights[router.used] = sigmoid(shared_score);
 }
 
 __global__ void route_rows(Router router, int rows, int* all_chosen) {

@@ -20,9 +20,22 @@ constexpr int kWarpRows = kWarp / exact::kLanes;
 __device__ __forceinline__ int exact_lane() { return (threadIdx.x & 1) | (threadIdx.x >> 1 & 6); }
 __device__ __forceinline__ int row_in_warp() { return (threadIdx.x >> 1 & 1) | (threadIdx.x >> 3 & 2); }
 
-__device__ __forceinline__ float fold_exact_lanes(float sum) {
-  for (const int apart : {8, 4, 1}) sum += __shfl_xor_sync(kWholeWarp, sum, apart);
-  return sum;
+// exact::fold_lanes for N sums. Lane v gets the v-th, so each round can halve the sums that a thread has.
+template <int N>
+__device__ __forceinline__ float fold_exact_lanes(const float (&sums)[N]) {
+  const auto partner = [](float sum, int apart) { return __shfl_xor_sync(kWholeWarp, sum, apart); };
+  const auto exchange = [&](float even, float odd, int apart) {
+    const bool is_odd = (threadIdx.x & apart) != 0;
+    return (is_odd ? odd : even) + partner(is_odd ? even : odd, apart);
+  };
+  float own[N];
+#pragma unroll
+  for (int v = 0; v < N; ++v) own[v] = sums[v] + partner(sums[v], 8);
+  if constexpr (N == 4) {
+    return exchange(exchange(own[0], own[2], 4), exchange(own[1], own[3], 4), 1);
+  } else {
+    return exchange(own[0] + partner(own[0], 4), own[N - 1] + partner(own[N - 1], 4), 1);
+  }
 }
 
 // Bytes of a matrix in shared memory, widened to 16-byte boundaries.
@@ -32,7 +45,7 @@ class Tile {
       : shared_(shared), skew_(reinterpret_cast<uintptr_t>(source) % 16), pieces_((skew_ + bytes + 15) / 16) {
     const auto* from = reinterpret_cast<const uint4*>(source - skew_);
 #pragma unroll 4
-    for (int i = threadIdx.x; i < pieces_; i += kTileThreads) copy_16(shared_ + i, from + i);
+    for (int i = threadIdx.x; i < pieces_; i += kTileThreads) copy_16_once(shared_ + i, from + i);
   }
 
   __device__ const uint8_t* data() const { return reinterpret_cast<const uint8_t*>(shared_) + skew_; }
@@ -49,64 +62,97 @@ class Tile {
   int pieces_;
 };
 
+// Eight groups of one vector in shared memory. Lanes four apart swap the halves of their groups, so that
+// a read of all the first halves meets every bank.
+struct Stripe {
+  uint4 halves[2 * exact::kLanes];
+  GroupSummary summaries[exact::kLanes];
+
+  __device__ static int place(int half) { return half ^ half >> 3; }
+};
+static_assert(sizeof(Stripe) == kStripeBytes);
+
 // Up to N vectors of `columns` values: as they are for the floating-point formats, and quantised in shared
 // memory for the others.
 template <int N>
 struct Vectors {
-  const float* values[N];  // those past `count` repeat the last
-  int count;
+  Stripe (*stripes)[N];
   int columns;
-  uint4* shared;
+  int count;
+  const float* values;
+  int starts[N];  // in `values`. Those past `count` repeat the last
 
-  // Neighbouring lanes take neighbouring groups, so each half of the codes has an array of its own.
-  __device__ int groups() const { return columns / kGroupValues; }
-  __device__ uint4* codes(int vector, int half) const { return shared + (2 * vector + half) * groups(); }
-
-  __device__ GroupSummary* summaries(int vector) const {
-    return reinterpret_cast<GroupSummary*>(codes(count, 0)) + vector * groups();
+  // Vector v is row `row_of(v)` of `input`.
+  template <class RowOf>
+  __device__ Vectors(uint4* shared, int length, int used, const float* input, int stride, RowOf row_of)
+      : stripes(reinterpret_cast<Stripe (*)[N]>(shared)),
+        columns(length),
+        count(N == 1 ? 1 : used),
+        values(input) {
+#pragma unroll
+    for (int v = 0; v < N; ++v) starts[v] = row_of(min(v, count - 1)) * stride;
   }
 
-  // Vector v becomes row `row_of(v)` of `input`, after await_copies and a barrier. Unless `input` has codes,
-  // the block makes them.
-  template <class RowOf>
-  __device__ __forceinline__ void load(const Operand& input, int stride, bool quantized, RowOf row_of) {
+  // Each of these fills shared memory, after await_copies and a barrier.
+  __device__ __forceinline__ void quantize() {
 #pragma unroll
-    for (int v = 0; v < N; ++v) values[v] = input.values + row_of(min(v, count - 1)) * stride;
-    if (!quantized) return;
-    if (input.quantized.codes == nullptr) {
-      const int fours = columns / 4;
-      for (int all = threadIdx.x; all < count * fours; all += kTileThreads) {
-        const int v = N == 1 ? 0 : all / fours;
-        const int i = all - v * fours;
-        const QuantizedFour four = quantize_four(load_4(input.values + row_of(v) * stride + 4 * i));
-        reinterpret_cast<uint32_t*>(codes(v, i / 4 % 2) + i / 8)[i % 4] = four.codes;
-        if (i % 8 == 0) summaries(v)[i / 8] = four.summary;
-      }
-      return;
-    }
-    for (int v = 0; v < count; ++v) {
-      const int start = row_of(v) * stride;
-      for (int i = threadIdx.x; i < 2 * groups(); i += kTileThreads) {
-        copy_16(codes(v, i % 2) + i / 2, input.quantized.codes + start + 16 * i);
-        if (i < groups()) copy_8(summaries(v) + i, input.quantized.groups + start / kGroupValues + i);
+    for (int v = 0; v < N; ++v) {
+#pragma unroll 1
+      for (unsigned i = threadIdx.x; v < count && i < columns / 4; i += kTileThreads) {
+        const QuantizedFour four = quantize_four(load_4(values + starts[v] + 4 * i));
+        Stripe& stripe = stripes[i / 64][v];
+        reinterpret_cast<uint32_t*>(stripe.halves + Stripe::place(i / 4 % 16))[i % 4] = four.codes;
+        if (i % 8 == 0) stripe.summaries[i / 8 % 8] = four.summary;
       }
     }
+  }
+
+  __device__ __forceinline__ void copy(QuantizedValues quantized) {
+#pragma unroll 1
+    for (unsigned i = threadIdx.x; i < columns / 16; i += kTileThreads) {
+#pragma unroll
+      for (int v = 0; v < N; ++v) {
+        if (v >= count) break;
+        const unsigned half = static_cast<unsigned>(starts[v]) / 16 + i;
+        Stripe& stripe = stripes[i / 16][v];
+        copy_common(stripe.halves + Stripe::place(i % 16),
+                    reinterpret_cast<const uint4*>(quantized.codes) + half);
+        if (i % 2 == 0) copy_common(stripe.summaries + i / 2 % 8, quantized.groups + half / 2);
+      }
+    }
+  }
+
+  // This one needs room for the values, which then take one trip to the L2 cache instead of several.
+  __device__ __forceinline__ void copy_values() {
+    auto* to = reinterpret_cast<float4*>(stripes);
+#pragma unroll
+    for (int v = 0; v < N; ++v) {
+#pragma unroll 1
+      for (int i = threadIdx.x; i < columns / 4; i += kTileThreads)
+        copy_common(to + v * (columns / 4) + i, reinterpret_cast<const float4*>(values + starts[v]) + i);
+      starts[v] = v * columns;
+    }
+    values = reinterpret_cast<const float*>(to);
   }
 };
 
-template <Format F, int N>
-__device__ __forceinline__ void dot_blocks(const uint8_t* row, const Vectors<N>& x, int lane, int lanes,
+// With kRagged the vectors past `count` are skipped. Without, they give rubbish, but the work can interleave.
+template <Format F, bool kRagged, int N>
+__device__ __forceinline__ void dot_blocks(const uint8_t* row, const Vectors<N>& x, int split, int splits,
                                            const SharedCodebook& books, float (&sums)[N]) {
+  const unsigned lane = exact_lane();
+  const unsigned groups = x.columns / kGroupValues;
 #pragma unroll 1
-  for (int g = lane; g < x.groups(); g += lanes) {
-    const Group weights = unpack<F>(row, g, books);
+  for (unsigned s = split; s * exact::kLanes + lane < groups; s += splits) {
+    const Group weights = unpack<F>(row + s * static_cast<unsigned>(bytes_of(F, 256)), lane, books);
 #pragma unroll
     for (int v = 0; v < N; ++v) {
-      if (v > 0 && v >= x.count) break;
+      if (kRagged && v > 0 && v >= x.count) break;
+      const Stripe& stripe = x.stripes[s][v];
       int products[2] = {};
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
-        const uint4 codes = x.codes(v, h)[g];
+        const uint4 codes = stripe.halves[Stripe::place(2 * lane + h)];
         const uint32_t words[4] = {codes.x, codes.y, codes.z, codes.w};
 #pragma unroll
         for (int w = 0; w < 4; ++w) {
@@ -114,7 +160,7 @@ __device__ __forceinline__ void dot_blocks(const uint8_t* row, const Vectors<N>&
               __dp4a(static_cast<int>(weights.codes[4 * h + w]), static_cast<int>(words[w]), products[h]);
         }
       }
-      const GroupSummary summary = x.summaries(v)[g];
+      const GroupSummary summary = stripe.summaries[lane];
       sums[v] =
           exact::add_group<F>(sums[v], weights, summary.scale, products, {summary.sums[0], summary.sums[1]});
     }
@@ -126,12 +172,12 @@ __device__ __forceinline__ void dot_floats(const uint8_t* row, const Vectors<N>&
                                            float (&sums)[N]) {
   using Four = std::conditional_t<F == Format::F32, uint4, uint2>;
   float parts[N][4] = {};
-#pragma unroll(N == 1 ? 5 : 2)
+#pragma unroll(N == 1 ? 5 : N == 2 ? 2 : 1)
   for (int i = lane; i < x.columns / 4; i += lanes) {
     const Four stored = reinterpret_cast<const Four*>(row)[i];
 #pragma unroll
     for (int v = 0; v < N; ++v) {
-      const float4 four = load_4(x.values[v] + 4 * i);
+      const float4 four = load_4(x.values + x.starts[v] + 4 * i);
       const float values[4] = {four.x, four.y, four.z, four.w};
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
@@ -143,29 +189,20 @@ __device__ __forceinline__ void dot_floats(const uint8_t* row, const Vectors<N>&
   for (int v = 0; v < N; ++v) sums[v] = exact::fold_four(parts[v]);
 }
 
-// The products of a row with the vectors, or the part of them that falls to warp `split` of `splits`. Whole
-// warps call this, and threads without a row pass null. All eight of a row's threads get its sums.
-template <int N>
-__device__ __forceinline__ void dot_row(Format format, const uint8_t* row, const uint4* codebook,
-                                        const Vectors<N>& x, float (&sums)[N], int split = 0,
-                                        int splits = 1) {
-  for (float& sum : sums) sum = 0;
-  if (row != nullptr) {
-    __builtin_assume(__isShared(row));
-    __builtin_assume(__isShared(codebook));
-    const int lane = split * exact::kLanes + exact_lane();
-    visit_format(format, [&]<Format F>(FormatTag<F>) {
-      if constexpr (is_float(F)) {
-        dot_floats<F>(row, x, lane, splits * exact::kLanes, sums);
-      } else {
-        dot_blocks<F>(row, x, lane, splits * exact::kLanes, SharedCodebook(codebook), sums);
-      }
-    });
+// The product of a row with the vectors, or the part of it that falls to warp `split` of `splits`. Whole
+// warps call this. Of a row's eight threads, the v-th gets the sum for vector v.
+template <Format F, bool kRagged, int N>
+__device__ __forceinline__ float dot_row(const uint8_t* row, const uint4* codebook, const Vectors<N>& x,
+                                         int split = 0, int splits = 1) {
+  __builtin_assume(__isShared(row));
+  __builtin_assume(__isShared(codebook));
+  float sums[N] = {};
+  if constexpr (is_float(F)) {
+    dot_floats<F>(row, x, split * exact::kLanes + exact_lane(), splits * exact::kLanes, sums);
+  } else {
+    dot_blocks<F, kRagged>(row, x, split, splits, SharedCodebook(codebook), sums);
   }
-#pragma unroll
-  for (int v = 0; v < N; ++v) {
-    if (v == 0 || v < x.count) sums[v] = fold_exact_lanes(sums[v]);
-  }
+  return fold_exact_lanes(sums);
 }
 
 }  // namespace strata::cuda

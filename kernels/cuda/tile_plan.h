@@ -41,9 +41,11 @@ STRATA_INLINE size_t tile_bytes(const Matrix& matrix, int rows) {
   return round_up<size_t>(matrix.row_bytes() * rows, 16) + 16;
 }
 
-// 32 codes, a scale and two sums for each group.
+// Eight groups of a vector, which is what a row's lanes take at a time: 32 codes, a scale and two sums each.
+inline constexpr int kStripeBytes = 8 * 40;
+
 inline size_t vector_bytes(const Matrix& matrix) {
-  return is_float(matrix.format) ? 0 : static_cast<size_t>(matrix.columns) / kGroupValues * 40;
+  return is_float(matrix.format) ? 0 : ceil_div<size_t>(matrix.columns, 8 * kGroupValues) * kStripeBytes;
 }
 
 // Whether the decode kernels can take `rows` rows of this length at once, and a vector, on every card.
@@ -61,13 +63,10 @@ inline int tile_rows(const Queue& queue, size_t row_bytes, int most) {
   return rows;
 }
 
-// How many of a window's vectors fit beside the weights.
-inline int vectors_per_pass(const Queue& queue, size_t weight_bytes, size_t vector_bytes, int window) {
-  int vectors = std::min(window, kVectorsAtOnce);
-  while (vectors > 1 && weight_bytes + vectors * vector_bytes + kStaticSharedBytes >
-                            static_cast<size_t>(queue.block_shared_bytes))
-    --vectors;
-  return vectors;
+// Whether `count` vectors fit beside the weights.
+inline bool vectors_fit(const Queue& queue, size_t weight_bytes, size_t vector_bytes, int count) {
+  return weight_bytes + count * vector_bytes + kStaticSharedBytes <=
+         static_cast<size_t>(queue.block_shared_bytes);
 }
 
 }  // namespace strata::cuda

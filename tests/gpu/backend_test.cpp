@@ -82,6 +82,12 @@ TEST_P(GpuModel, AgreesWithTheCpuWhenQuantised) {
     expect_within(kInt8ActivationLimit, mixed_logits(*model.on_gpu({.pf_fused = fused})), expected);
 }
 
+TEST_P(GpuModel, AgreesWithTheCpuWhenEveryMatrixIsQuantised) {
+  const WrittenModel model(
+      without_choices({.architecture = GetParam(), .format_of = all_matrices(Format::Q8_0), .context = 256}));
+  expect_within(kInt8ActivationLimit, mixed_logits(*model.on_gpu()), mixed_logits(*model.on_cpu()));
+}
+
 TEST_P(GpuModel, GivesTheSameBitsWhereverTheExpertsRun) {
   for (const ModelSpec& spec :
        {quantised(GetParam()), ModelSpec{.architecture = GetParam(), .context = 256}}) {

@@ -3,6 +3,7 @@
 
 #include "engine/cuda/expert_check.h"
 #include "kernels/cpu/kernels.h"
+#include "kernels/cuda/elementwise.h"
 #include "kernels/cuda/product.h"
 #include "kernels/cuda/residual.h"
 #include "tests/gpu/gpu_test.h"
@@ -74,10 +75,14 @@ TEST_P(GpuFormat, ExpertsGiveTheCpusBits) {
 TEST_P(GpuFormat, WindowProductsAreExactButForTheirSums) {
   for (const auto& [columns, height] : {std::pair{whole(320), 77}, {2560, 3}, {10240, 5}}) {
     const Matrix matrix = random_matrix(columns, height);
-    for (const size_t rows : {1, 6}) {
+    for (const size_t rows : {1, 2, 6}) {
       const std::vector<float> inputs = exact_inputs(rows * columns);
       const cuda::Product product{matrix, zeros<float>(rows * height)};
-      cuda::multiply_window(queue(), {&product, 1}, {share(inputs)}, static_cast<int>(rows));
+      const cuda::Operand operand{.values = share(inputs),
+                                  .quantized = {zeros<int8_t>(inputs.size()),
+                                                zeros<cuda::GroupSummary>(inputs.size() / kGroupValues)}};
+      cuda::round_operand(queue(), operand, inputs.size());
+      cuda::multiply_window(queue(), {&product, 1}, operand, static_cast<int>(rows));
       finish();
       // A term passes through fewer than 32 roundings to F32.
       expect_product(matrix, inputs, product.output,
