@@ -1,8 +1,10 @@
 """What only a daemon on a GPU shows. `make gpu-test` runs these."""
 
 import os
+import subprocess
 
 import pytest
+from harness import wait_for
 
 pytestmark = pytest.mark.skipif(os.environ.get("STRATA_DEVICE") != "cuda", reason="needs a GPU")
 
@@ -42,3 +44,22 @@ def test_a_model_that_does_not_fit_the_budget_is_refused(start_daemon, seeded_mo
     message = start_daemon(seeded_model, "--vram-budget", "200MiB", wait=False).failure()
     assert "but 200.0 MiB is available" in message
     assert "vram-budget" in message
+
+
+def test_an_unloaded_daemon_leaves_the_gpu_and_warms_the_callback_worker_again(start_daemon, seeded_model):
+    def used_mib():
+        query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+        return int(subprocess.check_output(query))
+
+    before = used_mib()
+    daemon = start_daemon(seeded_model)
+    taken = used_mib() - before
+    daemon.post("/control/set", {"idle-unload": "100ms"})
+    wait_for(lambda: daemon.status()["state"] == "unloaded", "the unloading")
+    # Most of what a tiny model takes is the CUDA context.
+    wait_for(lambda: used_mib() - before < taken / 10, "the context to go")
+
+    daemon.post("/control/set", {"idle-unload": "off"})
+    daemon.complete("hi", max_tokens=2)
+    report = daemon.get("/control/threads")
+    assert masks_of("cuda-callback", report) == [report["plan"]["housekeeping"]]

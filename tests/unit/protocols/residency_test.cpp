@@ -57,6 +57,19 @@ class Cache : public testing::Test {
   Random random_{1};
 };
 
+TEST_F(Cache, AProfileServesWithADraftLayerMoreOrFewer) {
+  for (const int layers : {kLayers - 2, kLayers - 1, kLayers, kLayers + 1}) {
+    std::vector<float> saved(static_cast<size_t>(layers) * kExperts, 1);
+    saved[13] = 50;
+    const Residency residency(sizes_, {.scratch = 1, .most = kSlabs}, gpu_,
+                              plan_cpus(probe_machine()).allowed, saved);
+    const bool fits = layers >= kLayers - 1;
+    EXPECT_EQ(residency.profile().size(), kLayers * kExperts);
+    EXPECT_EQ(residency.profile()[13], fits ? 50 : 0) << layers;
+    EXPECT_EQ(residency.profile().back() >= 1, fits) << layers;
+  }
+}
+
 TEST_F(Cache, NoStepEverReadsAWrongOrChangingSlot) {
   for (int round = 0; round < 150; ++round) {
     residency_.place({.expert_cache = random_.below(2) == 0 ? CacheLimit{.slots = random_.below(400)}
