@@ -35,6 +35,15 @@ std::string_view line_of(std::string_view text, size_t number) {
   return text.substr(0, text.find_first_of("\r\n"));
 }
 
+// The first three cannot be seen in the line.
+std::string_view advice_on(std::string_view text, std::string_view line) {
+  if (valid_utf8(text) != text) return "save the file as UTF-8";
+  if (text.find('\r') != std::string_view::npos && text.find('\n') == std::string_view::npos)
+    return "save the file with LF or CRLF line ends";
+  if (line.find("\u00A0") != std::string_view::npos) return "type an ordinary space for the no-break space";
+  return "write each setting once, as name = \"value\" with the quotes";
+}
+
 toml::table parse(std::string_view text, const std::string& name) {
   if (text.find('\0') != std::string_view::npos)
     throw Error("{} is UTF-16 or not text; save it as UTF-8", name);
@@ -43,11 +52,8 @@ toml::table parse(std::string_view text, const std::string& name) {
   } catch (const toml::parse_error& error) {
     const size_t number = error.source().begin.line;
     const std::string_view line = line_of(text, number);
-    const char* advice = valid_utf8(text) != text
-                             ? "save the file as UTF-8"
-                             : "write each setting once, as name = \"value\" with the quotes";
     throw Error("{}, line {}: cannot read `{}` ({}); {}", name, number, printable(line),
-                printable(error.description(), 200), advice);
+                printable(error.description(), 200), advice_on(text, line));
   }
 }
 

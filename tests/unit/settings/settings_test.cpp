@@ -135,6 +135,8 @@ TEST_F(SettingsTest, ABadFileGetsItsLineAndCause) {
   EXPECT_THAT(file_refusal("config = 'other.toml'"), says("cannot name another"));
   EXPECT_THAT(file_refusal("\xFF\xFEk\0v\0"sv), says("UTF-16"));
   EXPECT_THAT(file_refusal("# caf\xE9\n"), says("UTF-8"));
+  EXPECT_THAT(file_refusal("# Mine\rcontext = 9\r"), says("line ends"));
+  EXPECT_THAT(file_refusal("context =\u00A09"), says("line 1", "no-break space"));
 }
 
 TEST_F(SettingsTest, AFileThatWasAskedForMustBeReadable) {
