@@ -81,6 +81,7 @@ std::optional<std::string> LineEditor::read(std::string prompt) {
   prompt_ = std::move(prompt);
   const auto previous_handler = std::signal(SIGINT, leave);
   mark_pastes(true);
+  el_set(editor_.get(), EL_PREP_TERM, 1);  // Or keys typed just after the prompt would miss the editor.
   int length = 0;
   const char* typed = el_gets(editor_.get(), &length);
   mark_pastes(false);
