@@ -7,6 +7,7 @@ import statistics
 
 import pytest
 from ctl_harness import refusal, stratactl
+from harness import ENDLESS, wait_for
 
 pytest_plugins = ["mock_daemon"]
 
@@ -42,6 +43,20 @@ def test_status_describes_the_running_daemon(daemon, seeded_model):
     for fact in ("ready", f"pid {daemon.process.pid}", str(seeded_model), "512 tokens"):
         assert fact in text
     assert report(daemon, "status")["model"] == daemon.status()["model"]
+
+
+def test_status_shows_the_batch_and_the_drafts(start_roomy):
+    daemon = start_roomy("--batch", 2)
+    repetitive = {"prompt": "a" * 40, "max_tokens": 40, "logit_bias": {ord("a"): 100}, "temperature": 0}
+    timings = daemon.post("/v1/completions", repetitive)["timings"]
+    assert 0 < timings["accepted_tokens"] <= timings["drafted_tokens"]
+    drafts = f"from lookup; {timings['accepted_tokens']} of {timings['drafted_tokens']} accepted"
+    assert drafts in stratactl("--socket", daemon.socket, "status").stdout
+
+    with daemon.begin_running(ENDLESS), daemon.begin_running(ENDLESS):
+        wait_for(lambda: len(daemon.status()["batch"]) == 2, "both to run")
+        assert stratactl("--socket", daemon.socket, "status").stdout.count("prompt tokens read") == 2
+        assert "strata_requests_running 2" in daemon.request("GET", "/metrics").body.decode()
 
 
 def test_status_shows_the_gpu_and_its_expert_cache(mock):

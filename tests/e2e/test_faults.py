@@ -71,10 +71,13 @@ def test_a_stalled_decode_thread_fails_the_requests_and_the_process(watched, sys
 
 
 def test_a_stalled_worker_fails_the_running_request_and_the_process(watched):
-    with frozen(watched, "worker"), watched.begin_running(ENDLESS) as running:
+    with (
+        frozen(watched, "worker"),
+        watched.begin_running(ENDLESS) as running,
         # The others take over a sleeping worker's share, but this must wait for it.
-        with watched.begin("POST", "/control/set", {"pool-workers": "0"}):
-            assert "stalled" in Reply.read(running.getresponse()).error(500)["message"]
+        watched.begin("POST", "/control/set", {"pool-workers": "0"}),
+    ):
+        assert "stalled" in Reply.read(running.getresponse()).error(500)["message"]
     assert "stalled" in watched.failure()
 
 
