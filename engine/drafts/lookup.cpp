@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace strata {
 namespace {
 
-constexpr unsigned kLongestRun = 8;
-constexpr size_t kSlotsForToken = 4;  // at least; it fills up to three
+constexpr int kRuns = 3;  // that end at each token
 constexpr size_t kLeastSlots = 1 << 14;
+// Of the older tokens, those that are indexed at once, and with each later call.
+constexpr int kFirstPiece = 8192;
+constexpr int kPiece = 512;
 
 int match_length(std::span<const Token> text, int next) {
   const std::span<const Token> earlier = text.first(next).last(std::min(next, Lookup::kLongestMatch));
@@ -21,20 +24,26 @@ int match_length(std::span<const Token> text, int next) {
 // Of the runs that the text ends with, shortest first.
 void Lookup::each_slot(std::span<const Token> text, const auto& visit) {
   uint64_t hash = 0;
-  for (unsigned length = 1; length <= std::min<size_t>(kLongestRun, text.size()); ++length) {
-    hash = (hash + text[text.size() - length] + 1) * 0x9E3779B97F4A7C15;
-    if (length >= kShortestMatch && std::has_single_bit(length))
-      visit(places_[(hash >> 32) & (places_.size() - 1)]);
+  size_t hashed = 0;
+  for (size_t run = kShortestMatch; run < kShortestMatch << kRuns && run <= text.size(); run *= 2) {
+    while (hashed < run) hash = (hash + text[text.size() - ++hashed] + 1) * 0x9E3779B97F4A7C15;
+    visit(places_[(hash >> 32) & (places_.size() - 1)]);
   }
 }
 
 void Lookup::index(std::span<const Token> text) {
-  if (text.size() * kSlotsForToken > places_.size()) {
-    places_.assign(std::max(kLeastSlots, std::bit_ceil(text.size() * kSlotsForToken)), 0);
-    indexed_ = 0;
+  const int end = static_cast<int>(text.size());
+  int piece = kPiece;
+  if (text.size() * kRuns > places_.size()) {
+    places_.assign(std::max(kLeastSlots, std::bit_ceil(text.size() * (kRuns + 1))), 0);
+    indexed_from_ = indexed_to_ = end;
+    piece = kFirstPiece;
   }
-  for (; indexed_ < std::ssize(text); ++indexed_)
-    each_slot(text.first(indexed_), [&](int& place) { place = indexed_; });
+  for (int next = std::exchange(indexed_to_, end); next < end; ++next)
+    each_slot(text.first(next), [&](int& place) { place = next; });
+  const int from = std::max(0, indexed_from_ - piece);
+  for (int next = std::exchange(indexed_from_, from) - 1; next >= from; --next)
+    each_slot(text.first(next), [&](int& place) { place = std::max(place, next); });
 }
 
 // The passage that is being copied wins a tie, since a later one with the same words may go on differently.

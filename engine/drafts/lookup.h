@@ -2,7 +2,8 @@
 // now.
 //
 // A hash table remembers the latest place of every run of 2, 4 and 8 tokens, and forgets one when another
-// takes its slot. So a token costs constant time, however long the text is.
+// takes its slot. So a token costs constant time, however long the text is. A long prompt is indexed from its
+// end, a piece with each call, so that no step waits for it.
 #pragma once
 
 #include <span>
@@ -31,8 +32,9 @@ class Lookup {
   void each_slot(std::span<const Token> text, const auto& visit);
 
   std::vector<int> places_;  // of the token after a run, or 0
-  int indexed_ = 0;          // tokens
-  int distance_ = 0;         // from the latest match to the text's end
+  int indexed_from_ = 0;
+  int indexed_to_ = 0;
+  int distance_ = 0;  // from the latest match to the text's end
 };
 
 }  // namespace strata

@@ -1,5 +1,7 @@
 #include "engine/prompts/prompt_cache.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <cassert>
 #include <limits>
@@ -29,7 +31,9 @@ void PromptCache::set_limit(std::optional<uint64_t> bytes) {
     const double available = static_cast<double>(available_ram_bytes()) + static_cast<double>(tree_.bytes());
     bytes = static_cast<uint64_t>(available * kAutoPromptCacheShare);
   }
+  const uint64_t held = tree_.bytes();
   tree_.set_limit(*bytes);
+  if (tree_.bytes() < held) ::malloc_trim(0);  // Or the heap would keep the small blobs' pages.
 }
 
 PromptCacheStatus PromptCache::status() const {

@@ -32,7 +32,10 @@ TEST(Lookup, PrefersTheLongestMatchAndThenTheLatest) {
 TEST(Lookup, FollowsAQuotationFromAnywhereInALongText) {
   Tokens text = test::Random(1).tokens(262'000, kVocabulary);
   Lookup lookup;
-  for (int source = 0; source < 260'000; source += 13'000) {  // The table grows on the way.
+  lookup.find(std::span(text).first(100));  // The table must grow.
+  for (size_t length = text.size() - 512; length < text.size(); ++length)
+    lookup.find(std::span(text).first(length));
+  for (int source = 0; source < 260'000; source += 13'000) {
     for (int i = 0; i < 40; ++i) {
       const Token next = text[source + i];
       const Token expected = expected_after(lookup, text);
