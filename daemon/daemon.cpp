@@ -37,7 +37,7 @@ std::string summary(const EngineStatus& status, const Settings& settings) {
   }
   if (status.phase != LoadStatus::Phase::loading)
     return fmt::format("{} is unloaded until the next request", status.model->name);
-  const std::string text = fmt::format("loading {}", settings.model.filename().string());
+  std::string text = fmt::format("loading {}", settings.model.filename().string());
   if (status.total_bytes == 0) return text;
   return fmt::format("{}: {} of {}", text, format_bytes(status.loaded_bytes),
                      format_bytes(status.total_bytes));
