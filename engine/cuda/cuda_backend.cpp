@@ -19,6 +19,9 @@ namespace {
 using namespace cuda;
 using Clock = std::chrono::steady_clock;
 
+// What a request to the CPU takes beyond the pool's work: sending the input and collecting the results.
+constexpr double kRoundTripSeconds = 15e-6;
+
 double seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
 
 ExpertSizes expert_sizes(const Model& model) {
@@ -83,7 +86,7 @@ class CudaBackend final : public Backend {
     const Clock::time_point start = Clock::now();
     residency_.begin_step();
     const double swap_seconds = seconds(Clock::now() - start);
-    const StepReport report = with_pool([&] { return decoder_.step(Stack::model, window, pcie_frac()); });
+    const StepReport report = with_pool([&] { return decoder_.step(Stack::model, window, division()); });
     const double all_seconds = seconds(Clock::now() - start);
     residency_.end_step(all_seconds);
 
@@ -106,7 +109,7 @@ class CudaBackend final : public Backend {
     if (!can_guess()) throw Error("the model has no draft layer");
     checker_.admit_guesses(window);
     residency_.take_back();
-    with_pool([&] { return decoder_.step(Stack::draft_layer, window, pcie_frac()); });
+    with_pool([&] { return decoder_.step(Stack::draft_layer, window, division()); });
   }
 
   void prefill(std::span<const Row> chunk) override {
@@ -153,7 +156,7 @@ class CudaBackend final : public Backend {
                          .ram = {{"embedding", model.embedding_bytes()}},
                          .vram = plan_.fixed,
                          .vram_budget_bytes = plan_.budget_bytes,
-                         .pcie_frac = pcie_frac(),
+                         .pcie_frac = division().pcie_frac,
                          .step_times = times_,
                          .prefill_chunk = plan_.chunk.tokens,
                          .fused_prefill = fused_,
@@ -175,8 +178,10 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] bool pcie_only() const { return model_.pinned() && placement_.pool_workers == 0; }
 
-  [[nodiscard]] double pcie_frac() const {
-    return !model_.pinned() ? 0 : pcie_only() ? 1 : placement_.pcie_frac.value_or(split_.pcie_frac());
+  [[nodiscard]] Division division() const {
+    if (!model_.pinned()) return {0};
+    if (pcie_only()) return {1};
+    return placement_.pcie_frac ? Division{*placement_.pcie_frac} : split_.division();
   }
 
   [[nodiscard]] Decision choose_fused(bool asked) const {
@@ -206,7 +211,8 @@ class CudaBackend final : public Backend {
       server_.end_step();  // If the pool has failed, that is the better explanation.
       throw;
     }
-    split_.observe(report.link, {report.cpu_bytes, seconds(server_.end_step())});
+    split_.observe(report.link,
+                   {report.cpu_bytes, seconds(server_.end_step()) + report.cpu_requests * kRoundTripSeconds});
     return report;
   }
 
@@ -215,7 +221,7 @@ class CudaBackend final : public Backend {
     for (const Stack stack : {Stack::draft_layer, Stack::model}) {
       for (int rows = std::min(decoder_.most_rows(stack), plan_.context); rows > 0; --rows) {
         split_ = {};
-        with_pool([&] { return decoder_.rehearse(stack, rows, pcie_frac()); });
+        with_pool([&] { return decoder_.rehearse(stack, rows, division()); });
       }
     }
   }

@@ -44,7 +44,7 @@ class Decoder::WindowPass final : public Pass {
                   .resident = decoder_.slabs_.table() + index * router.experts,
                   .pinned = model_.pinned_experts(layer.index),
                   .expert_bytes = layout.bytes,
-                  .pcie_share = &device.inputs.header->pcie_share,
+                  .link = &device.inputs.header->link,
                   .spares = device.inputs.spares + decoder_.sizes_.class_of_layer[index],
                   .post = decoder_.post(),
                   .jobs = device.jobs,
@@ -136,9 +136,9 @@ void Decoder::enqueue(Stack stack, int rows) {
              reinterpret_cast<const char*>(end) - reinterpret_cast<const char*>(outputs.stalled));
 }
 
-StepReport Decoder::step(Stack stack, std::span<const Row> window, double pcie_frac) {
+StepReport Decoder::step(Stack stack, std::span<const Row> window, Division division) {
   const int rows = static_cast<int>(window.size());
-  write_rows(stack, window, pcie_frac);  // This reads the file. If that fails, the cache must keep its edits.
+  write_rows(stack, window, division);  // This reads the file. If that fails, the cache must keep its edits.
   write_placement();
   const StepReport report = run(stack, rows, [&] {
     if (stack == Stack::model) residency_.while_stepping();
@@ -148,14 +148,14 @@ StepReport Decoder::step(Stack stack, std::span<const Row> window, double pcie_f
   return report;
 }
 
-StepReport Decoder::rehearse(Stack stack, int rows, double pcie_frac) {
+StepReport Decoder::rehearse(Stack stack, int rows, Division division) {
   const std::array<Token, kMaxWindow> text{};
   std::vector<Row> window;
   for (int row = 0; row < rows; ++row) {
     window.push_back(stack == Stack::model ? Row{0, std::span(text).first(row + 1)}
                                            : Row{row, std::span(text).first(2)});
   }
-  write_rows(stack, window, pcie_frac);
+  write_rows(stack, window, division);
   return run(stack, rows, [] {});
 }
 
@@ -167,12 +167,13 @@ void Decoder::keep_drafts(int sequence, int count) const {
   model_.keep_drafts({sequence, static_cast<int>(first - rows), count});
 }
 
-void Decoder::write_rows(Stack stack, std::span<const Row> window, double pcie_frac) {
+void Decoder::write_rows(Stack stack, std::span<const Row> window, Division division) {
   for (size_t i = 0; i < window.size(); ++i)
     host_.tokens.read(i, window[i].text, stack == Stack::draft_layer);
   head_.ask(window);
   describe_rows(window, host_.inputs.header->rows);
-  host_.inputs.header->pcie_share = static_cast<uint32_t>(std::lround(pcie_frac * kWholeShare));
+  host_.inputs.header->link = {static_cast<uint32_t>(std::lround(division.pcie_frac * kWholeShare)),
+                               division.by_layer ? 1U : 0U};
 }
 
 void Decoder::write_placement() {
@@ -211,6 +212,7 @@ StepReport Decoder::run(Stack stack, int rows, const std::function<void()>& mean
           model_.experts().layout(layer).bytes;
     }
     const auto& [routed, gate_up, down, cpu_answered] = host_.outputs.times[layer];
+    report.cpu_requests += cpu_answered > routed ? 1 : 0;
     report.link.seconds += seconds(routed, down.fetched);
     // Without a resident expert, the down kernel's own start is not known, and the whole fetch is a wait.
     report.link_wait_seconds += seconds(down.resident, down.fetched) +

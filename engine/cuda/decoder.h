@@ -20,6 +20,7 @@ struct StepReport {
   double seconds = 0;  // from the launch to the end
   Effort link;
   double cpu_bytes = 0;
+  int cpu_requests = 0;
   // How long the GPU had nothing else to do.
   double link_wait_seconds = 0;
   double cpu_wait_seconds = 0;
@@ -39,13 +40,13 @@ class Decoder {
   [[nodiscard]] const Post& post() const { return host_.post; }
 
   // Throws DeviceFault if the GPU fails, or the CPU does not answer it.
-  StepReport step(Stack stack, std::span<const Row> window, double pcie_frac);
+  StepReport step(Stack stack, std::span<const Row> window, Division division);
 
   // The widest window that there is a graph for.
   [[nodiscard]] int most_rows(Stack stack) const { return static_cast<int>(graphs_of(stack).size()); }
 
   // A step on made-up tokens, which the cache never hears of. It leaves rubbish in the sequences.
-  StepReport rehearse(Stack stack, int rows, double pcie_frac);
+  StepReport rehearse(Stack stack, int rows, Division division);
 
   // See Backend.
   void keep_drafts(int sequence, int count) const;
@@ -59,7 +60,7 @@ class Decoder {
 
     struct Header {
       RowInfo rows[2 * kMaxWindow];
-      uint32_t pcie_share;
+      LinkShare link;
       int edit_count;
     } * header;
     SpareSlots* spares;  // by size class
@@ -104,7 +105,7 @@ class Decoder {
     return graphs_[static_cast<int>(stack)];
   }
   void enqueue(Stack stack, int rows);
-  void write_rows(Stack stack, std::span<const Row> window, double pcie_frac);
+  void write_rows(Stack stack, std::span<const Row> window, Division division);
   void write_placement();
   StepReport run(Stack stack, int rows, const std::function<void()>& meanwhile);
   [[nodiscard]] std::span<const Outcome> outcomes(int layer, int rows) const;

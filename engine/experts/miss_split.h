@@ -14,10 +14,18 @@ struct Effort {
   [[nodiscard]] double bytes_per_second() const { return seconds > 0 ? bytes / seconds : 0; }
 };
 
+// How one step divides its misses.
+struct Division {
+  double pcie_frac = 0;
+  bool by_layer =
+      false;  // each layer on its own, so that it ends soonest, rather than in that proportion overall
+};
+
 class MissSplit {
  public:
   // Each call is one step, or the probe at start-up. A side that had no work keeps its estimate.
   void observe(Effort link, Effort cpu) {
+    ++steps_;
     blend(link_, link);
     blend(cpu_, cpu);
   }
@@ -27,6 +35,9 @@ class MissSplit {
     const double both = link_.bytes_per_second() + cpu_.bytes_per_second();
     return both > 0 ? std::clamp(link_.bytes_per_second() / both, 0.02, 0.98) : 0.5;
   }
+
+  // A layer has few misses, so by layer the slower side may get none. Now and then it must, to be measured.
+  [[nodiscard]] Division division() const { return {pcie_frac(), steps_ % 16 != 0}; }
 
   [[nodiscard]] Effort link() const { return link_; }
   [[nodiscard]] Effort cpu() const { return cpu_; }
@@ -38,6 +49,7 @@ class MissSplit {
       recent = {recent.bytes * kKept + latest.bytes, recent.seconds * kKept + latest.seconds};
   }
 
+  unsigned steps_ = 0;
   Effort link_;
   Effort cpu_;
 };

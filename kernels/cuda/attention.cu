@@ -51,18 +51,20 @@ __device__ float gated(float value, const float* gates, size_t row_head, int hea
   return gates != nullptr ? value * sigmoid(gates[(2 * row_head + 1) * head_size + i]) : value;
 }
 
-// Four threads bring one entry of a cache into shared memory, as F16.
+// Eight threads bring one entry of a cache into shared memory, as F16.
 template <int kSize>
-__device__ __forceinline__ void load_entry(Half* to, const HeadStore& cache, size_t entry) {
-  const int part = threadIdx.x % 4;
+__device__ __forceinline__ void load_entry(Swizzled<kTileKeys, kSize>& to, int key, const HeadStore& cache,
+                                           size_t entry) {
+  const int part = threadIdx.x % 8;
   if (cache.scales == nullptr) {
 #pragma unroll
-    for (int i = 8 * part; i < kSize + 8 * part; i += 32)
-      copy_16(to + i, static_cast<const Half*>(cache.data) + entry * kSize + i);
+    for (int line = 0; line < kSize; line += 64)
+      copy_16(to.at(key, 8 * part) + line,
+              static_cast<const Half*>(cache.data) + entry * kSize + line + 8 * part);
     return;
   }
 #pragma unroll
-  for (int i = 16 * part; i < kSize + 16 * part; i += 64) {
+  for (int i = 16 * part; i < kSize; i += 128) {
     const uint4 codes =
         *reinterpret_cast<const uint4*>(static_cast<const int8_t*>(cache.data) + entry * kSize + i);
     const float scale = half_to_float(cache.scales[(entry * kSize + i) / kGroupValues]);
@@ -70,18 +72,18 @@ __device__ __forceinline__ void load_entry(Half* to, const HeadStore& cache, siz
       return same_bits<uint32_t>(
           __floats2half2_rn(code_to_float(four, at) * scale, code_to_float(four, at + 1) * scale));
     };
-    *reinterpret_cast<uint4*>(to + i) = {pair(codes.x, 0), pair(codes.x, 2), pair(codes.y, 0),
-                                         pair(codes.y, 2)};
-    *reinterpret_cast<uint4*>(to + i + 8) = {pair(codes.z, 0), pair(codes.z, 2), pair(codes.w, 0),
-                                             pair(codes.w, 2)};
+    *reinterpret_cast<uint4*>(to.at(key, i)) = {pair(codes.x, 0), pair(codes.x, 2), pair(codes.y, 0),
+                                                pair(codes.y, 2)};
+    *reinterpret_cast<uint4*>(to.at(key, i + 8)) = {pair(codes.z, 0), pair(codes.z, 2), pair(codes.w, 0),
+                                                    pair(codes.w, 2)};
   }
 }
 
 template <int kSize, bool kWide>
 __global__ void __launch_bounds__(kThreads)
     attend_split(AttentionShape shape, Rows rows, AttentionInputs inputs, float* scratch, float* output) {
-  __shared__ __align__(16) Half keys[kTileKeys][kSize + kRowPadding];
-  __shared__ __align__(16) Half values[kTileKeys][kSize + kRowPadding];
+  __shared__ Swizzled<kTileKeys, kSize> keys;
+  __shared__ Swizzled<kTileKeys, kSize> values;
   __shared__ __align__(16) float4 exchanged[kWarps][kWarp];
   static_assert(sizeof keys + sizeof values + sizeof exchanged <= kBlockSharedBytes);
   await_inputs();
@@ -129,11 +131,14 @@ __global__ void __launch_bounds__(kThreads)
       (static_cast<size_t>(last_row.sequence) * shape.kv_heads + kv_head) * inputs.capacity;
 
   for (int first = begin; first < end; first += kTileKeys) {
-    // Keys past the end repeat the last one, and get no weight.
-    const int key = threadIdx.x / 4;
-    const size_t entry = cache_start + list.position(min(first + key, end - 1));
-    load_entry<kSize>(keys[key], inputs.keys, entry);
-    load_entry<kSize>(values[key], inputs.values, entry);
+// Keys past the end repeat the last one, and get no weight.
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int key = threadIdx.x / 8 + half * kTileKeys / 2;
+      const size_t entry = cache_start + list.position(min(first + key, end - 1));
+      load_entry(keys, key, inputs.keys, entry);
+      load_entry(values, key, inputs.values, entry);
+    }
     await_copies();
     __syncthreads();
 
@@ -143,7 +148,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
       for (int eight = 0; eight < (kWide ? kWarps : 1); ++eight) {
         uint32_t b[4];
-        load_fragments(b, &keys[8 * (kWide ? eight : warp) + lane % 8][32 * i + lane / 8 * 8]);
+        load_fragments(b, keys.at(lane % 8, 32 * i + lane / 8 * 8) + 8 * kSize * (kWide ? eight : warp));
         multiply_add(scores[eight], queries[2 * i], b[0], b[1]);
         multiply_add(scores[eight], queries[2 * i + 1], b[2], b[3]);
       }
@@ -188,7 +193,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int i = 0; i < kWarpValues / 8; ++i) {
       uint32_t b[4];
-      load_fragments<true>(b, &values[lane][first_value + 8 * i]);
+      load_fragments<true>(b, values.at(lane, first_value + 8 * i));
       multiply_add(sums[i], weights[0], b[0], b[1]);
       multiply_add(sums[i], weights[1], b[2], b[3]);
     }

@@ -66,6 +66,9 @@ __device__ __forceinline__ void prefetch(const void* global) {
 }
 
 // These start copying to shared memory. The bytes are there after await_copies and a barrier.
+//
+// With the first two, eight neighbouring threads should copy one 128-byte line to one such line, in any
+// order. Otherwise the bytes are fetched more than once, which takes 2.6 times as long over PCIe.
 __device__ __forceinline__ void copy_16(void* shared, const void* global) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global)

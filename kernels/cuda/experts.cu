@@ -81,7 +81,7 @@ template <int N>
 __global__ void __launch_bounds__(kTileThreads, 4)
     gate_and_up(const __grid_constant__ ExpertWork work, const __grid_constant__ Plan plan,
                 const Codebooks* books) {
-  extern __shared__ uint4 shared[];
+  extern __shared__ __align__(kLineBytes) uint4 shared[];
   __shared__ float results[N][kRowsAtOnce];
   await_inputs();
   const Task task(work, plan);
@@ -169,7 +169,7 @@ __device__ void collect_answer(const ExpertWork& work, const Task& task) {
 template <int N>
 __global__ void __launch_bounds__(kTileThreads, 4)
     down(const __grid_constant__ ExpertWork work, const __grid_constant__ Plan plan, const Codebooks* books) {
-  extern __shared__ uint4 shared[];
+  extern __shared__ __align__(kLineBytes) uint4 shared[];
   const Task task(work, plan);
   const Matrix& matrix = task.expert.down;
   if (!task.computes(matrix)) {

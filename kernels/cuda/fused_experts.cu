@@ -41,7 +41,7 @@ struct Layout {
         weight_scales(kTileRows * kCodePitch),
         weight_mins(weight_scales + kGroups * kScalePitch * 8),
         input_codes(weight_mins + (has_min(format) ? kGroups * kScalePitch * 8 : 0)),
-        input_scales(input_codes + batch_rows * kCodePitch),
+        input_scales(input_codes + batch_rows * kSuperblock),
         input_sums(input_scales + kGroups * batch_rows * 4),
         codebook(input_sums + (has_min(format) ? kGroups * batch_rows * 8 : 0)),
         stored(codebook + codebook_of(format).bytes),
@@ -115,6 +115,11 @@ struct Tile {
 
   __device__ int input_row(int slice) const { return (4 * slice + first_slice) * 8; }
 
+  // As in Swizzled.
+  __device__ int input_piece(int row, int piece) const {
+    return layout.input_codes + row * kSuperblock + 16 * (piece ^ row % 8);
+  }
+
   // With the number of slices fixed, their instructions can interleave. Rows past the batch hold rubbish.
   template <bool kHalves, bool kMin>
   __device__ __forceinline__ void multiply(int groups, int count) {
@@ -145,9 +150,10 @@ struct Tile {
       }
 #pragma unroll
       for (int s = 0; s < kUsed; ++s) {
-        const auto* codes =
-            at<uint32_t>(layout.input_codes + (input_row(s) + lane / 4) * kCodePitch + 32 * g) + lane % 4;
-        const uint32_t b[2] = {codes[0], codes[4]};
+        const auto codes = [&](int half) {
+          return at<uint32_t>(input_piece(lane / 4, 2 * g + half) + input_row(s) * kSuperblock)[lane % 4];
+        };
+        const uint32_t b[2] = {codes(0), codes(1)};
         const int pair = (g * kRows + input_row(s)) / 2 + lane % 4;
         const float2 input_scales = at<float2>(layout.input_scales)[pair];
         const float4 input_sums = kMin ? at<float4>(layout.input_sums)[pair] : float4{};
@@ -207,7 +213,7 @@ struct Tile {
 template <int kRows>
 __device__ __forceinline__ void run_batch(const Work& work, const ExpertBatch& batch,
                                           const Codebooks& books) {
-  extern __shared__ uint4 shared[];
+  extern __shared__ __align__(kLineBytes) uint4 shared[];
   __shared__ int input_rows[kRows];
   const Matrix& matrix = work.matrix;
   const Format format = matrix.format;
@@ -263,8 +269,7 @@ __device__ __forceinline__ void run_batch(const Work& work, const ExpertBatch& b
 
     if (const int at = threadIdx.x % 16 * 16; !fetches_weights && at < groups * kGroupValues) {
       for (int row = threadIdx.x / 16 - 8; row < filled_rows; row += 8) {
-        copy_16(tile.shared + tile.layout.input_codes + row * kCodePitch + at,
-                work.input.codes + input_at(row) + at);
+        copy_16(tile.shared + tile.input_piece(row, at / 16), work.input.codes + input_at(row) + at);
       }
     }
     constexpr int kSummaries = kRows * kGroups / kThreads;

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kEight = 8;  // matrix rows that a warp takes
 constexpr int kSteps = 3;
+constexpr int kRowPadding = 8;  // halves after each low-rank vector, so that they start in different banks
 constexpr int kWarpGroups = 4 * kSteps;
 constexpr int kMostDownWarps = 8;
 constexpr int kMostUpWarps = 16;

@@ -7,8 +7,18 @@
 
 namespace strata::cuda {
 
-// Rows of halves in shared memory are this much longer than their data, so that eight of them span all banks.
-constexpr int kRowPadding = 8;
+// Rows of halves in shared memory. Each row has the 16-byte pieces of its lines in another order, so that
+// eight rows span all banks.
+template <int kRows, int kColumns>
+struct alignas(128) Swizzled {
+  static_assert(kColumns % 64 == 0);
+  Half values[kRows][kColumns];
+
+  // `column` is a multiple of 8.
+  __device__ Half* at(int row, int column) {
+    return &values[row][(column & ~63) + ((column ^ row * 8) & 56)];
+  }
+};
 
 // Four 8 x 8 matrices. Lane l gives the address of row l % 8 of matrix l / 8.
 template <bool kTransposed = false>

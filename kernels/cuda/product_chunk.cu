@@ -11,7 +11,7 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kTileRows = 128;
 constexpr int kDepth = 64;
-constexpr int kPitch = kDepth + kRowPadding;
+
 static_assert(kTileRows * kDepth == kThreads * kGroupValues && kBatchRows == kTileRows);
 
 // A warp takes 32 matrix rows and every other slice of 16 input rows, so a short batch spares all warps
@@ -27,9 +27,9 @@ struct Parts {
 __global__ void __launch_bounds__(kThreads, 2)
     multiply_batches(const __grid_constant__ Parts all, const Half* input, const ExpertBatch* batches,
                      int rows, const Codebooks* books) {
-  __shared__ __align__(16) Half inputs[kBatchRows][kPitch];
-  __shared__ __align__(16) Half weights[kTileRows][kPitch];
-  static_assert(sizeof inputs + sizeof weights <= kBlockSharedBytes);
+  __shared__ Swizzled<kBatchRows, kDepth> both_inputs[2];  // one is filled while the other is multiplied
+  __shared__ Swizzled<kTileRows, kDepth> weights;
+  static_assert(sizeof both_inputs + sizeof weights <= kBlockSharedBytes);
   await_inputs();
 
   int index = 0;
@@ -46,13 +46,29 @@ __global__ void __launch_bounds__(kThreads, 2)
                                 : ExpertBatch{matrix.data, first_row, min(kBatchRows, rows - first_row)};
   matrix.data = batch.expert + grouped.offset;
 
-  // Two threads fill each row of both arrays. Rows past the end repeat the last, and are not stored.
+  // Two threads fill each row of the weights, and eight each row of the inputs. Rows past the end repeat the
+  // last, and are not stored.
   const int my_row = threadIdx.x / 2;
   const int my_column = threadIdx.x % 2 * kGroupValues;
   const uint8_t* weight_row = matrix.row(min(first_matrix_row + my_row, matrix.rows - 1));
-  const int entry = batch.first + min(my_row, batch.count - 1);
-  const Half* input_row =
-      input + static_cast<size_t>(grouped.gather != nullptr ? grouped.gather[entry] : entry) * matrix.columns;
+  constexpr int kCopies = kBatchRows * 8 / kThreads;
+  int input_rows[kCopies];
+#pragma unroll
+  for (int i = 0; i < kCopies; ++i) {
+    const int entry =
+        batch.first + min(static_cast<int>(threadIdx.x / 8) + i * kThreads / 8, batch.count - 1);
+    input_rows[i] = grouped.gather != nullptr ? grouped.gather[entry] : entry;
+  }
+  const auto copy_inputs = [&](int column) {
+    const int piece = threadIdx.x % 8 * 8;
+#pragma unroll
+    for (int i = 0; i < kCopies; ++i) {
+      if (column + piece >= matrix.columns || i * kThreads / 8 >= batch.count) break;
+      copy_16(both_inputs[column / kDepth % 2].at(threadIdx.x / 8, piece) + i * kThreads / 8 * kDepth,
+              input + static_cast<size_t>(input_rows[i]) * matrix.columns + column + piece);
+    }
+  };
+  copy_inputs(0);
 
   const int lane = threadIdx.x % kWarp;
   const int warp_slice = threadIdx.x / kWarp / 4;
@@ -61,21 +77,18 @@ __global__ void __launch_bounds__(kThreads, 2)
 
   for (int column = 0; column < matrix.columns; column += kDepth) {
     if (column + my_column < matrix.columns) {
-      if (my_row < round_up(batch.count, 16)) {
-#pragma unroll
-        for (int i = my_column; i < my_column + kGroupValues; i += 8)
-          copy_16(&inputs[my_row][i], input_row + column + i);
-      }
       uint32_t pairs[kGroupValues / 2];
       dequantize_halves(matrix.format, weight_row, (column + my_column) / kGroupValues, *books, pairs);
 #pragma unroll
       for (int i = 0; i < kGroupValues / 2; i += 4) {
-        *reinterpret_cast<uint4*>(&weights[my_row][my_column + 2 * i]) = {pairs[i], pairs[i + 1],
-                                                                          pairs[i + 2], pairs[i + 3]};
+        *reinterpret_cast<uint4*>(weights.at(my_row, my_column + 2 * i)) = {pairs[i], pairs[i + 1],
+                                                                            pairs[i + 2], pairs[i + 3]};
       }
     }
     await_copies();
     __syncthreads();
+    Swizzled<kBatchRows, kDepth>& inputs = both_inputs[column / kDepth % 2];
+    copy_inputs(column + kDepth);
 
 #pragma unroll
     for (int k = 0; k < kDepth; k += 16) {
@@ -83,14 +96,15 @@ __global__ void __launch_bounds__(kThreads, 2)
       uint32_t b[2][4];
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        load_fragments(b[i], &weights[warp_row + 16 * i + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
+        load_fragments(
+            b[i], weights.at(warp_row + lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * 8) + 16 * i * kDepth);
       }
 #pragma unroll
       for (int s = 0; s < kSlices; ++s) {
         const int slice_row = (2 * s + warp_slice) * 16;
         if (slice_row >= batch.count) break;
         uint32_t a[4];
-        load_fragments(a, &inputs[slice_row + lane % 16][k + lane / 16 * 8]);
+        load_fragments(a, inputs.at(lane % 16, k + lane / 16 * 8) + slice_row * kDepth);
 #pragma unroll
         for (int n = 0; n < 4; ++n) multiply_add(sums[s][n], a, b[n / 2][n % 2 * 2], b[n / 2][n % 2 * 2 + 1]);
       }

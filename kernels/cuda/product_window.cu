@@ -29,7 +29,7 @@ constexpr int kWarps = kTileThreads / kWarp;
 template <int N>
 __global__ void __launch_bounds__(kTileThreads, 4)
     multiply_tiles(const __grid_constant__ Plan plan, Operand input, int rows, const Codebooks* books) {
-  extern __shared__ uint4 shared[];
+  extern __shared__ __align__(kLineBytes) uint4 shared[];
   __shared__ float by_warp[kWarps][kWarp];
 
   int index = 0;

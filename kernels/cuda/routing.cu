@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
   __shared__ unsigned hit_masks[kMaxWindow];
   __shared__ unsigned miss_masks[kMaxWindow];
   JobList& list = *dispatch.jobs;
-  const uint32_t share = *dispatch.pcie_share;
+  const auto [share, by_layer] = *dispatch.link;
   const uint32_t carry = list.carry;
   const uint32_t request = list.request + 1;
   const int spares_taken = dispatch.spares->taken;
@@ -165,7 +165,8 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
 
   // Jobs start in the order of the list, so the slow fetches lead it and the waits for the CPU end it.
   const int miss_count = misses.before(choices);
-  const int fetches = (carry + miss_count * share) / kWholeShare;
+  const int fetches =
+      ((by_layer != 0 ? min(share, kWholeShare - 1) : carry) + miss_count * share) / kWholeShare;
   const int shared = router.places() - router.used;
   const int others = hits.before(choices) + shared;
   if (choice < choices) {

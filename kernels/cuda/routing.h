@@ -40,7 +40,7 @@ inline constexpr int kSharedExpert = -1;
 struct JobList {
   int count;
   uint32_t request;  // the mailbox's latest request; kept from step to step, like the next two
-  uint32_t carry;    // the part of a miss that the link is owed, in the units of `pcie_share`
+  uint32_t carry;    // the part of a miss that the link is owed, out of kWholeShare
   ExpertJob jobs[kMaxWindow * kMostExpertsUsed + 1];
 };
 
@@ -76,6 +76,15 @@ struct LayerTimes {
 
 inline constexpr uint32_t kWholeShare = 1 << 16;
 
+// The link's part of the misses.
+struct LinkShare {
+  uint32_t share;  // out of kWholeShare
+  // If 0, the rounding is carried from layer to layer, so that the share is met. Otherwise the share stands
+  // for the link's speed beside the CPU's, and each layer's misses are divided so that the last is done
+  // soonest.
+  uint32_t by_layer;
+};
+
 // Where one layer's experts are.
 struct Dispatch {
   int layer = 0;
@@ -85,7 +94,7 @@ struct Dispatch {
       nullptr;                      // the layer's part of the residency table; null for an absent expert
   const uint8_t* pinned = nullptr;  // the layer's experts in RAM
   uint32_t expert_bytes = 0;
-  const uint32_t* pcie_share = nullptr;  // of the misses, out of kWholeShare
+  const LinkShare* link = nullptr;
   SpareSlots* spares = nullptr;
   Post post;
   JobList* jobs = nullptr;

@@ -38,14 +38,16 @@ __device__ __forceinline__ float fold_exact_lanes(const float (&sums)[N]) {
   }
 }
 
-// Bytes of a matrix in shared memory, widened to 16-byte boundaries.
+// Bytes of a matrix in shared memory, at the same places in their lines as at their source.
 class Tile {
  public:
+  // `shared` starts a line.
   __device__ Tile(uint4* shared, const uint8_t* source, int bytes)
-      : shared_(shared), skew_(reinterpret_cast<uintptr_t>(source) % 16), pieces_((skew_ + bytes + 15) / 16) {
+      : shared_(shared),
+        skew_(reinterpret_cast<uintptr_t>(source) % kLineBytes),
+        end_((skew_ + bytes + 15) / 16) {
     const auto* from = reinterpret_cast<const uint4*>(source - skew_);
-#pragma unroll 4
-    for (int i = threadIdx.x; i < pieces_; i += kTileThreads) copy_16_once(shared_ + i, from + i);
+    each_piece([&](int i) { copy_16_once(shared_ + i, from + i); });
   }
 
   __device__ const uint8_t* data() const { return reinterpret_cast<const uint8_t*>(shared_) + skew_; }
@@ -53,13 +55,20 @@ class Tile {
   // Writes the tile, once it has arrived, to a place aligned like its source.
   __device__ void keep(uint8_t* landing) const {
     auto* to = reinterpret_cast<uint4*>(landing - skew_);
-    for (int i = threadIdx.x; i < pieces_; i += kTileThreads) to[i] = shared_[i];
+    each_piece([&](int i) { to[i] = shared_[i]; });
   }
 
  private:
+  template <class Visit>
+  __device__ __forceinline__ void each_piece(Visit visit) const {
+    if (threadIdx.x >= skew_ / 16 && threadIdx.x < end_) visit(threadIdx.x);
+#pragma unroll 4
+    for (int i = threadIdx.x + kTileThreads; i < end_; i += kTileThreads) visit(i);
+  }
+
   uint4* shared_;
   int skew_;
-  int pieces_;
+  int end_;  // in 16-byte pieces
 };
 
 // Eight groups of one vector in shared memory. Lanes four apart swap the halves of their groups, so that

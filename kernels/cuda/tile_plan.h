@@ -36,9 +36,11 @@ STRATA_INLINE constexpr CodebookPart codebook_of(Format format) {
 #undef STRATA_PART
 }
 
+inline constexpr int kLineBytes = 128;
+
 // Room for `rows` rows that start at any address.
 STRATA_INLINE size_t tile_bytes(const Matrix& matrix, int rows) {
-  return round_up<size_t>(matrix.row_bytes() * rows, 16) + 16;
+  return round_up<size_t>(matrix.row_bytes() * rows, kLineBytes) + kLineBytes;
 }
 
 // Eight groups of a vector, which is what a row's lanes take at a time: 32 codes, a scale and two sums each.
