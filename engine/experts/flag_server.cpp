@@ -58,14 +58,24 @@ std::chrono::nanoseconds FlagServer::end_step() {
 
 void FlagServer::serve() {
   constexpr auto kHotTime = std::chrono::milliseconds(2);  // longer than the gap between two steps
+  // Several layers in a row may have no work for the pool, and waking it costs more than an expert. So while
+  // steps keep asking, it is nudged before it can fall asleep.
+  constexpr auto kNudgePeriod = std::chrono::microseconds(500);
+  constexpr auto kNudgedTime = std::chrono::milliseconds(50);
   constexpr int kSpinsPerLook = 256;
   Mailbox& mailbox = *post_.mailbox;
   uint32_t answered = mailbox.answered;
   Clock::time_point last_step;
+  Clock::time_point last_answer;
+  Clock::time_point last_nudge;
   try {
     for (State state = state_; state != State::stopping; state = state_) {
       if (state == State::stepping) {
         last_step = Clock::now();
+        if (last_step - last_nudge > kNudgePeriod && last_step - last_answer < kNudgedTime) {
+          pool_.wake();
+          last_nudge = last_step;
+        }
       } else if (Clock::now() - last_step > kHotTime) {
         state_.wait(State::idle);
         pool_.wake();
@@ -74,6 +84,7 @@ void FlagServer::serve() {
         if (const uint32_t asked = Flag(mailbox.asked).load(std::memory_order_acquire); asked != answered) {
           answer();
           Flag(mailbox.answered).store(answered = asked, std::memory_order_release);
+          last_nudge = last_answer = Clock::now();
         }
         __builtin_ia32_pause();
       }

@@ -124,5 +124,16 @@ TEST(MissSplit, FollowsTheSpeedsOfLinkAndCpu) {
   EXPECT_NEAR(split.pcie_frac(), 0.25, 1e-3);
 }
 
+TEST(MissSplit, DividesByLayerButNowAndThenMeasuresASideThatThisLeavesIdle) {
+  MissSplit split;
+  int in_proportion = 0;
+  for (int step = 0; step < 160; ++step) {
+    split.observe({1, 1}, {99, 1});
+    in_proportion += split.division().by_layer ? 0 : 1;
+    EXPECT_GT(split.division().pcie_frac, 0);
+  }
+  EXPECT_EQ(in_proportion, 10);
+}
+
 }  // namespace
 }  // namespace strata
