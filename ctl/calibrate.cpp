@@ -52,7 +52,7 @@ int calibrate(const Client& daemon, const CalibrateOptions& options, bool as_jso
   print_note("Calibrating. Requests come first, and Ctrl-C restores the old values.");
   const InterruptCatcher interrupt;
   const LiveBar bar;
-  bar.draw(0, "waiting for the running request");
+  bar.draw(0, "waiting for the running requests");
   bool measured = false;
   const auto on_event = [&](const json::Value& event) {
     if (event["progress"]) return bar.draw(event["progress"].number(), event["doing"].text());

@@ -138,9 +138,11 @@ int run(int argc, char** argv) {
   CLI::App app("Controls the Strata daemon and downloads models.", "stratactl");
   app.require_subcommand(0, 1)->fallthrough();
   app.set_version_flag("--version", fmt::format("stratactl {}", version()));
-  std::string socket = find_socket();
+  std::string socket = default_socket();
   bool as_json = false;
-  app.add_option("--socket", socket, "The daemon's socket")->envname("STRATA_SOCKET")->capture_default_str();
+  const CLI::Option* given = app.add_option("--socket", socket, "The daemon's socket")
+                                 ->envname("STRATA_SOCKET")
+                                 ->capture_default_str();
   app.add_flag("--json", as_json, "Print JSON, for scripts");
 
   const Command commands[] = {
@@ -164,6 +166,7 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }
 
+  if (given->empty()) socket = find_socket();
   for (const auto& [declared, run_command] : commands) {
     if (declared->parsed()) return run_command(Client(socket), as_json);
   }

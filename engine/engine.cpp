@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "engine/base/log.h"
-#include "engine/open_streams.h"
 #include "engine/platform/threads.h"
 
 namespace strata {
@@ -268,12 +267,14 @@ Settings Engine::settings() const { return state_->settings.current(); }
 void Engine::change_settings(SettingsChange change, Outcome<> outcome) {
   check_change(change);
   require_ready();
+  outcome = state_->streams.add(outcome);
   state_->commit([state = state_.get(), change = std::move(change)] { state->settings.change(change); },
                  std::move(outcome));
 }
 
 void Engine::reload_settings(Outcome<Reloaded> outcome) {
   require_ready();
+  outcome = state_->streams.add(outcome);
   const auto reloaded = std::make_shared<Reloaded>();
   const auto reload = [state = state_.get(), reloaded] {
     *reloaded = state->settings.reload(state->read_settings());
@@ -286,6 +287,7 @@ void Engine::reload_settings(Outcome<Reloaded> outcome) {
 
 void Engine::read_residency(Outcome<std::vector<LayerResidency>> outcome) {
   require_ready();
+  outcome = state_->streams.add(outcome);
   state_->queue.post({.moment = Moment::any_time,
                       .run =
                           [state = state_.get(), done = std::move(outcome.done)] {
@@ -297,6 +299,10 @@ void Engine::read_residency(Outcome<std::vector<LayerResidency>> outcome) {
 
 void Engine::calibrate(CalibrationOrder order) {
   require_ready();
+  const std::shared_ptr<Stream> stream = state_->streams.add_call(order.stored.failed);
+  order.progress = stream->guard(std::move(order.progress));
+  order.measured = stream->guard(std::move(order.measured));
+  order.stored = stream->guard(std::move(order.stored));
   auto failed = order.stored.failed;
   state_->queue.post({.moment = Moment::between_requests,
                       .run = [state = state_.get(), order = std::move(order)] { state->calibrate(order); },
@@ -305,6 +311,7 @@ void Engine::calibrate(CalibrationOrder order) {
 
 void Engine::forget_calibration(Outcome<> outcome) {
   require_ready();
+  outcome = state_->streams.add(outcome);
   state_->commit([state = state_.get()] { state->settings.store_calibration({}); }, std::move(outcome));
 }
 

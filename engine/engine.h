@@ -18,6 +18,7 @@
 #include "engine/generate/event.h"
 #include "engine/generate/request.h"
 #include "engine/keeper.h"
+#include "engine/open_streams.h"
 
 namespace strata {
 
@@ -40,13 +41,6 @@ struct EngineSources {
   // Reads the flags, the variables and the configuration file again.
   std::function<Settings()> settings;
   BackendOpener backend = open_backend;
-};
-
-// The two ways in which a call that takes time can end. Exactly one is called, on any thread.
-template <class... Result>
-struct Outcome {
-  std::function<void(const Result&...)> done;
-  std::function<void(const RequestError&)> failed;
 };
 
 struct CalibrationOrder {
@@ -81,13 +75,13 @@ class Engine {
 
   // These throw an Error at once if the model is still loading or the call is wrong, and call nothing then.
   //
-  // A change is done when it is stored and in force. The running request keeps the old values of the settings
+  // A change is done when it is stored and in force. Running requests keep the old values of the settings
   // that can change bits.
   void change_settings(SettingsChange change, Outcome<> outcome);
   void reload_settings(Outcome<Reloaded> outcome);
   // Fails while the model is unloaded.
   void read_residency(Outcome<std::vector<LayerResidency>> outcome);
-  // It starts when the running request has ended, and gives way to every other.
+  // It starts when the running requests have ended, and gives way to every other.
   void calibrate(CalibrationOrder order);
   void forget_calibration(Outcome<> outcome);
 
@@ -95,7 +89,7 @@ class Engine {
   void drain();
   // Abandons the loading, or fails all requests after the current step.
   void stop();
-  // Fails all requests at once and counts as stopped, whatever the decode thread is doing.
+  // Fails all requests and calls at once and counts as stopped, whatever the decode thread is doing.
   void abandon(const std::optional<std::string>& failure);
 
  private:

@@ -53,6 +53,7 @@ void Keeper::load(const std::stop_token& stop) {
   place_this_thread(Role::housekeeping, commons_.cpus.housekeeping);
   const Settings& settings = commons_.settings.at_start();
   const gguf::Files& files = files_.emplace(settings.model);
+  draft_files_ = open_draft_files(settings.backend.draft_model);
   model_ = std::make_unique<ServedModel>(describe(files));
   reads_ngrams_ = read_shape(files).ngrams.heads() > 0;
   const std::string key = model_key(model_->name, files);
@@ -70,7 +71,7 @@ void Keeper::load(const std::stop_token& stop) {
 void Keeper::load_again(const std::stop_token& stop) {
   const Clock::time_point start = Clock::now();
   enter(Phase::loading);
-  if (files_->rewritten()) reopen_files();
+  reopen_files();
 
   // Clients have been told the context, and a GPU that is busy now is no reason to move to the CPU.
   BackendOptions same = options();
@@ -103,7 +104,9 @@ void Keeper::unload() {
 }
 
 bool Keeper::stale() const {
-  return workplace_ && (reads_ngrams_ || files_->was_mapped()) && files_->rewritten();
+  if (!workplace_) return false;
+  if (draft_files_ && draft_files_->was_mapped() && draft_files_->rewritten()) return true;
+  return (reads_ngrams_ || files_->was_mapped()) && files_->rewritten();
 }
 
 LoadStatus Keeper::status() const {
@@ -112,17 +115,23 @@ LoadStatus Keeper::status() const {
 }
 
 void Keeper::reopen_files() {
+  if (files_->rewritten()) files_ = reopen(*files_);
+  if (draft_files_ && draft_files_->rewritten())
+    draft_files_ = std::make_shared<const gguf::Files>(reopen(*draft_files_));
+}
+
+gguf::Files Keeper::reopen(const gguf::Files& old) {
   std::optional<gguf::Files> files;
   try {
-    files.emplace(files_->path());
+    files.emplace(old.path());
   } catch (const Error& error) {
     stay_unloaded(RequestError::Kind::internal, error);
   }
   // The waiting requests were tokenised for the old one.
-  if (!files->same_headers(*files_)) {
-    throw Error("{} has been overwritten with another model, which takes a restart", files_->path().native());
+  if (!files->same_headers(old)) {
+    throw Error("{} has been overwritten with another model, which takes a restart", old.path().native());
   }
-  files_ = std::move(files);
+  return std::move(*files);
 }
 
 BackendOptions Keeper::options() const {
@@ -131,6 +140,7 @@ BackendOptions Keeper::options() const {
   BackendOptions options = commons_.settings.current().backend;
   options.prefill_chunk = commons_.settings.at_start().backend.prefill_chunk;
   options.use_profile = profile_;
+  options.draft_files = draft_files_;
   return options;
 }
 

@@ -1,7 +1,8 @@
 // Keeps the model: loads it, unloads it, and loads it again as it was.
 //
-// The files stay open all along, so a model whose name has gone to another file is served until a restart. A
-// file that is rewritten in place is opened anew, and must have the same header as before.
+// The files stay open all along, the draft layer's too, so a model whose name has gone to another file is
+// served until a restart. A file that is rewritten in place is opened anew, and must have the same header as
+// before.
 //
 // Owned by the decode thread. Any thread may call status().
 #pragma once
@@ -89,6 +90,7 @@ class Keeper {
   using Phase = LoadStatus::Phase;
 
   void reopen_files();
+  gguf::Files reopen(const gguf::Files& old);
   std::unique_ptr<Backend> open(const BackendOptions& options, const std::stop_token& stop);
   [[nodiscard]] BackendOptions options() const;
   void settle(std::unique_ptr<Backend> backend, Clock::time_point start);
@@ -100,6 +102,7 @@ class Keeper {
   const std::function<void()> changed_;
 
   std::optional<gguf::Files> files_;
+  std::shared_ptr<const gguf::Files> draft_files_;  // null without a draft-model
   std::unique_ptr<ServedModel> model_;
   std::filesystem::path profile_file_;
   std::vector<float> profile_;  // Kept here too, since the state folder may not take it.

@@ -4,27 +4,36 @@
 
 namespace strata {
 
-void OpenStreams::Stream::send(Event event) {
-  const std::lock_guard lock(mutex);
-  if (!sink) return;
+void Stream::send(Event event) {
+  const std::lock_guard lock(mutex_);
+  if (!sink_) return;
   const bool last = ends_stream(event);
-  sink(std::move(event));
-  if (last) sink = nullptr;
+  sink_(std::move(event));
+  if (last) sink_ = nullptr;
 }
 
 EventSink OpenStreams::add(EventSink sink) {
-  const auto stream = std::make_shared<Stream>();
-  stream->sink = std::move(sink);
+  return [stream = open(std::move(sink))](Event event) { stream->send(std::move(event)); };
+}
+
+std::shared_ptr<Stream> OpenStreams::add_call(std::function<void(const RequestError&)> failed) {
+  return open([failed = std::move(failed)](const Event& event) { failed(std::get<RequestError>(event)); });
+}
+
+std::shared_ptr<Stream> OpenStreams::open(EventSink sink) {
+  auto stream = std::make_shared<Stream>(std::move(sink));
   const std::lock_guard lock(mutex_);
   std::erase_if(streams_, [](const auto& other) { return other.expired(); });
   streams_.push_back(stream);
-  return [stream](Event event) { stream->send(std::move(event)); };
+  return stream;
 }
 
 void OpenStreams::fail_all(const RequestError& error) {
-  const std::lock_guard lock(mutex_);
-  for (const auto& open : streams_) {
-    if (const auto stream = open.lock()) stream->send(error);
+  std::unique_lock lock(mutex_);
+  const std::vector<std::weak_ptr<Stream>> streams = std::exchange(streams_, {});
+  lock.unlock();  // A callback may make another call.
+  for (const auto& entry : streams) {
+    if (const auto stream = entry.lock()) stream->send(error);
   }
 }
 

@@ -145,9 +145,10 @@ std::string status_report(const EngineStatus& status) {
       .field("waiting", status.queue.waiting)
       .field("capacity", status.queue.capacity)
       .end();
-  write_running(out.key("running"), status.activity.running);
+  const std::vector<Progress>& batch = status.activity.batch;
+  write_running(out.key("running"), batch.empty() ? std::nullopt : std::optional(batch.front()));
   out.key("batch").begin_array();
-  for (const Progress& request : status.activity.batch) write_running(out, request);
+  for (const Progress& request : batch) write_running(out, request);
   out.end().field("draft_layer", status.activity.draft_layer);
   out.field("calibrating", status.activity.calibrated_fraction);
   write_totals(out.key("totals"), status.activity.totals);

@@ -22,6 +22,8 @@ std::unique_ptr<Backend> try_cuda([[maybe_unused]] const Model& model,
   return nullptr;
 }
 
+}  // namespace
+
 std::shared_ptr<const gguf::Files> open_draft_files(const std::filesystem::path& path) {
   if (path.empty()) return nullptr;
   try {
@@ -31,11 +33,10 @@ std::shared_ptr<const gguf::Files> open_draft_files(const std::filesystem::path&
   }
 }
 
-}  // namespace
-
 std::unique_ptr<Backend> open_backend(const gguf::Files& files, const BackendOptions& options,
                                       const CpuPlan& cpus, const LoadProgress& progress) {
-  const Model model(files, open_draft_files(options.draft_model));
+  const Model model(files, options.draft_files ? options.draft_files : open_draft_files(options.draft_model),
+                    options.own_draft_layer);
   for (const std::string& note : model.notes()) log::warning("{}", note);
   if (options.device.kind == DeviceChoice::Kind::cpu) return open_cpu_backend(model, options, cpus, progress);
 

@@ -10,6 +10,9 @@
 
 namespace strata {
 
+// Null for an empty path. An Error names the setting.
+std::shared_ptr<const gguf::Files> open_draft_files(const std::filesystem::path& path);
+
 // Checks the tensors, starts CUDA and its callback worker, plans the memory, loads the weights, warms the
 // kernels and starts the pool. `files` must outlive the back end.
 //

@@ -4,10 +4,15 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
 namespace strata {
+
+namespace gguf {
+class Files;
+}
 
 struct DeviceChoice {
   enum class Kind { automatic, cpu, cuda };
@@ -60,7 +65,9 @@ struct BackendOptions {
   bool pf_fused = true;
   // How much each expert has been used in earlier runs, layer after layer. Ignored unless the length fits.
   std::vector<float> use_profile;
-  std::filesystem::path draft_model;  // empty takes the model's own draft layer, if it has one
+  std::filesystem::path draft_model;               // empty takes the model's own draft layer, if it has one
+  std::shared_ptr<const gguf::Files> draft_files;  // draft_model, if the caller has it open already
+  bool own_draft_layer = true;                     // whether one in the model's file may be loaded
 };
 
 // Told how many more bytes of the model have been read, and how many there are in all. Called from

@@ -28,8 +28,7 @@ struct Totals {
 struct Activity {
   BackendStatus backend;
   PromptCacheStatus prompt_cache;
-  std::optional<Progress> running;            // the oldest request of the batch
-  std::vector<Progress> batch;                // all that are running
+  std::vector<Progress> batch;                // the running requests, oldest first
   bool draft_layer = false;                   // drafts come from it as well as from lookup
   std::optional<double> calibrated_fraction;  // while a calibration runs
   Totals totals;

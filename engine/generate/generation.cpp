@@ -74,7 +74,8 @@ void Generation::start(int chunk_tokens) {
 }
 
 bool Generation::is_reading_for(const Generation& other) const {
-  if (!uses_cache() || !other.uses_cache() || steps_done_ > plan_.size()) return false;
+  if (!prompts_.can_keep() || !uses_cache() || !other.uses_cache() || steps_done_ > plan_.size())
+    return false;
   const std::span<const Token> wanted = other.text().first(other.text().size() - 1);
   const int common = static_cast<int>(std::ranges::mismatch(wanted, request_.prompt).in1 - wanted.begin());
   return std::ranges::any_of(plan_, [&](const PromptStep& step) {

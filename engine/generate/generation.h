@@ -8,7 +8,7 @@
 //   sink(generation.finished());                             if it has finished
 //   generation.keep_progress();                              last, finished or cancelled; not after an Error
 //
-// It runs no rows itself, so a scheduler is free to do other things between its steps. The steps depend
+// It runs no rows itself, so a scheduler is free to do other things between its steps. The steps
 // that read the prompt depend only on the request and on the length of the prefix that was reused.
 //
 // A later step may take drafts. Each draft's row is read out as it would be in a step of its own, and a draft

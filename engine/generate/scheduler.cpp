@@ -42,16 +42,6 @@ double Scheduler::steady_seconds() {
   return std::chrono::duration<double>(Clock::now().time_since_epoch()).count();
 }
 
-void Scheduler::run(const std::stop_token& stop) {
-  try {
-    while (queue_.wait(stop)) serve_waiting(stop);
-  } catch (const std::exception& fault) {
-    queue_.close(internal(fault));
-    throw;
-  }
-  queue_.close(stopping_error());
-}
-
 bool Scheduler::serve_waiting(const std::stop_token& stop, const std::function<void()>& make_way) {
   bool served = false;
   try {
@@ -164,7 +154,6 @@ void Scheduler::show_batch(Activity& activity) const {
   activity.batch.clear();
   for (const std::unique_ptr<Running>& request : batch_.requests())
     activity.batch.push_back(request->generation.progress());
-  activity.running = batch_.empty() ? std::nullopt : std::optional(activity.batch.front());
 }
 
 void Scheduler::publish_progress() {

@@ -1,4 +1,4 @@
-// The decode thread's main loop: takes requests from the queue and runs their steps on the back end.
+// The decode thread's work: takes requests from the queue and runs their steps on the back end.
 //
 // As many requests run at a time as the back end has sequences. Errands run, and cancellation is noticed,
 // between steps, and so between a prompt's chunks. While an errand waits for the running requests to end, no
@@ -25,13 +25,11 @@ class Scheduler {
   Scheduler(Backend& backend, const Lexicon& lexicon, PromptCache& prompts, JobQueue& queue,
             ActivityBoard& board, Review review = {}, const Seconds& seconds = steady_seconds);
 
-  // Serves until a stop is requested, or until a DeviceFault, which it throws on. Either way every request
-  // still there gets an error, and the queue is closed. Any other failure costs only the requests of that
-  // step.
-  void run(const std::stop_token& stop);
-
   // Does all that is waiting. A long errand calls it between its own steps, to let requests come first.
   // `make_way` is called before each request. True if there was one.
+  //
+  // A stop, or a DeviceFault, which it throws on, fails the running requests and leaves the queue to the
+  // caller. Any other failure costs only the requests of that step.
   bool serve_waiting(const std::stop_token& stop, const std::function<void()>& make_way = {});
 
   // Between any two steps.

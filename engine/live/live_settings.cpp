@@ -67,7 +67,7 @@ LiveSettings::LiveSettings(Settings at_start)
       lock_(at_start_.state_dir),
       run_time_file_(at_start_.state_dir / "settings.json") {
   try {
-    lock_.take();
+    knows_stored_ = lock_.take();
   } catch (const Error& error) {
     log::warning("no change can be stored, since {}", error.what());
   }
@@ -89,8 +89,13 @@ Settings LiveSettings::current() const {
 void LiveSettings::change(const SettingsChange& change) {
   if (changed(run_time_, change).empty() && run_time_.empty()) return;
   claim_folder();
-  SettingValues values = changed(run_time_, change);
+  // The daemon that had the folder until now may have stored values, which this write must not lose.
+  const SettingValues stored = knows_stored_ ? run_time_ : read_values(run_time_file_);
+  SettingValues values = changed(stored, change);
   write_state(run_time_file_, [&](json::Writer& out) { write_values(out, values); });
+  if (stored != run_time_)
+    log::warning("taking on the values that another daemon left in {}", run_time_file_.native());
+  knows_stored_ = true;
   run_time_ = std::move(values);
   resolve();
 }
@@ -111,10 +116,7 @@ Reloaded LiveSettings::reload(const Settings& fresh) {
   return reloaded;
 }
 
-// The daemon that had the folder until now may have stored values, which the next write must not lose.
-void LiveSettings::claim_folder() {
-  if (lock_.make_and_take()) run_time_ = read_values(run_time_file_);
-}
+void LiveSettings::claim_folder() { lock_.make_and_take(); }
 
 void LiveSettings::read_calibration(std::filesystem::path file, std::string subject) {
   calibration_file_ = std::move(file);

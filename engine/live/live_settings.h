@@ -43,7 +43,7 @@ class LiveSettings {
   // Takes the live settings of `fresh` in the place of those that the daemon started with.
   Reloaded reload(const Settings& fresh);
 
-  // Comes before any write to the state folder. An Error if that is another daemon's.
+  // Comes before any write to the state folder. An Error if that is another daemon's. It changes no setting.
   void claim_folder();
 
   // `subject` tells a reader of the file which hardware and model it is for.
@@ -62,6 +62,7 @@ class LiveSettings {
   std::filesystem::path calibration_file_;
   std::string calibration_subject_;
   SettingValues run_time_;
+  bool knows_stored_ = false;  // No other daemon can have written the file since run_time_ was read.
   SettingValues calibration_;
 
   mutable std::mutex mutex_;

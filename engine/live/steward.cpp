@@ -1,5 +1,6 @@
 #include "engine/live/steward.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/base/log.h"
@@ -11,6 +12,13 @@ namespace strata {
 namespace {
 
 constexpr std::chrono::minutes kProfilePeriod{5};
+
+// Origins count, since calibration leaves alone what the user has set.
+bool same_values(const Settings& one, const Settings& other) {
+  return std::ranges::all_of(one.values, [&](const Assignment& given) {
+    return given.value == other.value(given.name) && given.origin == other.origin(given.name);
+  });
+}
 
 }  // namespace
 
@@ -25,6 +33,7 @@ Steward::Steward(Backend& backend, PromptCache& prompts, LiveSettings& settings,
 
 void Steward::apply_placement() {
   Settings next = settings_.current();
+  if (calibrating_ && applied_ && same_values(next, *applied_)) return;  // The trial keeps its placement.
   log_changes(next);
   ++applications_;
   // "auto" goes by the RAM that is free at the moment, so it is not worked out again without need.

@@ -38,12 +38,12 @@ HostMemory read_image(const WeightReader& reader, std::span<const DenseTensor> t
 
 }  // namespace
 
-Model::Model(const gguf::Files& files, std::shared_ptr<const gguf::Files> draft_files)
+Model::Model(const gguf::Files& files, std::shared_ptr<const gguf::Files> draft_files, bool own_draft_layer)
     : files_(files), draft_files_(std::move(draft_files)), shape_(read_shape(files)) {
   locate_tensors();
   if (draft_files_) {
     add_draft_layer();
-  } else if (declares_draft_layer(files)) {
+  } else if (own_draft_layer && declares_draft_layer(files)) {
     try {
       add_draft_layer();
     } catch (const Error& error) {

@@ -39,8 +39,9 @@ class Model {
   // `files` must outlive the model. Throws an Error that names a missing, misshapen or unknown tensor.
   //
   // The draft layer comes from `draft_files`, and it is an Error if that has none for this model. Without
-  // those it is the model's own, if there is one that Strata can run.
-  explicit Model(const gguf::Files& files, std::shared_ptr<const gguf::Files> draft_files = nullptr);
+  // those it is the model's own, if there is one that Strata can run and `own_draft_layer` allows it.
+  explicit Model(const gguf::Files& files, std::shared_ptr<const gguf::Files> draft_files = nullptr,
+                 bool own_draft_layer = true);
 
   [[nodiscard]] const gguf::Files& files() const { return files_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }

@@ -272,9 +272,8 @@ bool declares_draft_layer(const gguf::Files& files) {
 
 LayerShape read_draft_shape(const gguf::Files& draft, const gguf::Files& model, const Shape& shape) {
   if (const auto cause = draft_mismatch(draft, model, shape)) {
-    throw Error(
-        "{} gives no draft layer for {}: {}; set draft-model to this model's mtp-*.gguf, or leave it empty",
-        draft.path().string(), model.path().filename().string(), *cause);
+    throw Error("{} gives no draft layer for {}: {}; set draft-model to this model's mtp-*.gguf, or to off",
+                draft.path().string(), model.path().filename().string(), *cause);
   }
   const Keys keys(draft, shape.architecture);
   if (shape.indexer.heads == 0 || !keys.has("attention.compress_ratios")) return {};

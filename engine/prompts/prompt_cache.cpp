@@ -46,6 +46,10 @@ PromptCacheStatus PromptCache::status() const {
   return status;
 }
 
+bool PromptCache::can_keep() const {
+  return tree_.limit_bytes() > 0 && Blob::footprint(copier_.state_bytes()) <= tree_.limit_bytes();
+}
+
 void PromptCache::vacate() {
   for (int sequence = 0; sequence < std::ssize(sequences_); ++sequence)
     before_step(sequence, 0, std::numeric_limits<int>::max());
@@ -162,7 +166,7 @@ void PromptCache::remove(uint64_t id) {
 void PromptCache::keep(int sequence, std::span<const Token> text) {
   const PrefixTree::Match& tip = tree_.tip(sequence);
   const int length = static_cast<int>(text.size());
-  if (length <= tip.length || Blob::footprint(copier_.state_bytes()) > tree_.limit_bytes()) return;
+  if (length <= tip.length || !can_keep()) return;
   if (const PrefixTree::Match known = tree_.longest(text); known.length == length) {
     tree_.touch(*known.run);
     return;

@@ -53,6 +53,8 @@ class PromptCache {
 
   // Whether a sequence can be resumed only where its state was kept.
   [[nodiscard]] bool needs_states() const { return copier_.state_bytes() > 0; }
+  // False if the limit is 0, or too small for one state.
+  [[nodiscard]] bool can_keep() const;
 
   // Starts a request: takes a free sequence, which there must be, and makes it the longest prefix of `text`
   // that can be had, or none without `reuse`. Of the states on the way, those at `save_points` count as used

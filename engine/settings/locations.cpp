@@ -1,9 +1,14 @@
 #include "engine/settings/locations.h"
 
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <optional>
 #include <string_view>
+
+#include "engine/base/descriptor.h"
 
 namespace strata {
 namespace {
@@ -35,6 +40,16 @@ fs::path own_folder(const Environment& environment, const Convention& convention
   return fs::path(convention.system) / "strata";
 }
 
+// Missing, or left behind by a daemon that was killed.
+bool is_dead(const fs::path& socket) {
+  if (::access(socket.c_str(), F_OK) != 0) return true;
+  sockaddr_un address{.sun_family = AF_UNIX};
+  socket.native().copy(address.sun_path, sizeof address.sun_path - 1);
+  const Descriptor probe(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  return ::connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 &&
+         errno == ECONNREFUSED;
+}
+
 }  // namespace
 
 Environment Environment::of_this_process() {
@@ -53,11 +68,10 @@ fs::path default_socket(const Environment& environment) {
   return runtime.value_or("/run") / "strata/strata.sock";
 }
 
-fs::path find_socket(const Environment& environment) {
-  for (fs::path socket : {default_socket(environment), default_socket(Environment{})}) {
-    if (::access(socket.c_str(), F_OK) == 0) return socket;
-  }
-  return default_socket(environment);
+fs::path find_socket(const Environment& environment, const fs::path& system) {
+  const fs::path own = default_socket(environment);
+  const bool has_choice = own != system && ::access(system.c_str(), F_OK) == 0;
+  return has_choice && is_dead(own) ? system : own;
 }
 
 fs::path default_state_dir(const Environment& environment) {

@@ -20,9 +20,10 @@ struct Environment {
 // $XDG_RUNTIME_DIR/strata/strata.sock; for root or without that variable, /run/strata/strata.sock.
 std::filesystem::path default_socket(const Environment& environment = Environment::of_this_process());
 
-// For a client: the default socket if it is there, or else the system's if that is. With neither, the
-// default.
-std::filesystem::path find_socket(const Environment& environment = Environment::of_this_process());
+// For a client: the default socket, unless nothing listens there and the system's exists. To tell, it may
+// connect to the default one, which starts a socket-activated daemon.
+std::filesystem::path find_socket(const Environment& environment = Environment::of_this_process(),
+                                  const std::filesystem::path& system = default_socket(Environment{}));
 
 // $STATE_DIRECTORY, $XDG_STATE_HOME/strata, ~/.local/state/strata or /var/lib/strata.
 std::filesystem::path default_state_dir(const Environment& environment);

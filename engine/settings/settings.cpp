@@ -9,6 +9,7 @@
 #include "engine/base/strings.h"
 #include "engine/settings/config_file.h"
 #include "engine/settings/table.h"
+#include "engine/settings/values.h"
 
 namespace strata {
 namespace {
@@ -90,7 +91,8 @@ std::vector<Assignment> file_entries(const fs::path& config, const Environment& 
       throw Error("{}: {} is set already, in {}; remove one of them", assignment.place, setting->name,
                   first->second);
     }
-    if (setting->is_path) assignment.value = resolve_path(assignment.value, config, environment);
+    const bool is_off = setting->name == "draft-model" && lower_case(assignment.value) == "off";
+    if (setting->is_path && !is_off) assignment.value = resolve_path(assignment.value, config, environment);
   }
   return assignments;
 }

@@ -109,10 +109,14 @@ constexpr Setting kTable[] = {
      .store = store_path<&Settings::model>},
     {.name = "draft-model",
      .help = "A GGUF file with the model's draft layer, if the model's own file has none.",
-     .takes = "a path",
+     .takes = "a path, or off for no draft layer at all",
      .is_path = true,
-     .store = [](Settings& to,
-                 std::string_view text) { return store(to.backend.draft_model, read_path(text)); }},
+     .store =
+         [](Settings& to, std::string_view text) {
+           to.backend.own_draft_layer = lower_case(text) != "off";
+           to.backend.draft_model.clear();
+           return !to.backend.own_draft_layer || store(to.backend.draft_model, read_path(text));
+         }},
     {.name = "socket",
      .help = "The Unix socket to serve on.",
      .takes = "a path",

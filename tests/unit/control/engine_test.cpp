@@ -108,6 +108,47 @@ TEST_F(Running, AStuckStepStopsThePulseAndCanBeAbandoned) {
   engine.reset();  // Neither ends a second time, which would throw.
 }
 
+TEST_F(Running, AbandoningEndsAStuckCalibrationOnce) {
+  std::latch stuck(1);
+  before_step = [&] {
+    stuck.count_down();
+    go_on.wait();
+  };
+  start();
+  std::vector<std::string> ends;
+  engine->calibrate(
+      {.progress = [](const CalibrationProgress&) {},
+       .stored = {.failed = [&](const RequestError& error) { ends.emplace_back(error.what()); }}});
+  stuck.wait();
+  engine->abandon("stalled");
+  EXPECT_THAT(ends, ElementsAre("stalled"));
+  go_on.count_down();
+  engine.reset();
+  EXPECT_THAT(ends, ElementsAre("stalled"));
+}
+
+TEST_F(Running, AbandoningEndsACalibrationThatIsHeldForARequest) {
+  std::latch stuck(1);
+  std::vector<std::string> ends;
+  before_step = [&, steps = 0]() mutable {
+    if (++steps == 1) {
+      engine->calibrate(
+          {.stored = {.failed = [&](const RequestError& error) { ends.emplace_back(error.what()); }}});
+      return;
+    }
+    stuck.count_down();
+    go_on.wait();
+  };
+  start();
+  submit(9);
+  stuck.wait();
+  engine->abandon("stalled");
+  EXPECT_THAT(ends, ElementsAre("stalled"));
+  go_on.count_down();
+  engine.reset();
+  EXPECT_THAT(ends, ElementsAre("stalled"));
+}
+
 TEST_F(Running, EachStepOfACalibrationMovesThePulseUntilADrainEndsIt) {
   std::vector<std::optional<uint64_t>> pulses;
   before_step = [&] {

@@ -65,6 +65,18 @@ TEST_F(Live, CalibrationYieldsToAFlagAndThatToRunTime) {
   EXPECT_EQ(shown("pcie-frac"), "0.5 (calibration)");
 }
 
+TEST_F(Live, ASecondDaemonTakesOnTheFirstsValuesOnlyWithAChangeAndSaysSo) {
+  start().change({.set = {{"adapt-every", "2"}}});
+  LiveSettings second(live->at_start());
+  live->change({.set = {{"adapt-swaps", "7"}}});
+  live.reset();
+  second.claim_folder();
+  second.reload(second.at_start());
+  EXPECT_EQ(second.current().origin("adapt-swaps"), Origin::built_in);
+  EXPECT_THAT(log_of([&] { second.change({.set = {{"adapt-every", "3"}}}); }), says("another daemon", file));
+  EXPECT_EQ(second.current().value("adapt-swaps"), "7");
+}
+
 TEST_F(Live, AChangeIsAllOrNothing) {
   start();
   EXPECT_THAT(refusal({{"adapt-swaps", "7"}, {"pcie-frac", "2"}}), says("from 0 to 1"));
@@ -140,7 +152,7 @@ class Stewarding : public Live {
 
   void at_step(uint64_t step, const std::function<void()>& action) {
     backend.before_step = [this, step, action] {
-      if (board.read().running) seen.emplace_back(backend.placement.pcie_frac, backend.chunk_tokens());
+      if (!board.read().batch.empty()) seen.emplace_back(backend.placement.pcie_frac, backend.chunk_tokens());
       if (backend.facts.step_times.steps == step) action();
     };
   }
@@ -148,7 +160,7 @@ class Stewarding : public Live {
   // Does it in the first step of an arm that differs from the settings.
   std::string calibrate_with(const std::function<void()>& action) {
     backend.before_step = [this, action, done = false]() mutable {
-      if (board.read().running) seen.emplace_back(backend.placement.pcie_frac, backend.chunk_tokens());
+      if (!board.read().batch.empty()) seen.emplace_back(backend.placement.pcie_frac, backend.chunk_tokens());
       if (backend.placement.pcie_frac && !std::exchange(done, true)) action();
     };
     const CalibrationHost host{.vocabulary = test::SimulatedBackend::kVocabulary,
@@ -223,6 +235,17 @@ TEST_F(Stewarding, AChangeOfSettingsEndsCalibration) {
   });
   EXPECT_THAT(end, says("a setting was changed"));
   EXPECT_EQ(backend.placement, Placement{.adapt_swaps = 7});
+}
+
+TEST_F(Stewarding, AReloadThatChangesNothingLeavesCalibrationAlone) {
+  const std::string end = calibrate_with([&] {
+    live->reload(live->at_start());
+    const Placement on_trial = backend.placement;
+    steward.apply_placement();
+    EXPECT_EQ(backend.placement, on_trial);
+    queue.post({.run = [&] { backend.before_step = [&] { cancel.request_stop(); }; }});
+  });
+  EXPECT_THAT(end, says("interrupted"));
 }
 
 TEST_F(Stewarding, AReasonSaysWhenItComesFromCalibration) {

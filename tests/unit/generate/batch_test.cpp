@@ -108,7 +108,7 @@ TEST(Batch, RequestsDecodeInOneWindowAndAWaiterTakesTheFirstFreePlace) {
                                                 "decode 6+1 7+1", "decode 7+1"));
   EXPECT_THAT(daemon.clients[1].tokens, ElementsAre(25, 26, 27, 28));
   EXPECT_EQ(seen.batch.size(), 2);
-  EXPECT_EQ(seen.running->prompt_tokens, 3);
+  EXPECT_EQ(seen.batch.at(0).prompt_tokens, 3);
   EXPECT_TRUE(daemon.board.read().batch.empty());
   EXPECT_GT(daemon.board.read().updates, daemon.backend.steps.size());
 }
@@ -164,6 +164,25 @@ TEST(Batch, ConversationsThatTakeTurnsEachKeepASequence) {
   }
   EXPECT_EQ(daemon.clients.back().timings.cached_tokens, 314);
   EXPECT_THAT(daemon.backend.copies, testing::FieldsAre(testing::_, 0, 0, 0));
+}
+
+TEST(Batch, NoRequestWaitsForAPrefixThatTheCacheCannotKeep) {
+  for (const auto& [state_bytes, limit] : {std::pair<uint64_t, uint64_t>(0, 0), {64, 0}, {64, 32}}) {
+    const auto steps = [&](Token first_of_second) {
+      Daemon daemon({.state_bytes = state_bytes, .chunk_tokens = 512, .sequences = 2});
+      daemon.prompts.set_limit(limit);
+      Request request = counting_from(0, 2020, 5);
+      request.save_points = {550};
+      daemon.submit(request);
+      request.prompt.resize(600);
+      request.prompt[0] = first_of_second;
+      request.save_points = {};
+      daemon.submit(request);
+      daemon.serve();
+      return daemon.backend.steps;
+    };
+    EXPECT_EQ(steps(0), steps(7)) << state_bytes << ", " << limit;
+  }
 }
 
 TEST(Batch, APrefixThatCannotPassThroughRamStaysWhereItIs) {

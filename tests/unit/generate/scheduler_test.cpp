@@ -54,7 +54,7 @@ class Scheduling : public testing::Test {
   }
 
   // Runs on this thread until the last client has had its last event.
-  void run() { Scheduler(backend, lexicon, prompts, queue, board).run(stop.get_token()); }
+  void run() { Scheduler(backend, lexicon, prompts, queue, board).serve_waiting(stop.get_token()); }
 
   const Tokenizer tokenizer = test::byte_tokenizer();
   const Lexicon lexicon{tokenizer, tokenizer.size()};
@@ -186,32 +186,33 @@ TEST_F(Scheduling, BadLogitsAndOrdinaryErrorsCostOneRequestEach) {
   EXPECT_EQ(board.read().totals.failed, 2);
 }
 
-TEST_F(Scheduling, ADeviceFaultFailsEveryRequestAndEndsTheLoop) {
+TEST_F(Scheduling, ADeviceFaultFailsTheRunningAndStartsNoOther) {
   backend.during[1] = [] { throw DeviceFault("the GPU stalled"); };
   submit(counting_to('a', 1, 9));
   submit(counting_to('a', 1, 9));
   EXPECT_THROW(run(), DeviceFault);
-  for (const Client& client : clients) EXPECT_THAT(client.error().what(), HasSubstr("the GPU stalled"));
+  EXPECT_THAT(clients[0].error().what(), HasSubstr("the GPU stalled"));
   EXPECT_EQ(backend.steps.size(), 2);
-  EXPECT_THROW(submit(counting_to('a', 1, 1)), RequestError);
+  EXPECT_EQ(queue.status().waiting, 1);
 }
 
-TEST_F(Scheduling, StoppingFailsTheRunningAndTheWaiting) {
+TEST_F(Scheduling, StoppingFailsTheRunningAndStartsNoOther) {
   backend.during[1] = [&] { stop.request_stop(); };
   submit(counting_to('a', 1, 9));
   submit(counting_to('a', 1, 9));
   run();
-  for (const Client& client : clients) EXPECT_EQ(client.error().kind(), RequestError::Kind::unavailable);
+  EXPECT_EQ(clients[0].error().kind(), RequestError::Kind::unavailable);
+  EXPECT_EQ(queue.status().waiting, 1);
   EXPECT_EQ(backend.steps.size(), 2);
 }
 
 TEST_F(Scheduling, TheBoardShowsProgressAndThenTheBackEndsLatestStatus) {
   std::optional<Progress> seen;
-  backend.during[1] = [&] { seen = board.read().running; };
+  backend.during[1] = [&] { seen = board.read().batch.at(0); };
   submit(counting_to('a', 50, 4));
   run();
   EXPECT_THAT(seen, testing::Optional(FieldsAre(testing::_, 50, 20, 0, 4, 0)));
-  EXPECT_FALSE(board.read().running);
+  EXPECT_TRUE(board.read().batch.empty());
   EXPECT_EQ(board.read().backend.expert_counts.hits, backend.steps.size());
 }
 

@@ -1,5 +1,9 @@
 #include "engine/settings/settings.h"
 
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "engine/base/descriptor.h"
 #include "engine/base/units.h"
 #include "engine/settings/table.h"
 #include "engine/settings/values.h"
@@ -183,6 +187,26 @@ TEST(Locations, FollowXdgAndSystemd) {
 
   environment.variables["STATE_DIRECTORY"] = "/var/lib/strata-0:/var/lib/other";
   EXPECT_EQ(default_state_dir(environment), "/var/lib/strata-0");
+}
+
+TEST(Locations, AClientPassesOverADeadSocketForTheSystems) {
+  const test::TemporaryFolder folder;
+  const Environment environment{{{"XDG_RUNTIME_DIR", folder.path()}}};
+  const std::filesystem::path own = default_socket(environment);
+  const std::filesystem::path system = folder / "system.sock";
+  EXPECT_EQ(find_socket(environment, system), own);
+  test::write_file(system, "");
+  EXPECT_EQ(find_socket(environment, system), system);
+
+  std::filesystem::create_directory(own.parent_path());
+  sockaddr_un address{.sun_family = AF_UNIX};
+  own.native().copy(address.sun_path, sizeof address.sun_path - 1);
+  Descriptor listener(::socket(AF_UNIX, SOCK_STREAM, 0));
+  ASSERT_EQ(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+  ASSERT_EQ(::listen(listener.get(), 1), 0);
+  EXPECT_EQ(find_socket(environment, system), own);
+  listener = Descriptor();
+  EXPECT_EQ(find_socket(environment, system), system);
 }
 
 TEST(SettingTable, HelpAndTheManualHaveEveryRowAndItsDefault) {
