@@ -90,6 +90,7 @@ class CudaBackend final : public Backend {
     const double all_seconds = seconds(Clock::now() - start);
     residency_.end_step(all_seconds);
 
+    split_.count_step();
     ++times_.steps;
     times_.gpu_seconds += report.seconds - report.cpu_wait_seconds - report.link_wait_seconds;
     times_.cpu_wait_seconds += report.cpu_wait_seconds;
@@ -113,6 +114,7 @@ class CudaBackend final : public Backend {
   }
 
   void prefill(std::span<const Row> chunk) override {
+    if (std::ranges::any_of(chunk, &Row::draft)) throw Error("a prompt's chunk cannot have drafts");
     checker_.admit(chunk, plan_.chunk.tokens);
     prefiller_->read(chunk, {fused_.on, prefetch_one().on ? 1 : 2});
   }
@@ -251,8 +253,8 @@ class CudaBackend final : public Backend {
 std::unique_ptr<Backend> open_cuda_backend(const Model& model, const BackendOptions& options,
                                            const CpuPlan& cpus, const LoadProgress& progress,
                                            uint64_t available_ram) {
+  Gpu gpu(options.device.ordinal);  // First, so that a refusal ends the context too.
   require_gpu_support(model);
-  Gpu gpu(options.device.ordinal);
   if (options.callback_warmup) gpu.warm_callback_worker();
   return std::make_unique<CudaBackend>(std::move(gpu), model, options, cpus, progress, available_ram);
 }

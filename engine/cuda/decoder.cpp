@@ -83,7 +83,6 @@ Decoder::Outputs::Outputs(Arena& arena, const Shape& shape)
 Decoder::DeviceSide::DeviceSide(Arena& arena, const Shape& shape, const ExpertSizes& sizes, int context)
     : inputs(arena, sizes),
       outputs(arena, shape),
-
       jobs(arena.take<JobList>(1)),
       activations(arena, shape, context, kMaxWindow) {}
 

@@ -61,14 +61,16 @@ void require_gpu_support(const Model& model) {
     require(layer.block_tokens == 0 || shape.indexer.budget_tokens / layer.block_tokens <= kMostChosenBlocks,
             fmt::format("an indexer that keeps {} tokens", shape.indexer.budget_tokens));
   }
-  for (const gguf::Tensor& tensor : model.files().tensors()) {
-    if (tensor.shape.size() == 1) continue;
+  const auto require_rows = [&](const gguf::Tensor& tensor) {
+    if (tensor.shape.size() == 1) return;
     const Matrix row{nullptr, tensor.format, static_cast<int>(tensor.shape[0]), 1};
     const bool paired =
         tensor.name.find("ffn_gate") != std::string::npos || tensor.name.find("ffn_up") != std::string::npos;
     require(tile_fits(row, paired ? 2 : 1),
             fmt::format("the rows of {}, of {} each", tensor.name, format_bytes(row.bytes())));
-  }
+  };
+  std::ranges::for_each(model.files().tensors(), require_rows);
+  if (shape.draft) std::ranges::for_each(model.experts().back().files->tensors(), require_rows);
 }
 
 DeviceModel::DeviceModel(const Gpu& gpu, const Model& model, StateSize size, const WeightReader& reader,

@@ -18,7 +18,6 @@ class Prefiller::ChunkPass final : public Pass {
       : Pass(owner.model_, owner.queue_, scratch.activations, {scratch.rows, static_cast<int>(chunk.size())},
              owner.host_.tokens),
         owner_(owner),
-
         experts_(experts),
         chunk_(chunk),
         latest_choices_(std::min(chunk.size(), kCountedRows)) {}

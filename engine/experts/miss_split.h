@@ -17,15 +17,14 @@ struct Effort {
 // How one step divides its misses.
 struct Division {
   double pcie_frac = 0;
-  bool by_layer =
-      false;  // each layer on its own, so that it ends soonest, rather than in that proportion overall
+  // Each layer on its own, so that it ends soonest, rather than in that proportion overall.
+  bool by_layer = false;
 };
 
 class MissSplit {
  public:
   // Each call is one step, or the probe at start-up. A side that had no work keeps its estimate.
   void observe(Effort link, Effort cpu) {
-    ++steps_;
     blend(link_, link);
     blend(cpu_, cpu);
   }
@@ -38,6 +37,8 @@ class MissSplit {
 
   // A layer has few misses, so by layer the slower side may get none. Now and then it must, to be measured.
   [[nodiscard]] Division division() const { return {pcie_frac(), steps_ % 16 != 0}; }
+
+  void count_step() { ++steps_; }
 
   [[nodiscard]] Effort link() const { return link_; }
   [[nodiscard]] Effort cpu() const { return cpu_; }

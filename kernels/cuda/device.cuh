@@ -49,7 +49,8 @@ __device__ __forceinline__ void admit_next() {
 }
 
 // Waits for the previous kernel, then lets the next one start. Before this call a kernel may read only
-// what the previous kernel does not write, and may write nothing.
+// what the previous kernel does not write (nor the one before, if that called admit_next early), and may
+// write nothing.
 __device__ __forceinline__ void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

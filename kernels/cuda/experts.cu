@@ -218,7 +218,7 @@ class Planner {
   // A tile has the same rows of both matrices. `second` may be empty.
   Cut cut(const Matrix& first, const Matrix& second) {
     if (first.empty()) return {};
-    Cut cut{tile_rows(queue_, first.row_bytes() + second.row_bytes(), most_tile_rows_)};
+    Cut cut{tile_rows(queue_, first, second, most_tile_rows_)};
     int pieces = cut.first_tile = codebook_of(first.format).bytes / 16;
     pieces += static_cast<int>(tile_bytes(first, cut.tile_rows) / 16);
     if (second.format != first.format) {

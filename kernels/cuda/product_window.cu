@@ -99,7 +99,7 @@ void multiply_window(const Queue& queue, std::span<const Product> products, cons
     const Matrix& matrix = product.matrix;
     if (matrix.empty()) continue;
     if (product.stride == 0) product.stride = matrix.rows;
-    const int height = tile_rows(queue, matrix.row_bytes(), most_tile_rows(matrix));
+    const int height = tile_rows(queue, matrix, {}, most_tile_rows(matrix));
     const int codebook = codebook_of(matrix.format).bytes;
     plan.parts[plan.part_count++] = {
         product,       blocks,

@@ -39,7 +39,7 @@ inline constexpr int kSharedExpert = -1;
 
 struct JobList {
   int count;
-  uint32_t request;  // the mailbox's latest request; kept from step to step, like the next two
+  uint32_t request;  // the mailbox's latest request; kept from step to step, like `carry`
   uint32_t carry;    // the part of a miss that the link is owed, out of kWholeShare
   ExpertJob jobs[kMaxWindow * kMostExpertsUsed + 1];
 };

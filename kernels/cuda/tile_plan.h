@@ -58,8 +58,14 @@ inline bool tile_fits(const Matrix& matrix, int rows) {
 
 // The rows in a tile: a power of two up to `most`. A multiprocessor should hold four tiles or more, so that
 // some load while others compute, and past 41 KiB a matrix has too few tiles to fill a large card.
-inline int tile_rows(const Queue& queue, size_t row_bytes, int most) {
-  const size_t budget = std::min(41 * 1024, queue.multiprocessor_shared_bytes / 4 - 4096);
+// A tile has the same rows of both matrices, of which `second` may be empty.
+inline int tile_rows(const Queue& queue, const Matrix& first, const Matrix& second, int most) {
+  const size_t row_bytes = first.row_bytes() + second.row_bytes();
+  const int others =
+      static_cast<int>(kStaticSharedBytes + std::max(vector_bytes(first), vector_bytes(second))) +
+      codebook_of(first.format).bytes + codebook_of(second.format).bytes + 4 * kLineBytes;
+  const size_t budget = std::min({41 * 1024, queue.multiprocessor_shared_bytes / 4 - 4096,
+                                  std::max(0, queue.block_shared_bytes - others)});
   int rows = most;
   while (rows > 1 && rows * row_bytes > budget) rows /= 2;
   return rows;

@@ -129,6 +129,7 @@ TEST(MissSplit, DividesByLayerButNowAndThenMeasuresASideThatThisLeavesIdle) {
   int in_proportion = 0;
   for (int step = 0; step < 160; ++step) {
     split.observe({1, 1}, {99, 1});
+    split.count_step();
     in_proportion += split.division().by_layer ? 0 : 1;
     EXPECT_GT(split.division().pcie_frac, 0);
   }
