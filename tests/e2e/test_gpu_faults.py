@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(os.environ.get("STRATA_DEVICE") != "cuda", reaso
 
 @pytest.fixture
 def fail_by(start_roomy, folder):
-    """Launches one of tests/gpu/mishap's kernels under a running and a waiting request. Returns the messages."""
+    """Launches a kernel of tests/gpu/mishap under two requests. Returns their errors and the daemon's."""
 
     def fail(kernel, env):
         pipe = folder / "mishap"
