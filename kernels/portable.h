@@ -4,6 +4,10 @@
 #include <cstdint>
 #include <cstring>
 
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
+
 #ifdef __CUDACC__
 #include <cuda_fp16.h>
 #define STRATA_INLINE __host__ __device__ __forceinline__
@@ -44,7 +48,7 @@ STRATA_INLINE float half_to_float(uint16_t half) {
 #ifdef __CUDA_ARCH__
   return __half2float(__ushort_as_half(half));
 #elif defined(__F16C__) && !defined(__CUDACC__)
-  return __builtin_ia32_vcvtph2ps((short __attribute__((vector_size(16)))){static_cast<short>(half)})[0];
+  return _cvtsh_ss(half);
 #else
   const uint32_t sign = (half & 0x8000U) << 16;
   const uint32_t rest = (half & 0x7FFFU) << 13;

@@ -149,10 +149,10 @@ StepReport Decoder::step(Stack stack, std::span<const Row> window, Division divi
 
 StepReport Decoder::rehearse(Stack stack, int rows, Division division) {
   const std::array<Token, kMaxWindow> text{};
-  std::vector<Row> window;
+  std::vector<Row> window(rows);
   for (int row = 0; row < rows; ++row) {
-    window.push_back(stack == Stack::model ? Row{0, std::span(text).first(row + 1)}
-                                           : Row{row, std::span(text).first(2)});
+    window[row] =
+        stack == Stack::model ? Row{0, std::span(text).first(row + 1)} : Row{row, std::span(text).first(2)};
   }
   write_rows(stack, window, division);
   return run(stack, rows, [] {});

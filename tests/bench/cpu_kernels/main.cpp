@@ -242,7 +242,7 @@ int main(int argc, char** argv) try {
     return 0;
   }
   const std::string figures = bench.report_formats(peer);
-  if (!json_path.empty() && !(std::ofstream(json_path) << figures << std::endl))
+  if (!json_path.empty() && !(std::ofstream(json_path) << figures << '\n').flush())
     throw Error("cannot write {}", json_path);
   bench.report_experts();
   bench.report_sampler();
