@@ -6,6 +6,9 @@
 
 namespace strata {
 
+inline constexpr int kMostStreams = 8;
+inline constexpr int kMostTaps = 8;  // of a convolution
+
 struct Rope {
   int size = 0;  // how many of a head's first values turn
   double base = 0;

@@ -2,36 +2,21 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 #include <cerrno>
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
+#include "engine/base/unix_socket.h"
 
 namespace strata::http {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMaxPathBytes = sizeof(sockaddr_un::sun_path) - 1;
-
 [[noreturn]] void fail(const fs::path& path, std::string_view reason) {
   throw Error("cannot listen on {}: {}", path.string(), reason);
-}
-
-Descriptor make_socket() {
-  return Descriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-}
-
-// `call` is bind or connect. Returns 0 or the errno value.
-int call_with_address(int (*call)(int, const sockaddr*, socklen_t), const Descriptor& socket,
-                      const fs::path& path) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  path.native().copy(address.sun_path, kMaxPathBytes);
-  return call(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 ? 0 : errno;
 }
 
 fs::file_type type_at(const fs::path& path) {
@@ -53,10 +38,10 @@ SocketFile::SocketFile(fs::path path) : path_(std::move(path)) {
 SocketFile::~SocketFile() { ::unlink(path_.c_str()); }
 
 void SocketFile::check_path() const {
-  if (path_.native().size() > kMaxPathBytes) {
+  if (path_.native().size() > kMostSocketPathBytes) {
     fail(path_,
          fmt::format("the path is too long, with {} bytes where a socket's may have {}; choose a shorter one",
-                     path_.native().size(), kMaxPathBytes));
+                     path_.native().size(), kMostSocketPathBytes));
   }
   const fs::file_type type = type_at(path_);
   if (type != fs::file_type::socket && type != fs::file_type::not_found && type != fs::file_type::none) {
@@ -79,7 +64,7 @@ void SocketFile::lock() {
 
 void SocketFile::remove_stale_socket() const {
   if (type_at(path_) != fs::file_type::socket) return;
-  const int result = call_with_address(::connect, make_socket(), path_);
+  const int result = probe_socket(path_);
   if (result == 0 || result == EAGAIN) {
     fail(path_, "another program is already listening there; stop that, or choose another --socket");
   }
@@ -88,7 +73,7 @@ void SocketFile::remove_stale_socket() const {
 }
 
 void SocketFile::bind() {
-  socket_ = make_socket();
+  socket_ = make_unix_socket();
   if (!socket_) fail(path_, errno_text(errno));
   if (const int result = call_with_address(::bind, socket_, path_); result != 0)
     fail(path_, errno_text(result));

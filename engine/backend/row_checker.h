@@ -17,11 +17,12 @@ class RowChecker {
         drafts_(sequences),
         guesses_(sequences) {}
 
-  // These three throw an Error, or note what becomes of the sequences.
-  void admit(std::span<const Row> rows, int most) {
-    require_count(rows, most);
-    std::ranges::fill(drafts_, 0);
-    for (const Row& row : rows) admit(row, &row > rows.data() && (&row - 1)->sequence == row.sequence);
+  // These four throw an Error, or note what becomes of the sequences.
+  void admit_window(std::span<const Row> rows) { admit(rows, kMaxWindow); }
+
+  void admit_chunk(std::span<const Row> rows, int most) {
+    if (std::ranges::any_of(rows, &Row::draft)) throw Error("a prompt's chunk cannot have drafts");
+    admit(rows, most);
   }
 
   void admit_guesses(std::span<const Row> rows) {
@@ -52,6 +53,12 @@ class RowChecker {
   }
 
  private:
+  void admit(std::span<const Row> rows, int most) {
+    require_count(rows, most);
+    std::ranges::fill(drafts_, 0);
+    for (const Row& row : rows) admit(row, &row > rows.data() && (&row - 1)->sequence == row.sequence);
+  }
+
   void admit(const Row& row, bool continues) {
     check(row);
     const int next = lengths_[row.sequence] + drafts_[row.sequence];

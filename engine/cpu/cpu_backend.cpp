@@ -44,7 +44,7 @@ class CpuBackend final : public Backend {
   }
 
   void decode(std::span<const Row> window) override {
-    checker_.admit(window, kMaxWindow);
+    checker_.admit_window(window);
     const auto start = std::chrono::steady_clock::now();
     step_->run(window);
     times_.cpu_wait_seconds +=
@@ -68,7 +68,7 @@ class CpuBackend final : public Backend {
   }
 
   void prefill(std::span<const Row> chunk) override {
-    checker_.admit(chunk, chunk_tokens_);
+    checker_.admit_chunk(chunk, chunk_tokens_);
     step_->run(chunk);
   }
 

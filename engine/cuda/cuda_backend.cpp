@@ -78,7 +78,7 @@ class CudaBackend final : public Backend {
   }
 
   void decode(std::span<const Row> window) override {
-    checker_.admit(window, kMaxWindow);
+    checker_.admit_window(window);
     // Without the warm-up the pinned thread starts the callback worker. That mistake is what the setting
     // measures.
     if (!std::exchange(callbacks_warm_, true)) gpu_.warm_callback_worker();
@@ -114,8 +114,7 @@ class CudaBackend final : public Backend {
   }
 
   void prefill(std::span<const Row> chunk) override {
-    if (std::ranges::any_of(chunk, &Row::draft)) throw Error("a prompt's chunk cannot have drafts");
-    checker_.admit(chunk, plan_.chunk.tokens);
+    checker_.admit_chunk(chunk, plan_.chunk.tokens);
     prefiller_->read(chunk, {fused_.on, prefetch_one().on ? 1 : 2});
   }
 

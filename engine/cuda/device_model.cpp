@@ -53,10 +53,8 @@ void require_gpu_support(const Model& model) {
           fmt::format("{} of {} experts", shape.mixture.used, shape.mixture.experts));
   require(shape.indexer.heads <= kMostIndexerHeads && shape.indexer.head_size <= kMostIndexerSize,
           fmt::format("an indexer with {} heads of {} values", shape.indexer.heads, shape.indexer.head_size));
-  require(shape.deltanet.conv_taps <= kMostDeltaNetTaps,
-          fmt::format("a convolution of {} taps", shape.deltanet.conv_taps));
-  require(shape.streams <= kMostStreams && shape.stream_rank <= kMostStreamRank,
-          fmt::format("{} streams with hyper-connections of rank {}", shape.streams, shape.stream_rank));
+  require(shape.stream_rank <= kMostStreamRank,
+          fmt::format("hyper-connections of rank {}", shape.stream_rank));
   for (const LayerShape& layer : shape.all_layers()) {
     require(layer.block_tokens == 0 || shape.indexer.budget_tokens / layer.block_tokens <= kMostChosenBlocks,
             fmt::format("an indexer that keeps {} tokens", shape.indexer.budget_tokens));

@@ -51,12 +51,10 @@ class Prefiller::ChunkPass final : public Pass {
 
   void mix(const HyperConnection& connection, const Operand& normed) override {
     const auto& at = at_.streams;
-    project({{.matrix = connection.down,
-              .output = at.low_rank,
-              .silu_scale = 1.0F / static_cast<float>(shape_.streams)},
-             {connection.inject, at_.shares}},
-            normed);
-    project({{connection.up, at.gates}}, rounded(at.low_rank, shape_.stream_rank));
+    project({{connection.down, at.low_rank}, {connection.inject, at_.shares}}, normed);
+    silu_to_half(queue_, at.low_rank, 1.0F / static_cast<float>(shape_.streams),
+                 chunk_.size() * shape_.stream_rank, at_.halves);
+    project({{connection.up, at.gates}}, operand(at.low_rank));
     mix_streams(queue_, streams(), normed.values, at.gates, input());
   }
 

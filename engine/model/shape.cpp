@@ -17,8 +17,6 @@ constexpr int kMostHeads = 1 << 9;
 constexpr int kMostLayers = 1 << 9;
 constexpr int kMostExperts = 1 << 12;
 constexpr int kMostVocabulary = 1 << 22;
-constexpr int kMostStreams = 8;
-constexpr int kMostTaps = 8;
 
 // The keys under an architecture's prefix.
 class Keys {

@@ -1,14 +1,12 @@
 #include "engine/settings/locations.h"
 
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <optional>
 #include <string_view>
 
-#include "engine/base/descriptor.h"
+#include "engine/base/unix_socket.h"
 
 namespace strata {
 namespace {
@@ -42,12 +40,7 @@ fs::path own_folder(const Environment& environment, const Convention& convention
 
 // Missing, or left behind by a daemon that was killed.
 bool is_dead(const fs::path& socket) {
-  if (::access(socket.c_str(), F_OK) != 0) return true;
-  sockaddr_un address{.sun_family = AF_UNIX};
-  socket.native().copy(address.sun_path, sizeof address.sun_path - 1);
-  const Descriptor probe(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  return ::connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 &&
-         errno == ECONNREFUSED;
+  return ::access(socket.c_str(), F_OK) != 0 || probe_socket(socket) == ECONNREFUSED;
 }
 
 }  // namespace

@@ -7,10 +7,8 @@
 
 namespace strata::cuda {
 
-// A thread keeps its part of the state and of the convolution in registers, so these are fixed when
-// compiling.
+// A thread keeps its part of the state in registers, so this is fixed when compiling.
 inline constexpr int kDeltaNetHeadSize = 128;
-inline constexpr int kMostDeltaNetTaps = 8;
 
 STRATA_INLINE Convolution deltanet_convolution(const DeltaNetShape& shape, const float* weights = nullptr) {
   return {Convolution::Kind::silu, shape.qkv_width(), shape.conv_taps, 1, weights};

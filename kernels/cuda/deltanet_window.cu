@@ -9,7 +9,7 @@ namespace {
 using namespace delta;
 
 constexpr int kThreads = kSize / 2 * kParts;
-constexpr int kReach = kMostDeltaNetTaps - 1;
+constexpr int kReach = kMostTaps - 1;
 static_assert(kThreads == 2 * kMaxWindow * kWarp, "a warp for each row's query, and one for its key");
 
 // The rows of one sequence.
@@ -65,7 +65,7 @@ class Channel {
   int channel_;
   RowInfo first_;
   float* history_;
-  float weights_[kMostDeltaNetTaps];
+  float weights_[kMostTaps];
   float inputs_[kReach + kMaxWindow];
 };
 

@@ -14,13 +14,19 @@ __global__ void copy(uint4* to, const uint4* from, size_t pieces) {
   if (thread_index() < pieces) to[thread_index()] = from[thread_index()];
 }
 
-__global__ void round_values(const float* values, const float* up, size_t count, Operand output) {
+__global__ void round_values(const float* values, size_t count, Operand output) {
+  await_inputs();
+  if (const size_t i = 4 * thread_index(); i < count) store_4(output, i, load_4(values + i));
+}
+
+// `up` may be null.
+__global__ void round_silu(const float* gate, float scale, const float* up, size_t count, Operand output) {
   await_inputs();
   const size_t i = 4 * thread_index();
   if (i >= count) return;
-  float4 x = load_4(values + i);
-  if (up != nullptr)
-    x = float4{exact::silu(x.x), exact::silu(x.y), exact::silu(x.z), exact::silu(x.w)} * load_4(up + i);
+  float4 x = load_4(gate + i) * scale;
+  x = {exact::silu(x.x), exact::silu(x.y), exact::silu(x.z), exact::silu(x.w)};
+  if (up != nullptr) x = x * load_4(up + i);
   store_4(output, i, x);
 }
 
@@ -49,12 +55,16 @@ void copy_bytes(const Queue& queue, void* to, const void* from, size_t bytes) {
 }
 
 void round_operand(const Queue& queue, const Operand& operand, size_t count) {
-  launch(queue, round_values, thread_each(count / 4), operand.values, nullptr, count,
+  launch(queue, round_values, thread_each(count / 4), operand.values, count,
          Operand{nullptr, operand.halves, operand.quantized});
 }
 
 void swiglu_to_half(const Queue& queue, const float* gate, const float* up, size_t count, Half* output) {
-  launch(queue, round_values, thread_each(count / 4), gate, up, count, Operand{.halves = output});
+  launch(queue, round_silu, thread_each(count / 4), gate, 1.0F, up, count, Operand{.halves = output});
+}
+
+void silu_to_half(const Queue& queue, const float* values, float scale, size_t count, Half* output) {
+  launch(queue, round_silu, thread_each(count / 4), values, scale, nullptr, count, Operand{.halves = output});
 }
 
 cudaError_t probe_kernels(int* architecture) {

@@ -12,7 +12,8 @@ void copy_bytes(const Queue& queue, void* to, const void* from, size_t bytes);
 // become it.
 void round_operand(const Queue& queue, const Operand& operand, size_t count);
 
-// Rounds silu(gate) * up in the same way.
+// These round silu(values * scale), and silu(gate) * up, in the same way.
+void silu_to_half(const Queue& queue, const float* values, float scale, size_t count, Half* output);
 void swiglu_to_half(const Queue& queue, const float* gate, const float* up, size_t count, Half* output);
 
 // Sets `*found`, which may be mapped, to 1 if an F32 or F16 value in the rows is infinite or NaN.

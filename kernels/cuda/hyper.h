@@ -9,8 +9,6 @@ namespace strata::cuda {
 // The low-rank vectors of a window must fit in shared memory.
 inline constexpr int kMostStreamRank = 3072;
 
-inline constexpr int kMostStreams = 8;
-
 // Floats of scratch for each row.
 constexpr size_t stream_scratch_floats(int streams, int rank) {
   return static_cast<size_t>(streams) * (rank + kMostStreams);

@@ -12,8 +12,7 @@ namespace strata::cuda {
 struct Product {
   Matrix matrix;
   float* output = nullptr;
-  int stride = 0;        // 0 means matrix.rows
-  float silu_scale = 0;  // in a chunk, unless it is 0, the result r becomes silu(r * silu_scale)
+  int stride = 0;  // 0 means matrix.rows
 };
 
 inline constexpr int kMostProducts = 5;

@@ -122,9 +122,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int at = first_matrix_row + warp_row + i / 2 * 8 + lane % 4 * 2 + i % 2;
-      const float sum = sums[eight / 2][i / 2][eight % 2 * 2 + i % 2];
-      if (at < matrix.rows)
-        output[at] = product.silu_scale != 0 ? exact::silu(sum * product.silu_scale) : sum;
+      if (at < matrix.rows) output[at] = sums[eight / 2][i / 2][eight % 2 * 2 + i % 2];
     }
   }
 }

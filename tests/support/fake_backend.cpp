@@ -42,18 +42,19 @@ void FakeBackend::end_drafts() {
 
 void FakeBackend::decode(std::span<const Row> window) {
   now += times.window + times.further_row * static_cast<double>(window.size() - 1);
-  step("decode", window, kMaxWindow);
+  check([&](RowChecker& checker) { checker.admit_window(window); });
+  step("decode", window);
 }
 
 void FakeBackend::prefill(std::span<const Row> chunk) {
-  if (chunk.back().draft || chunk.back().sequence != chunk.front().sequence)
+  check([&](RowChecker& checker) { checker.admit_chunk(chunk, sizes.chunk_tokens); });
+  if (chunk.back().sequence != chunk.front().sequence)
     throw DeviceFault("a chunk has only one sequence's prompt");
   now += times.chunk;
-  step("prefill", chunk, sizes.chunk_tokens);
+  step("prefill", chunk);
 }
 
-void FakeBackend::step(std::string kind, std::span<const Row> rows, int most) {
-  check([&](RowChecker& checker) { checker.admit(rows, most); });
+void FakeBackend::step(std::string kind, std::span<const Row> rows) {
   end_drafts();
   std::set<int> seen;
   for (const Row& row : rows) {

@@ -97,7 +97,7 @@ class FakeBackend final : public Backend, public SequenceCopier {
   Sequence& at(int sequence);
   void check(const std::function<void(RowChecker&)>& call);
   void end_drafts();
-  void step(std::string kind, std::span<const Row> rows, int most);
+  void step(std::string kind, std::span<const Row> rows);
   void check_past(const Sequence& sequence, std::span<const Token> past) const;
   void write(const Row& row);
   void choose(const Row& row, const Logits& source);

@@ -108,45 +108,45 @@ TEST_F(Running, AStuckStepStopsThePulseAndCanBeAbandoned) {
   engine.reset();  // Neither ends a second time, which would throw.
 }
 
-TEST_F(Running, AbandoningEndsAStuckCalibrationOnce) {
-  std::latch stuck(1);
-  before_step = [&] {
-    stuck.count_down();
+class AbandonedCalibration : public Running {
+ protected:
+  void calibrate() {
+    engine->calibrate(
+        {.progress = [](const CalibrationProgress&) {},
+         .stored = {.failed = [this](const RequestError& error) { ends_.emplace_back(error.what()); }}});
+  }
+
+  void stall() {
+    stuck_.count_down();
     go_on.wait();
-  };
+  }
+
+  void expect_it_to_end_once() {
+    stuck_.wait();
+    engine->abandon("stalled");
+    EXPECT_THAT(ends_, ElementsAre("stalled"));
+    go_on.count_down();
+    engine.reset();
+    EXPECT_THAT(ends_, ElementsAre("stalled"));
+  }
+
+ private:
+  std::latch stuck_{1};
+  std::vector<std::string> ends_;
+};
+
+TEST_F(AbandonedCalibration, EndsOnceIfItIsStuck) {
+  before_step = [&] { stall(); };
   start();
-  std::vector<std::string> ends;
-  engine->calibrate(
-      {.progress = [](const CalibrationProgress&) {},
-       .stored = {.failed = [&](const RequestError& error) { ends.emplace_back(error.what()); }}});
-  stuck.wait();
-  engine->abandon("stalled");
-  EXPECT_THAT(ends, ElementsAre("stalled"));
-  go_on.count_down();
-  engine.reset();
-  EXPECT_THAT(ends, ElementsAre("stalled"));
+  calibrate();
+  expect_it_to_end_once();
 }
 
-TEST_F(Running, AbandoningEndsACalibrationThatIsHeldForARequest) {
-  std::latch stuck(1);
-  std::vector<std::string> ends;
-  before_step = [&, steps = 0]() mutable {
-    if (++steps == 1) {
-      engine->calibrate(
-          {.stored = {.failed = [&](const RequestError& error) { ends.emplace_back(error.what()); }}});
-      return;
-    }
-    stuck.count_down();
-    go_on.wait();
-  };
+TEST_F(AbandonedCalibration, EndsOnceIfItIsHeldForARequest) {
+  before_step = [&, steps = 0]() mutable { ++steps == 1 ? calibrate() : stall(); };
   start();
   submit(9);
-  stuck.wait();
-  engine->abandon("stalled");
-  EXPECT_THAT(ends, ElementsAre("stalled"));
-  go_on.count_down();
-  engine.reset();
-  EXPECT_THAT(ends, ElementsAre("stalled"));
+  expect_it_to_end_once();
 }
 
 TEST_F(Running, EachStepOfACalibrationMovesThePulseUntilADrainEndsIt) {

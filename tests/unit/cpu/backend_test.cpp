@@ -218,6 +218,9 @@ TEST(CpuBackend, RefusesRowsThatItCannotPlace) {
   decode_logits(*backend, std::vector<Token>{1, 2}, kVocabulary);
   refuses(0, {1, 2, 3}, "context of 2 tokens is full");
   EXPECT_THAT([&] { backend->prefill({}); }, ThrowsMessage<Error>(HasSubstr("1 to 2 rows")));
+  const std::vector<Token> text{1, 2};
+  const Row drafted[] = {{0, std::span(text).first(1)}, {.text = text, .draft = true}};
+  EXPECT_THAT([&] { backend->prefill(drafted); }, ThrowsMessage<Error>(HasSubstr("cannot have drafts")));
 }
 
 TEST(CpuBackend, ReportsItsPlanAndWhatItCouldNotGrant) {
