@@ -13,11 +13,12 @@ class Arena {
  public:
   explicit Arena(uint8_t* memory = nullptr) : memory_(memory) {}
 
-  // Aligned to a cache line. Null in an arena without memory.
+  // Aligned to a line of the GPU's caches, as its copies to shared memory should be. Null in an arena without
+  // memory.
   template <class T>
   T* take(size_t count) {
     T* array = memory_ != nullptr ? reinterpret_cast<T*>(memory_ + used_bytes_) : nullptr;
-    used_bytes_ += round_up(count * sizeof(T), size_t{64});
+    used_bytes_ += round_up(count * sizeof(T), size_t{128});
     return array;
   }
 

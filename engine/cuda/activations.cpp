@@ -4,8 +4,21 @@
 
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/hyper.h"
+#include "kernels/cuda/product.h"
 
 namespace strata::cuda {
+namespace {
+
+// The weights that the larger kind of mixer multiplies its input by.
+size_t projection_weights(const Shape& shape) {
+  const DeltaNetShape& delta = shape.deltanet;
+  const size_t rows = std::max(delta.qkv_width() + delta.value_width() + 2 * delta.value_heads,
+                               shape.attention.query_width() + 2 * shape.attention.kv_width() +
+                                   (shape.indexer.heads + 1) * shape.indexer.head_size);
+  return rows * shape.width;
+}
+
+}  // namespace
 
 Activations::Activations(Arena& arena, const Shape& shape, int context, int rows) {
   const auto floats = [&](size_t width) { return arena.take<float>(rows * width); };
@@ -23,6 +36,8 @@ Activations::Activations(Arena& arena, const Shape& shape, int context, int rows
   const size_t window = std::min(rows, kMaxWindow);
   halves = in_f16(widest);
   quantized = take_quantized(arena, window * widest);
+  if (const size_t count = projection_weights(shape); rows >= kLongChunkRows)
+    unpacked = {arena.take<Half>(count), count};
 
   const Arena start = arena;
   Arena furthest = arena;

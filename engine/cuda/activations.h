@@ -1,6 +1,8 @@
 // The arrays that a pass through the layers works in, for a given number of rows.
 #pragma once
 
+#include <span>
+
 #include "engine/cuda/runtime.h"
 #include "engine/model/shape.h"
 #include "kernels/cuda/quantized.h"
@@ -28,6 +30,8 @@ struct Activations {
   // The latest Operand's other forms. The codes have room for no more than a window.
   Half* halves;
   QuantizedValues quantized;
+
+  std::span<Half> unpacked;  // room for a mixer's projections; empty unless the chunk is long
 
   // Only one operation runs at a time, so the groups below all lie in the same memory.
   struct {

@@ -46,7 +46,7 @@ class Prefiller::ChunkPass final : public Pass {
   [[nodiscard]] Operand operand(float* values) const override { return {values, at_.halves}; }
 
   void project(std::initializer_list<Product> products, const Operand& input) override {
-    multiply_chunk(queue_, products, input.halves, rows_.count);
+    multiply_long_chunk(queue_, products, input.halves, rows_.count, at_.unpacked);
   }
 
   void mix(const HyperConnection& connection, const Operand& normed) override {
@@ -75,12 +75,11 @@ class Prefiller::ChunkPass final : public Pass {
 
   void run_shared(const Expert& expert, const Router& router) {
     const auto& at = at_.experts;
-    const Product first[] = {{expert.gate, at.gate}, {expert.up, at.up}};
-    const Product second[] = {{expert.down, at_.results + static_cast<size_t>(router.used) * shape_.width,
-                               router.places() * shape_.width}};
-    multiply_chunk(queue_, first, at_.halves, rows_.count);
+    project({{expert.gate, at.gate}, {expert.up, at.up}}, input());
     swiglu_to_half(queue_, at.gate, at.up, chunk_.size() * expert.gate.rows, at.inner);
-    multiply_chunk(queue_, second, at.inner, rows_.count);
+    project({{expert.down, at_.results + static_cast<size_t>(router.used) * shape_.width,
+              router.places() * shape_.width}},
+            {.halves = at.inner});
   }
 
   Prefiller& owner_;

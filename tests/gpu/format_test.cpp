@@ -103,6 +103,30 @@ TEST_P(GpuFormat, ChunkProductsAreExactButForRoundingWeightsToHalves) {
   expect_product(matrix, inputs, product.output, [](double term) { return std::abs(term) * 0x1p-11; });
 }
 
+TEST_P(GpuFormat, LongChunkProductsHaveTheSameBits) {
+  const int columns = whole(192);
+  const size_t rows = 1100;
+  std::vector<cuda::Half> halves(rows * columns);
+  std::ranges::transform(random_.floats(halves.size()), halves.begin(), cpu::float_to_half);
+  const cuda::Half* input = share(halves);
+
+  // The first two matrices share each row of the results, which has one more place that nothing writes.
+  const Matrix matrices[] = {random_matrix(columns, 134), random_matrix(columns, 1),
+                             random_matrix(columns, 3)};
+  const auto results_with = [&](size_t scratch_halves) {
+    auto* results = zeros<float>(rows * (136 + 3));
+    const cuda::Product products[] = {{matrices[0], results, 136},
+                                      {},
+                                      {matrices[1], results + 134, 136},
+                                      {matrices[2], results + rows * 136}};
+    cuda::multiply_long_chunk(queue(), products, input, rows,
+                              {zeros<cuda::Half>(scratch_halves), scratch_halves});
+    finish();
+    return std::vector(results, results + rows * (136 + 3));
+  };
+  EXPECT_TRUE(results_with(size_t{138} * columns) == results_with(0));
+}
+
 TEST_P(GpuFormat, DequantizedRowsAreTheStoredValues) {
   const Matrix table = random_matrix(whole(160), 9);
   std::vector<float> expected(static_cast<size_t>(table.rows) * table.columns);
