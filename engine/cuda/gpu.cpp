@@ -91,6 +91,7 @@ Gpu::Gpu(int ordinal) : context_(Context::share(ordinal)), ordinal_(ordinal) {
         "copy the codebooks");
   queue_ = {.stream = stream_.get(),
             .codebooks = reinterpret_cast<const Codebooks*>(codebooks_.get()),
+            .multiprocessors = properties.multiProcessorCount,
             .multiprocessor_shared_bytes = static_cast<int>(properties.sharedMemPerMultiprocessor)};
   check(probe_kernels(&queue_.architecture), "load the kernels");
   queue_.block_shared_bytes = queue_.architecture >= 80 ? kLargerBlockSharedBytes : kBlockSharedBytes;

@@ -5,6 +5,8 @@
 //           share the scoring by key and the summing by value.
 //   wide    64 queries from neighbouring rows of a dense prompt, which share each reading of a key. Every
 //           warp does all the work for 16 of them.
+#include <cfloat>
+
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/elementwise.h"
 #include "kernels/cuda/mma.cuh"
@@ -17,6 +19,7 @@ constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarp;
 constexpr int kWarpQueries = 16;
 constexpr int kTileKeys = 8 * kWarps;
+constexpr int kPrefetchedKeys = 2 * kTileKeys;  // of each split
 
 // The positions that a row attends to, as a list.
 struct Keys {
@@ -86,7 +89,6 @@ __global__ void __launch_bounds__(kThreads)
   __shared__ Swizzled<kTileKeys, kSize> values;
   __shared__ __align__(16) float4 exchanged[kWarps][kWarp];
   static_assert(sizeof keys + sizeof values + sizeof exchanged <= kBlockSharedBytes);
-  await_inputs();
   const int warp = threadIdx.x / kWarp;
   const int lane = threadIdx.x % kWarp;
   const int my_column = lane % 4 * 2;
@@ -104,6 +106,15 @@ __global__ void __launch_bounds__(kThreads)
   const Keys list(inputs.chosen, last_query / sharing, last_row.position);
   const int begin = blockIdx.z * list.per_split(gridDim.z);
   const int end = min(list.count, begin + list.per_split(gridDim.z));
+  const size_t cache_start =
+      (static_cast<size_t>(last_row.sequence) * shape.kv_heads + kv_head) * inputs.capacity;
+  if (!kWide && threadIdx.x < 2 && list.blocks == nullptr && begin < end) {
+    const HeadStore& cache = threadIdx.x == 0 ? inputs.keys : inputs.values;
+    const size_t entry_bytes = kSize * (cache.scales == nullptr ? sizeof(Half) : 1);
+    prefetch_run(static_cast<const uint8_t*>(cache.data) + (cache_start + begin) * entry_bytes,
+                 min(end - begin, kPrefetchedKeys) * entry_bytes);
+  }
+  await_inputs();
   if (begin >= end) return;
 
   // A thread holds parts of two queries. Those past the last repeat it, and are not stored.
@@ -127,8 +138,6 @@ __global__ void __launch_bounds__(kThreads)
   float sums[kWarpValues / 8][4] = {};
   float largest[2] = {-INFINITY, -INFINITY};
   float total[2] = {};
-  const size_t cache_start =
-      (static_cast<size_t>(last_row.sequence) * shape.kv_heads + kv_head) * inputs.capacity;
 
   for (int first = begin; first < end; first += kTileKeys) {
 // Keys past the end repeat the last one, and get no weight.
@@ -207,10 +216,14 @@ __global__ void __launch_bounds__(kThreads)
     const size_t head = heads[h];
     float* to = scratch != nullptr ? split_result(scratch, head, blockIdx.z, kSize) : output + head * kSize;
 #pragma unroll
-    for (int i = 0; i < kWarpValues / 4; ++i) {
-      const int column = first_value + i / 2 * 8 + my_column + i % 2;
-      const float sum = sums[i / 2][2 * h + i % 2];
-      to[column] = scratch != nullptr ? sum : gated(sum / weight, inputs.gates, head, kSize, column);
+    for (int i = 0; i < kWarpValues / 8; ++i) {
+      const int column = first_value + 8 * i + my_column;
+      float2 pair{sums[i][2 * h], sums[i][2 * h + 1]};
+      if (kWide || scratch == nullptr) {
+        pair = {gated(pair.x / weight, inputs.gates, head, kSize, column),
+                gated(pair.y / weight, inputs.gates, head, kSize, column + 1)};
+      }
+      *reinterpret_cast<float2*>(to + column) = pair;
     }
     if (scratch != nullptr && warp == 0 && my_column == 0) {
       to[kSize] = largest[h];
@@ -226,43 +239,55 @@ auto kernel_for(int head_size) {
                             : attend_split<256, kWide>;
 }
 
-// A block joins the splits of 32 values of one head: eight threads across, sixteen splits at a time.
+// Four values of a head, summed over some of its keys with the weights exp(score - largest).
+struct Partial {
+  float4 sums;
+  float largest;
+  float weight;
+};
+
+__device__ __forceinline__ Partial join(const Partial* parts, int count, int step) {
+  Partial all{.largest = parts[0].largest};
+#pragma unroll
+  for (int i = 1; i < count; ++i) all.largest = fmaxf(all.largest, parts[i * step].largest);
+#pragma unroll
+  for (int i = 0; i < count; ++i) {
+    const Partial& part = parts[i * step];
+    const float share = __expf(part.largest - all.largest);
+    all.sums = fma_4(part.sums, share, all.sums);
+    all.weight = fmaf(part.weight, share, all.weight);
+  }
+  return all;
+}
+
+// A block joins the splits of 32 values of one head: eight threads across, and sixteen down.
 __global__ void __launch_bounds__(kThreads)
     join_splits(AttentionShape shape, Rows rows, AttentionInputs inputs, float* scratch, Operand output) {
-  static_assert(kThreads == kAttentionSplits);
-  __shared__ float shares[kAttentionSplits];
-  __shared__ __align__(16) float partial[kThreads / 8][32];
-  await_inputs();
+  constexpr int kDown = kThreads / 8;
+  __shared__ Partial joined[kDown][8];
   const int size = shape.head_size;
   const size_t head = blockIdx.x;
   const int row = blockIdx.x / shape.heads;
   const Keys list(inputs.chosen, row, rows.info[row].position);
   const int splits = ceil_div(list.count, list.per_split(kAttentionSplits));
+  const int i = blockIdx.y * 32 + threadIdx.x % 8 * 4;
+  await_inputs();
 
-  const float* mine =
-      split_result(scratch, head, min(static_cast<int>(threadIdx.x), splits - 1), size) + size;
-  const float weight = mine[1];
-  const float largest = sampling::value_of(reduce_block<Max>(sampling::rank(mine[0], 0)));
-  const float share = threadIdx.x < splits ? __expf(mine[0] - largest) : 0;
-  shares[threadIdx.x] = share;
-  const float total = reduce_block<Sum>(share * weight);
-
-  const int first = blockIdx.y * 32;
-  float4 sum{};
-#pragma unroll 4
-  for (int split = threadIdx.x / 8; split < splits; split += kThreads / 8) {
-    sum = fma_4(load_4(split_result(scratch, head, split, size) + first + threadIdx.x % 8 * 4), shares[split],
-                sum);
+  const float4 gates = inputs.gates != nullptr ? load_4(inputs.gates + (2 * head + 1) * size + i) : float4{};
+  Partial mine[kAttentionSplits / kDown];
+#pragma unroll
+  for (int k = 0; k < kAttentionSplits / kDown; ++k) {
+    const int split = k * kDown + threadIdx.x / 8;
+    const float* from = split_result(scratch, head, split, size);
+    mine[k] = {.largest = -FLT_MAX};
+    if (split < splits) mine[k] = {load_4(from + i), from[size], from[size + 1]};
   }
-  store_4(&partial[threadIdx.x / 8][threadIdx.x % 8 * 4], sum);
+  joined[threadIdx.x / 8][threadIdx.x % 8] = join(mine, kAttentionSplits / kDown, 1);
   __syncthreads();
   if (threadIdx.x >= 8) return;
-  const int i = first + 4 * threadIdx.x;
-  float4 value{};
-  for (const auto& part : partial) value = value + load_4(part + 4 * threadIdx.x);
-  const auto finished = [&](float sum, int j) { return gated(sum / total, inputs.gates, head, size, i + j); };
-  store_4(output, head * size + i,
-          {finished(value.x, 0), finished(value.y, 1), finished(value.z, 2), finished(value.w, 3)});
+  const Partial all = join(joined[0] + threadIdx.x, kDown, 8);
+  const float4 values = all.sums * (1 / all.weight);
+  store_4(output, head * size + i, inputs.gates != nullptr ? values * sigmoid_4(gates) : values);
 }
 
 }  // namespace

@@ -66,6 +66,17 @@ __device__ __forceinline__ void prefetch(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
+// The same for a run of bytes, but only on the cards where kernels overlap: there VRAM idles while a kernel
+// waits for its inputs.
+__device__ __forceinline__ void prefetch_run([[maybe_unused]] const void* global,
+                                             [[maybe_unused]] size_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  const uintptr_t start = reinterpret_cast<uintptr_t>(global) & ~uintptr_t{15};
+  if (const unsigned whole = bytes & ~size_t{15}; whole > 0)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(whole));
+#endif
+}
+
 // These start copying to shared memory. The bytes are there after await_copies and a barrier.
 //
 // With the first two, eight neighbouring threads should copy one 128-byte line to one such line, in any

@@ -77,12 +77,22 @@ struct Task {
   }
 };
 
+// The shared expert is known before the router has chosen. The blocks of the first job take a part each.
+__device__ void prefetch_shared(const Expert& expert) {
+  if (blockIdx.y > 0 || threadIdx.x > 0) return;
+  for (const Matrix* matrix : {&expert.gate, &expert.up, &expert.down}) {
+    const unsigned part = static_cast<unsigned>(matrix->bytes()) / gridDim.x;
+    prefetch_run(matrix->data + blockIdx.x * part, part);
+  }
+}
+
 template <int N>
-__global__ void __launch_bounds__(kTileThreads, 4)
+__global__ void __launch_bounds__(kTileThreads, kTilesAtOnce)
     gate_and_up(const __grid_constant__ ExpertWork work, const __grid_constant__ Plan plan,
                 const Codebooks* books) {
   extern __shared__ __align__(kLineBytes) uint4 shared[];
   __shared__ float results[N][kRowsAtOnce];
+  prefetch_shared(work.shared);
   await_inputs();
   const Task task(work, plan);
   const Cut& cut = task.cut;
@@ -112,8 +122,9 @@ __global__ void __launch_bounds__(kTileThreads, 4)
     __syncthreads();
 
     if (mine % kHalf - row_in_warp() < cut.tile_rows) {
-      const float sum =
-          visit_format(format, [&]<Format F>(FormatTag<F>) { return dot_row<F, true>(row, codebook, x); });
+      const float sum = visit_format(format, [&]<Format F>(FormatTag<F>) {
+        return dot_row<F, true>(row, codebook, x, {.any_order = task.shared});
+      });
       if (exact_lane() < N) results[exact_lane()][mine] = sum;
     }
     __syncthreads();
@@ -167,7 +178,7 @@ __device__ void collect_answer(const ExpertWork& work, const Task& task) {
 
 // The jobs were complete before gate_and_up began, so this kernel loads its weights while that one runs.
 template <int N>
-__global__ void __launch_bounds__(kTileThreads, 4)
+__global__ void __launch_bounds__(kTileThreads, kTilesAtOnce)
     down(const __grid_constant__ ExpertWork work, const __grid_constant__ Plan plan, const Codebooks* books) {
   extern __shared__ __align__(kLineBytes) uint4 shared[];
   const Task task(work, plan);

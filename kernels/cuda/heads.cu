@@ -16,7 +16,7 @@ struct HeadSets {
 __global__ void prepare(const __grid_constant__ HeadSets all, Rows rows, Rope rope, const double* turns,
                         float epsilon) {
   __shared__ __align__(16) float by_warp[kWarps][kMostSize];
-  await_inputs();
+  admit_next();
   const int lane = threadIdx.x % kWarp;
   int head = blockIdx.y * kWarps + threadIdx.x / kWarp;
   if (head >= all.heads) return;
@@ -24,7 +24,11 @@ __global__ void prepare(const __grid_constant__ HeadSets all, Rows rows, Rope ro
   while (head >= all.sets[index].heads) head -= all.sets[index++].heads;
   const HeadSet& set = all.sets[index];
   const RowInfo info = rows.info[blockIdx.x];
-  if (info.position < 0 || (info.position + 1) % set.block_tokens != 0) return;
+  const bool due = info.position >= 0 && (info.position + 1) % set.block_tokens == 0;
+  if (set.norm != nullptr && kWarp * lane < set.size) prefetch(set.norm + kWarp * lane);
+  if (set.turned && lane < rope.size / 2) prefetch(turns + lane);
+  await_inputs();
+  if (!due) return;
 
   const size_t row_head = static_cast<size_t>(blockIdx.x) * set.heads + head;
   float* values = by_warp[threadIdx.x / kWarp];

@@ -20,26 +20,54 @@ struct Part {
 struct Plan {
   Part parts[kMostProducts];
   int part_count;
+  int wave;            // blocks that run at once
   int weight_pieces;   // the vectors follow this many 16-byte pieces
   bool copies_values;  // all the matrices are of floats, and there is room
+};
+
+// The rows that one block takes.
+struct Slice {
+  const Part& part;
+  int first;
+  int rows;
+
+  __device__ Slice(const Plan& plan, int block)
+      : part(part_of(plan, block)),
+        first((block - part.first_block) * part.tile_rows),
+        rows(min(part.tile_rows, part.product.matrix.rows - first)) {}
+
+  __device__ const uint8_t* data() const {
+    return part.product.matrix.data + static_cast<size_t>(first) * part.row_bytes;
+  }
+  __device__ int bytes() const { return rows * part.row_bytes; }
+
+ private:
+  __device__ static const Part& part_of(const Plan& plan, int block) {
+    int index = 0;
+    while (index + 1 < plan.part_count && block >= plan.parts[index + 1].first_block) ++index;
+    return plan.parts[index];
+  }
 };
 
 constexpr int kWarps = kTileThreads / kWarp;
 
 template <int N>
-__global__ void __launch_bounds__(kTileThreads, 4)
+__global__ void __launch_bounds__(kTileThreads, kTilesAtOnce)
     multiply_tiles(const __grid_constant__ Plan plan, Operand input, int rows, const Codebooks* books) {
   extern __shared__ __align__(kLineBytes) uint4 shared[];
   __shared__ float by_warp[kWarps][kWarp];
 
-  int index = 0;
-  while (index + 1 < plan.part_count && blockIdx.x >= plan.parts[index + 1].first_block) ++index;
-  const Part& part = plan.parts[index];
+  if (blockIdx.x > 0) admit_next();  // The first block holds the next kernel back for long enough.
+  const Slice slice(plan, blockIdx.x);
+  const Part& part = slice.part;
   const Matrix& matrix = part.product.matrix;
-  const int first = (blockIdx.x - part.first_block) * part.tile_rows;
-  const int tile_rows = min(part.tile_rows, matrix.rows - first);
-  const Tile tile(shared + part.tile_piece, matrix.data + static_cast<size_t>(first) * part.row_bytes,
-                  tile_rows * part.row_bytes);
+  const Tile tile(shared + part.tile_piece, slice.data(), slice.bytes());
+  // The second wave of blocks cannot start early, so the first brings its weights near.
+  if (const int later = blockIdx.x + plan.wave;
+      threadIdx.x == kTileThreads - 1 && blockIdx.x < plan.wave && later < gridDim.x) {
+    const Slice next(plan, later);
+    prefetch_run(next.data(), next.bytes());
+  }
   if (part.tile_piece > 0) copy_codebook(shared, matrix.format, *books);
   const int warp = threadIdx.x / kWarp;
   const int splits = 1 << part.split_bits;
@@ -57,9 +85,9 @@ __global__ void __launch_bounds__(kTileThreads, 4)
     __syncthreads();
 
     // Threads without a row repeat the last.
-    const uint8_t* row = tile.data() + min(mine, tile_rows - 1) * part.row_bytes;
+    const uint8_t* row = tile.data() + min(mine, slice.rows - 1) * part.row_bytes;
     float sum = visit_format(matrix.format, [&]<Format F>(FormatTag<F>) {
-      return dot_row<F, false>(row, shared, x, split, splits);
+      return dot_row<F, false>(row, shared, x, {split, splits, true});
     });
     if (splits > 1) {
       by_warp[warp][threadIdx.x % kWarp] = sum;
@@ -68,8 +96,8 @@ __global__ void __launch_bounds__(kTileThreads, 4)
 #pragma unroll 1
       for (int other = 1; other < splits; ++other) sum += by_warp[warp + other][threadIdx.x % kWarp];
     }
-    if (exact_lane() < x.count && mine < tile_rows)
-      part.product.output[(done + exact_lane()) * part.product.stride + first + mine] = sum;
+    if (exact_lane() < x.count && mine < slice.rows)
+      part.product.output[(done + exact_lane()) * part.product.stride + slice.first + mine] = sum;
   }
 }
 
@@ -90,8 +118,7 @@ void multiply_window(const Queue& queue, std::span<const Product> products, cons
   std::stable_sort(sorted.begin(), sorted.end(),
                    [](const Product& a, const Product& b) { return a.matrix.rows < b.matrix.rows; });
 
-  Plan plan{};
-
+  Plan plan{.wave = kTilesAtOnce * queue.multiprocessors};
   int blocks = 0;
   size_t weights = 0;
   size_t vector = 0;

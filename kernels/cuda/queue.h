@@ -19,6 +19,7 @@ using Half = uint16_t;
 struct Queue {
   cudaStream_t stream = nullptr;
   const Codebooks* codebooks = nullptr;
+  int multiprocessors = 0;
   int multiprocessor_shared_bytes = 0;
   int block_shared_bytes = 0;  // one of the two limits below
   int architecture =

@@ -35,6 +35,28 @@ __global__ void dequantize(Matrix table, int streams, const Codebooks* books, fl
   }
 }
 
+// The loads come in batches, which a loop of unknown length would not be unrolled into.
+__device__ __forceinline__ float4 weighted_sum(const Addend& addend, size_t first_choice, int width, int i) {
+  const float* values = addend.values + first_choice * width + i;
+  if (addend.weights == nullptr) return load_4(values);
+  constexpr int kBatch = 6;
+  float4 sum{};
+#pragma unroll 1
+  for (int first = 0; first < addend.count; first += kBatch) {
+    float4 batch[kBatch] = {};
+    float weights[kBatch] = {};
+#pragma unroll
+    for (int k = 0; k < kBatch; ++k) {
+      if (first + k >= addend.count) continue;
+      batch[k] = load_4(values + (first + k) * width);
+      weights[k] = addend.weights[first_choice + first + k];
+    }
+#pragma unroll
+    for (int k = 0; k < kBatch; ++k) sum = fma_4(batch[k], weights[k], sum);
+  }
+  return sum;
+}
+
 __global__ void __launch_bounds__(1024) add_normalize(int width, float* residual, Addend addend,
                                                       const float* norm, float epsilon, Operand output) {
   // With several streams the next kernel gains nothing by an early start, and its blocks crowd together.
@@ -43,8 +65,11 @@ __global__ void __launch_bounds__(1024) add_normalize(int width, float* residual
   const int step = 4 * blockDim.x;
   norm += blockIdx.x * width;
   const float4 first_norm = first < width ? load_4(norm + first) : float4{};
-  await_inputs();
   const size_t row = blockIdx.y;
+  // The shares were made before the layer whose result this is.
+  const float share = addend.shares != nullptr ? addend.shares[row * gridDim.x + blockIdx.x] : 0;
+  const float gain = 2 * sigmoid(__fdividef(share, gridDim.x));
+  await_inputs();
   residual += stream_start(width);
 
   float squares = 0;
@@ -52,15 +77,7 @@ __global__ void __launch_bounds__(1024) add_normalize(int width, float* residual
   for (int i = first; i < width; i += step) {
     float4 value = load_4(residual + i);
     if (addend.values != nullptr) {
-      const float share = addend.shares != nullptr ? addend.shares[row * gridDim.x + blockIdx.x] : 0;
-      float4 sum{};
-#pragma unroll 11
-      for (int k = 0; k < addend.count; ++k) {
-        const size_t choice = row * addend.count + k;
-        sum = fma_4(load_4(addend.values + choice * width + i),
-                    addend.weights != nullptr ? addend.weights[choice] : 1, sum);
-      }
-      value = fma_4(sum, 2 * sigmoid(__fdividef(share, gridDim.x)), value);
+      value = fma_4(weighted_sum(addend, row * addend.count, width, i), gain, value);
       store_4(residual + i, value);
     }
     if (i == first) first_value = value;

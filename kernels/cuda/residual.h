@@ -21,7 +21,7 @@ void dequantize_rows(const Queue& queue, const Matrix& rows, int streams, float*
 //   2 sigmoid(shares[i] / streams)  *  sum over k, in order, of weights[k] * values[k]
 struct Addend {
   const float* values = nullptr;   // [rows][count][width]; null adds nothing
-  const float* weights = nullptr;  // [rows][count]; null means 1
+  const float* weights = nullptr;  // [rows][count]; null means one value, weighing 1
   int count = 1;
   const float* shares = nullptr;  // [rows][streams]; null leaves the first factor out
 };

@@ -6,71 +6,90 @@
 namespace strata::cuda {
 namespace {
 
-constexpr int kThreads = kMaxWindow * kWarp;  // a warp for each row, and then a thread for each choice
+constexpr int kThreads = kMaxWindow * kWarp;  // a warp for each row, and a lane for each of its choices
 static_assert(kMostExpertsUsed <= kWarp);
 
 extern __shared__ uint64_t all_candidates[];
 
-// A warp routes one row: it writes the weights, and the experts to `chosen` in shared memory.
-__device__ void choose_experts(const Router& router, size_t row, int* chosen) {
-  __shared__ int candidate_counts[kMaxWindow];
-  const int lane = threadIdx.x % kWarp;
-  float* weights = router.weights + row * router.places();
-  if (router.scores == nullptr) {
-    if (lane == 0) {
-      chosen[0] = 0;
-      weights[0] = 1;
-    }
-    return;
+// Calls `visit` in every lane with the rank of each 32nd score, or with 0 past the last. The loads come in
+// batches, which a loop of unknown length would not be unrolled into.
+template <class Visit>
+__device__ __forceinline__ void each_rank(const float* scores, int count, Visit visit) {
+  constexpr int kBatch = 16;
+#pragma unroll 1
+  for (int first = 0; first < count; first += kBatch * kWarp) {
+    const auto index = [&](int i) { return first + i * kWarp + static_cast<int>(threadIdx.x % kWarp); };
+    float batch[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) batch[i] = index(i) < count ? scores[index(i)] : 0;
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) visit(index(i) < count ? sampling::rank(batch[i], index(i)) : 0);
   }
-  const float shared_score = router.shared_scores != nullptr ? router.shared_scores[row] : 0;
+}
+
+__device__ __forceinline__ int count_better(const uint64_t* ranks, int count, uint64_t mine) {
+  int better = 0;
+#pragma unroll 4
+  for (int i = 0; i < count; ++i) better += ranks[i] > mine ? 1 : 0;
+  return better;
+}
+
+// A warp routes one row. Lane k gets the rank of its k-th choice, if it has so many.
+__device__ __forceinline__ uint64_t choose_experts(const Router& router, size_t row) {
+  __shared__ __align__(16) uint64_t by_warp[kMaxWindow][kWarp];
+  if (router.scores == nullptr) return sampling::rank(0, 0);
+  const float* scores = router.scores + row * router.experts;
+  const int lane = threadIdx.x % kWarp;
+  uint64_t* by_lane = by_warp[threadIdx.x / kWarp];
 
   // The k-th best of the lanes' favourites is no better than the k-th best expert.
-  const float* scores = router.scores + row * router.experts;
   uint64_t favourite = 0;
-#pragma unroll 16
-  for (int i = lane; i < router.experts; i += kWarp) favourite = max(favourite, sampling::rank(scores[i], i));
-  int better = 0;
-#pragma unroll
-  for (int other = 0; other < kWarp; ++other)
-    better += __shfl_sync(kWholeWarp, favourite, other) > favourite ? 1 : 0;
-  const int kth = __ffs(__ballot_sync(kWholeWarp, better == router.used - 1)) - 1;
-  const uint64_t bound = __shfl_sync(kWholeWarp, favourite, kth);
+  each_rank(scores, router.experts, [&](uint64_t rank) { favourite = max(favourite, rank); });
+  by_lane[lane] = favourite;
+  __syncwarp();
+  const bool is_kth = count_better(by_lane, kWarp, favourite) == router.used - 1;
+  const uint64_t bound = by_lane[__ffs(__ballot_sync(kWholeWarp, is_kth)) - 1];
 
   uint64_t* candidates = all_candidates + threadIdx.x / kWarp * router.most_candidates();
-  int& count = candidate_counts[threadIdx.x / kWarp];
-  if (lane == 0) count = 0;
-  __syncwarp();
-#pragma unroll 4
-  for (int i = lane; i < router.experts; i += kWarp) {
-    if (const uint64_t rank = sampling::rank(scores[i], i); rank >= bound)
-      candidates[atomicAdd(&count, 1)] = rank;
-  }
+  int count = 0;
+  each_rank(scores, router.experts, [&](uint64_t rank) {
+    const unsigned good = __ballot_sync(kWholeWarp, rank >= bound);
+    if (rank >= bound) candidates[count + __popc(good & ((1U << lane) - 1))] = rank;
+    count += __popc(good);
+  });
   __syncwarp();
   for (int i = lane; i < count; i += kWarp) {
-    int place = 0;
-#pragma unroll 4
-    for (int other = 0; other < count; ++other) place += candidates[other] > candidates[i] ? 1 : 0;
-    if (place < router.used) chosen[place] = sampling::index_of(candidates[i]);
+    const int place = count_better(candidates, count, candidates[i]);
+    if (place < router.used) by_lane[place] = candidates[i];
   }
   __syncwarp();
+  return by_lane[lane];
+}
 
-  const float mass = lane < router.used ? exact::exp(scores[chosen[lane]] - scores[chosen[0]]) : 0;
+__device__ __forceinline__ float shared_score(const Router& router, size_t row) {
+  return router.shared_scores != nullptr ? router.shared_scores[row] : 0;
+}
+
+__device__ __forceinline__ void write_weights(const Router& router, size_t row, uint64_t chosen,
+                                              float shared) {
+  const int lane = threadIdx.x % kWarp;
+  const float score = sampling::value_of(chosen);
+  const float best = __shfl_sync(kWholeWarp, score, 0);
+  const float mass = lane < router.used ? exact::exp(score - best) : 0;
   const float total = reduce_lanes<Sum>(mass);
+  float* weights = router.weights + row * router.places();
   if (lane < router.used) weights[lane] = mass / total;
-  if (lane == 0 && router.shared_scores != nullptr) weights[router.used] = sigmoid(shared_score);
+  if (lane == 0 && router.shared_scores != nullptr) weights[router.used] = sigmoid(shared);
 }
 
 __global__ void route_rows(Router router, int rows, int* all_chosen) {
-  __shared__ int chosen[kMaxWindow][kMostExpertsUsed];
   await_inputs();
-  const int warp = threadIdx.x / kWarp;
   const int lane = threadIdx.x % kWarp;
-  const size_t row = blockIdx.x * kMaxWindow + warp;
+  const size_t row = blockIdx.x * kMaxWindow + threadIdx.x / kWarp;
   if (row >= rows) return;
-  choose_experts(router, row, chosen[warp]);
-  __syncwarp();
-  if (lane < router.used) all_chosen[row * router.used + lane] = chosen[warp][lane];
+  const uint64_t chosen = choose_experts(router, row);
+  write_weights(router, row, chosen, shared_score(router, row));
+  if (lane < router.used) all_chosen[row * router.used + lane] = sampling::index_of(chosen);
 }
 
 // The threads of a block for which something holds.
@@ -118,7 +137,7 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
     places[expert] = 0;
     prefetch(dispatch.resident + expert);
   }
-  __shared__ int chosen[kThreads];
+
   __shared__ unsigned hit_masks[kMaxWindow];
   __shared__ unsigned miss_masks[kMaxWindow];
   JobList& list = *dispatch.jobs;
@@ -130,20 +149,28 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
   __syncthreads();
   await_inputs();
 
-  if (const int row = threadIdx.x / kWarp, place = threadIdx.x % kWarp; row < rows) {
-    choose_experts(router, row, chosen + row * router.used);
-    __syncwarp();
-    if (place < router.used)
-      reinterpret_cast<uint8_t*>(places + chosen[row * router.used + place])[row] = place + 1;
+  const int choice = threadIdx.x;
+  const int my_row = choice / kWarp;
+  const int my_place = choice % kWarp;
+  const bool chooses = my_row < rows && my_place < router.used;
+  int expert = 0;
+  const uint8_t* slot = nullptr;
+  if (my_row < rows) {
+    const float shared = shared_score(router, my_row);
+    const uint64_t chosen = choose_experts(router, my_row);
+    if (chooses) {
+      expert = sampling::index_of(chosen);
+      // A swap may enter its expert at any moment. Only the reading of the choice that speaks decides
+      // anything.
+      slot = *static_cast<const uint8_t* const volatile*>(dispatch.resident + expert);
+      reinterpret_cast<uint8_t*>(places + expert)[my_row] = my_place + 1;
+    }
+    write_weights(router, my_row, chosen, shared);
   }
   __syncthreads();
 
   // The first choice of each expert speaks for all the rows that want it.
-  const int choices = rows * router.used;
-  const int choice = threadIdx.x;
-  const int expert = choice < choices ? chosen[choice] : 0;
-  // A swap may enter its expert at any moment. Only the reading of the choice that speaks decides anything.
-  const uint8_t* slot = *static_cast<const uint8_t* const volatile*>(dispatch.resident + expert);
+  const int choices = rows * kWarp;
   int first = 0;
   uint64_t its_rows = 0;
   uint64_t its_places = 0;
@@ -153,12 +180,12 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
   for (int row = kMaxWindow - 1; row >= 0; --row) {
     const int place = static_cast<int>(by_row >> 8 * row & 255) - 1;
     if (place < 0) continue;
-    first = row * router.used + place;
+    first = row * kWarp + place;
     its_rows = its_rows << 8 | row;
     its_places = its_places << 8 | place;
     ++row_count;
   }
-  const bool speaks = choice < choices && first == choice;
+  const bool speaks = chooses && first == choice;
   const Tally hits(hit_masks, speaks && slot != nullptr);
   const Tally misses(miss_masks, speaks && slot == nullptr);
   __syncthreads();
@@ -169,16 +196,17 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
       ((by_layer != 0 ? min(share, kWholeShare - 1) : carry) + miss_count * share) / kWholeShare;
   const int shared = router.places() - router.used;
   const int others = hits.before(choices) + shared;
-  if (choice < choices) {
+  if (chooses) {
     const int miss = misses.before(first);
     const bool fetched = slot == nullptr && miss < fetches;
     const bool lands = speaks && fetched && miss < spares_left;
     using Source = ExpertSource;
-    dispatch.outcomes[choice] = {static_cast<uint16_t>(expert),
-                                 slot != nullptr ? Source::resident
-                                 : fetched       ? Source::fetched
-                                                 : Source::cpu,
-                                 static_cast<int8_t>(lands ? spares_taken + miss : -1)};
+    dispatch.outcomes[my_row * router.used + my_place] = {
+        static_cast<uint16_t>(expert),
+        slot != nullptr ? Source::resident
+        : fetched       ? Source::fetched
+                        : Source::cpu,
+        static_cast<int8_t>(lands ? spares_taken + miss : -1)};
     if (speaks) {
       ExpertJob job{
           .use = {expert, row_count},

@@ -1,5 +1,6 @@
-// One block serves a row. It passes over the whole vocabulary once for a greedy choice, and once more to
-// gather the candidates of a sampled one. The cuts then look at the candidates alone.
+// One block serves a row, and each of its threads has every 1,024th token. A first kernel finds the threads'
+// favourites, which settles a greedy choice. For a sampled one, the threads whose favourites are good enough
+// gather candidates, and the cuts look at those alone.
 #include "kernels/cuda/sampler.h"
 #include "kernels/cuda/select.cuh"
 
@@ -30,26 +31,43 @@ struct Logits {
   }
 };
 
+// A block finds the favourites of 32 threads. A logit that is not finite counts as infinite.
+__global__ void __launch_bounds__(kThreads)
+    find_favourites(int vocabulary, const float* logits, uint64_t* favourites) {
+  __shared__ uint64_t by_warp[kWarp][kWarp + 1];
+  const int warp = threadIdx.x / kWarp;
+  const int lane = threadIdx.x % kWarp;
+  const int first_thread = blockIdx.x * kWarp;
+  const size_t start = static_cast<size_t>(blockIdx.y) * vocabulary;
+  await_inputs();
+  uint64_t best = 0;
+#pragma unroll 8
+  for (int token = warp * kThreads + first_thread + lane; token < vocabulary; token += kWarp * kThreads) {
+    const float logit = logits[start + token];
+    best = max(best, rank(isfinite(logit) ? logit : INFINITY, token));
+  }
+  by_warp[warp][lane] = best;
+  __syncthreads();
+  best = reduce_lanes<Max>(by_warp[lane][warp]);
+  if (lane == 0 && first_thread + warp < vocabulary) favourites[start + first_thread + warp] = best;
+}
+
+// A thread without tokens has this favourite.
+__device__ uint64_t no_favourite() { return rank(-INFINITY, threadIdx.x); }
+
+__device__ uint64_t favourite_of(Logits logits) {
+  uint64_t best = no_favourite();
+  logits.each([&](float logit, int token) { best = max(best, rank(logit, token)); });
+  return best;
+}
+
 struct Survey {
   uint64_t thread_best;
   uint64_t best;
-  bool finite;
-};
 
-__device__ Survey survey(Logits logits) {
-  float most = -INFINITY;
-  int where = threadIdx.x;
-  float zero = 0;  // becomes NaN on meeting an infinity or a NaN
-  logits.each([&](float logit, int token) {
-    zero = fmaf(logit, 0, zero);
-    if (logit > most) {
-      most = logit;
-      where = token;
-    }
-  });
-  const uint64_t mine = rank(most, where);
-  return {mine, reduce_block<Max>(mine), __syncthreads_and(zero == 0) != 0};
-}
+  __device__ explicit Survey(uint64_t favourite)
+      : thread_best(favourite), best(reduce_block<Max>(favourite)) {}
+};
 
 struct Candidates {
   uint64_t* ranks;  // in no particular order
@@ -70,9 +88,11 @@ __device__ Candidates gather(Logits logits, const Survey& found, int top_k, floa
   __syncthreads();
   if (threadIdx.x == 0) count = 0;
   __syncthreads();
-  logits.each([&](float logit, int token) {
-    if (logit >= least) ranks[atomicAdd(&count, 1)] = rank(logit, token);
-  });
+  if (value_of(found.thread_best) >= least) {
+    logits.each([&](float logit, int token) {
+      if (logit >= least) ranks[atomicAdd(&count, 1)] = rank(logit, token);
+    });
+  }
   __syncthreads();
   return {ranks, count};
 }
@@ -161,10 +181,10 @@ __global__ void __launch_bounds__(kThreads)
   Choice& choice = choices[blockIdx.x];
   if (threadIdx.x < kMaxTopLogprobs) choice.top[threadIdx.x] = {};
 
-  Survey found = survey(raw);
+  Survey found(threadIdx.x < vocabulary ? scratch.candidates[start + threadIdx.x] : no_favourite());
   Token token = kNoToken;
   float normaliser = 0;
-  if (found.finite) {
+  if (value_of(found.best) < INFINITY) {
     if (sampler.top_logprobs >= 0) normaliser = log_sum_exp(raw, value_of(found.best));
     if (sampler.top_logprobs > 0) {
       report_likeliest(raw, found, sampler.top_logprobs, normaliser, scratch.candidates + start, choice);
@@ -174,7 +194,7 @@ __global__ void __launch_bounds__(kThreads)
       Logits logits = raw;
       if (request.allowed != nullptr || request.adjustment_count > 0) {
         logits = adjust(raw, request, scratch.adjusted + start);
-        found = survey(logits);
+        found = Survey(favourite_of(logits));
       }
       token = choose(logits, found, sampler, rows.info[blockIdx.x].position, scratch.candidates + start);
     }
@@ -191,6 +211,8 @@ __global__ void __launch_bounds__(kThreads)
 
 void sample(const Queue& queue, Rows rows, int vocabulary, const float* logits, const SampleRequest* requests,
             const SamplerScratch& scratch, Choice* choices) {
+  launch(queue, find_favourites, {dim3(kThreads / kWarp, rows.count), kThreads}, vocabulary, logits,
+         scratch.candidates);
   launch(queue, sample_rows, {dim3(rows.count), kThreads}, rows, vocabulary, logits, requests, scratch,
          choices);
 }

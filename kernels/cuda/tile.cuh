@@ -145,14 +145,28 @@ struct Vectors {
   }
 };
 
+// The part of a row that falls to warp `split` of `splits`.
+struct Share {
+  int split = 0;
+  int splits = 1;
+  bool any_order = false;  // The CPU never computes this product, so its bits need not be those of exact.h.
+};
+
 // With kRagged the vectors past `count` are skipped. Without, they give rubbish, but the work can interleave.
 template <Format F, bool kRagged, int N>
-__device__ __forceinline__ void dot_blocks(const uint8_t* row, const Vectors<N>& x, int split, int splits,
+__device__ __forceinline__ void dot_blocks(const uint8_t* row, const Vectors<N>& x, Share share,
                                            const SharedCodebook& books, float (&sums)[N]) {
   const unsigned lane = exact_lane();
   const unsigned groups = x.columns / kGroupValues;
+  // Rows of Q8_0 tend to start in the same bank of shared memory, and it takes the most reads. So half of the
+  // warp swaps each stripe with its neighbour.
+  constexpr bool kSwaps = F == Format::Q8_0;
+  const unsigned swap = kSwaps && share.any_order ? row_in_warp() / 2 : 0;
 #pragma unroll 1
-  for (unsigned s = split; s * exact::kLanes + lane < groups; s += splits) {
+  for (unsigned turn = share.split; (kSwaps ? turn & ~1U : turn) * exact::kLanes + lane < groups;
+       turn += share.splits) {
+    const unsigned s = turn ^ swap;
+    if (kSwaps && s * exact::kLanes + lane >= groups) continue;
     const Group weights = unpack<F>(row + s * static_cast<unsigned>(bytes_of(F, 256)), lane, books);
 #pragma unroll
     for (int v = 0; v < N; ++v) {
@@ -198,18 +212,18 @@ __device__ __forceinline__ void dot_floats(const uint8_t* row, const Vectors<N>&
   for (int v = 0; v < N; ++v) sums[v] = exact::fold_four(parts[v]);
 }
 
-// The product of a row with the vectors, or the part of it that falls to warp `split` of `splits`. Whole
-// warps call this. Of a row's eight threads, the v-th gets the sum for vector v.
+// The product of a row with the vectors, or a share of it. Whole warps call this. Of a row's eight threads,
+// the v-th gets the sum for vector v.
 template <Format F, bool kRagged, int N>
 __device__ __forceinline__ float dot_row(const uint8_t* row, const uint4* codebook, const Vectors<N>& x,
-                                         int split = 0, int splits = 1) {
+                                         Share share = {}) {
   __builtin_assume(__isShared(row));
   __builtin_assume(__isShared(codebook));
   float sums[N] = {};
   if constexpr (is_float(F)) {
-    dot_floats<F>(row, x, split * exact::kLanes + exact_lane(), splits * exact::kLanes, sums);
+    dot_floats<F>(row, x, share.split * exact::kLanes + exact_lane(), share.splits * exact::kLanes, sums);
   } else {
-    dot_blocks<F, kRagged>(row, x, split, splits, SharedCodebook(codebook), sums);
+    dot_blocks<F, kRagged>(row, x, share, SharedCodebook(codebook), sums);
   }
   return fold_exact_lanes(sums);
 }

@@ -10,6 +10,7 @@
 namespace strata::cuda {
 
 inline constexpr int kTileThreads = 256;
+inline constexpr int kTilesAtOnce = 4;  // on a multiprocessor
 
 // The vectors that one unpacking of a tile serves. A wider window takes further passes over the tile.
 inline constexpr int kVectorsAtOnce = 4;
@@ -64,7 +65,7 @@ inline int tile_rows(const Queue& queue, const Matrix& first, const Matrix& seco
   const int others =
       static_cast<int>(kStaticSharedBytes + std::max(vector_bytes(first), vector_bytes(second))) +
       codebook_of(first.format).bytes + codebook_of(second.format).bytes + 4 * kLineBytes;
-  const size_t budget = std::min({41 * 1024, queue.multiprocessor_shared_bytes / 4 - 4096,
+  const size_t budget = std::min({41 * 1024, queue.multiprocessor_shared_bytes / kTilesAtOnce - 4096,
                                   std::max(0, queue.block_shared_bytes - others)});
   int rows = most;
   while (rows > 1 && rows * row_bytes > budget) rows /= 2;
