@@ -63,6 +63,7 @@ std::string head(int status, std::string_view headers, const Framing& framing) {
 
 struct RequestParser::Current {
   BeastParser parser;
+  size_t head_bytes = 0;  // that it has taken
   bool told_to_continue = false;
 };
 
@@ -116,16 +117,19 @@ void RequestParser::parse(bool head_only) {
 }
 
 size_t RequestParser::parse_some(std::string_view input) {
-  // Beast puts no limit on a chunk's size line or on trailers, so it never sees more than headers may take.
-  input = input.substr(0, limits_.header_bytes);
+  // Beast puts no limit on a chunk's size line or on trailers, and may count a head's first line apart from
+  // the rest. So it never sees more than headers may still take.
   BeastParser& parser = current_->parser;
+  const size_t most = limits_.header_bytes - (parser.is_header_done() ? 0 : current_->head_bytes);
+  input = input.substr(0, most);
   // Less cannot finish a chunked body, and Beast fails an assertion if it sees the start of this twice.
   constexpr std::string_view kLastChunk = "0\r\n\r\n";
   if (parser.is_header_done() && parser.chunked() && input.size() < kLastChunk.size()) return 0;
   beast::error_code error;
   const size_t used = parser.put(boost::asio::const_buffer(input.data(), input.size()), error);
   if (error && error != beast::http::error::need_more) throw explain(error, limits_);
-  if (used == 0 && input.size() == limits_.header_bytes) throw headers_too_large(limits_);
+  if (used == 0 && input.size() == most) throw headers_too_large(limits_);
+  if (!parser.is_header_done()) current_->head_bytes += used;
   if (parser.is_header_done() && !parser.chunked() &&
       parser.get().count(beast::http::field::transfer_encoding) > 0) {
     throw ProtocolError(400, "the only Transfer-Encoding that is supported is chunked");

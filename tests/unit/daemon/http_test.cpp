@@ -49,6 +49,23 @@ TEST(RequestParser, ReadsTheSameRequestsFromPiecesOfAnySize) {
   }
 }
 
+TEST(RequestParser, CountsTheFirstLineTowardsTheLimitOnHeaders) {
+  const std::string head = "GET /a/long/path HTTP/1.1\r\nHost: localhost\r\n\r\n";
+  const auto parse = [&](size_t limit, size_t piece) {
+    RequestParser parser({.header_bytes = limit});
+    bool done = false;
+    for (size_t at = 0; at < head.size(); at += piece) {
+      parser.append(head.substr(at, piece));
+      done = next_request(parser).has_value();
+    }
+    return done;
+  };
+  for (size_t piece = 1; piece <= head.size(); ++piece) {
+    EXPECT_TRUE(parse(head.size(), piece)) << piece;
+    EXPECT_THROW(parse(head.size() - 1, piece), ProtocolError) << piece;
+  }
+}
+
 TEST(RequestParser, LimitsEveryPartOfAChunkedBody) {
   const auto status_for = [](const std::string& body) {
     RequestParser parser({.header_bytes = 100, .body_bytes = 10});
