@@ -17,7 +17,7 @@ struct Launch {
   int shared_limit_bytes = kBlockSharedBytes;  // for any launch of this kernel, its static arrays included
 };
 
-// Every kernel must call await_inputs before it ends.
+// Some block of every kernel must wait for the previous one.
 template <class... Parameters, class... Arguments>
 void launch(const Queue& queue, void (*kernel)(Parameters...), Launch shape, Arguments&&... arguments) {
   constexpr size_t kSharedWithoutAsking = 40 * 1024;  // 48 KiB, less the kernels' static arrays
@@ -39,22 +39,24 @@ void launch(const Queue& queue, void (*kernel)(Parameters...), Launch shape, Arg
   cudaLaunchKernelEx(&config, kernel, std::forward<Arguments>(arguments)...);
 }
 
-// Lets the next kernel start. A short kernel calls this first, to give the next more time to load its
-// weights. Before its own await_inputs, that one may then read only what neither this kernel nor the previous
-// writes.
+// Lets the next kernel start, once every block has called it or ended. A short kernel calls this first, to
+// give the next more time to load its weights.
 __device__ __forceinline__ void admit_next() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-// Waits for the previous kernel, then lets the next one start. Before this call a kernel may read only
-// what the previous kernel does not write (nor the one before, if that called admit_next early), and may
-// write nothing.
-__device__ __forceinline__ void await_inputs() {
+// Before this call the previous kernel may be running, and if that called admit_next first, so may the one
+// before it. A block must not read what they write, nor write what they use.
+__device__ __forceinline__ void await_previous() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+__device__ __forceinline__ void await_inputs() {
+  await_previous();
   admit_next();
 }
 

@@ -13,15 +13,24 @@ constexpr int kRowsAtOnce = kTileThreads / exact::kLanes;
 // and tile, then the second's, and the places are in 16-byte pieces.
 struct Cut {
   int tile_rows;
+  int tiles;
   int first_tile;
   int second_codebook;  // 0 if the first serves
   int second_tile;
 };
 
+// A row of the grid has the tiles of one listed job, and the shared expert's tiles fill rows of their own.
+// They take long, so they start early: only the first job, which may be a slow fetch, comes before them.
 struct Plan {
   Cut routed;
   Cut shared;
   int weight_pieces;  // the vectors follow these
+  int shared_grid_rows;
+  int window_rows;
+
+  __device__ bool is_shared() const { return blockIdx.y > 0 && blockIdx.y <= shared_grid_rows; }
+  __device__ int job_index() const { return blockIdx.y > 0 ? blockIdx.y - shared_grid_rows : 0; }
+  __device__ int tile_index() const { return blockIdx.x + (is_shared() ? blockIdx.y - 1 : 0) * gridDim.x; }
 };
 
 __device__ void note_time(uint64_t& latest) {
@@ -30,20 +39,20 @@ __device__ void note_time(uint64_t& latest) {
 
 // One block's view of its job.
 struct Task {
+  bool shared;
   ExpertJob job;
   bool listed;
-  bool shared;
   Expert expert;
   Cut cut;
   int first;  // the tile's first row
 
   __device__ Task(const ExpertWork& work, const Plan& plan)
-      : job(work.jobs->jobs[blockIdx.y]),
-        listed(blockIdx.y < work.jobs->count),
-        shared(job.use.expert == kSharedExpert),
+      : shared(plan.is_shared()),
+        job(shared ? shared_job(plan.window_rows, work.post.places - 1) : work.jobs->jobs[plan.job_index()]),
+        listed(shared || plan.job_index() < work.jobs->count),
         expert(shared ? work.shared : work.routed.at(job.source)),
         cut(shared ? plan.shared : plan.routed),
-        first(blockIdx.x * cut.tile_rows) {}
+        first(plan.tile_index() * cut.tile_rows) {}
 
   __device__ bool on_cpu() const { return !shared && job.source == nullptr; }
   __device__ bool computes(const Matrix& matrix) const { return listed && !on_cpu() && first < matrix.rows; }
@@ -61,7 +70,7 @@ struct Task {
 
   // A resident expert's tiles end together, so the first speaks for all.
   __device__ void note_done(LayerTimes::Done& done) const {
-    if (job.fetched || blockIdx.x == 0) note_time(job.fetched ? done.fetched : done.resident);
+    if (job.fetched || (!shared && blockIdx.x == 0)) note_time(job.fetched ? done.fetched : done.resident);
   }
 
   __device__ void keep(const Tile& tile, const Matrix& matrix) const {
@@ -69,6 +78,10 @@ struct Task {
   }
 
  private:
+  __device__ static ExpertJob shared_job(int rows, uint8_t place) {
+    return {{0, rows, {0, 1, 2, 3, 4, 5, 6, 7}, {place, place, place, place, place, place, place, place}}};
+  }
+
   // An index that varies would move the job out of its registers.
   __device__ static int byte_of(const uint8_t (&bytes)[kMaxWindow], int i) {
     uint64_t all;
@@ -77,23 +90,15 @@ struct Task {
   }
 };
 
-// The shared expert is known before the router has chosen. The blocks of the first job take a part each.
-__device__ void prefetch_shared(const Expert& expert) {
-  if (blockIdx.y > 0 || threadIdx.x > 0) return;
-  for (const Matrix* matrix : {&expert.gate, &expert.up, &expert.down}) {
-    const unsigned part = static_cast<unsigned>(matrix->bytes()) / gridDim.x;
-    prefetch_run(matrix->data + blockIdx.x * part, part);
-  }
-}
-
 template <int N>
 __global__ void __launch_bounds__(kTileThreads, kTilesAtOnce)
     gate_and_up(const __grid_constant__ ExpertWork work, const __grid_constant__ Plan plan,
                 const Codebooks* books) {
   extern __shared__ __align__(kLineBytes) uint4 shared[];
   __shared__ float results[N][kRowsAtOnce];
-  prefetch_shared(work.shared);
-  await_inputs();
+  // The shared expert is computed while the router chooses, which touches none of its memory.
+  if (!plan.is_shared()) await_previous();
+  admit_next();
   const Task task(work, plan);
   const Cut& cut = task.cut;
   const Matrix& gate = task.expert.gate;
@@ -184,7 +189,7 @@ __global__ void __launch_bounds__(kTileThreads, kTilesAtOnce)
   const Task task(work, plan);
   const Matrix& matrix = task.expert.down;
   if (!task.computes(matrix)) {
-    if (!task.listed || blockIdx.x > 0) return;
+    if (!task.listed || !task.on_cpu() || blockIdx.x > 0) return;
     await_inputs();
     collect_answer(work, task);
     note_time(work.times->cpu_answered);
@@ -230,6 +235,7 @@ class Planner {
   Cut cut(const Matrix& first, const Matrix& second) {
     if (first.empty()) return {};
     Cut cut{tile_rows(queue_, first, second, most_tile_rows_)};
+    cut.tiles = ceil_div(first.rows, cut.tile_rows);
     int pieces = cut.first_tile = codebook_of(first.format).bytes / 16;
     pieces += static_cast<int>(tile_bytes(first, cut.tile_rows) / 16);
     if (second.format != first.format) {
@@ -238,7 +244,6 @@ class Planner {
     }
     cut.second_tile = pieces;
     weight_bytes_ = std::max(weight_bytes_, 16 * pieces + tile_bytes(second, cut.tile_rows));
-    tiles_ = std::max(tiles_, ceil_div(first.rows, cut.tile_rows));
     vector_bytes_ = std::max({vector_bytes_, vector_bytes(first), vector_bytes(second)});
     return cut;
   }
@@ -246,19 +251,19 @@ class Planner {
   template <class Kernel>
   void run(Kernel for_one, Kernel for_several, const ExpertWork& work, int rows, Cut routed,
            Cut shared) const {
-    const int shared_jobs = work.shared.gate.empty() ? 0 : 1;
-    const int most_jobs = rows * (work.post.places - shared_jobs) + shared_jobs;
+    const int most_jobs = rows * (work.post.places - (work.shared.gate.empty() ? 0 : 1));
+    const int shared_grid_rows = ceil_div(shared.tiles, routed.tiles);
     const bool several = rows > 1 && vectors_fit(queue_, weight_bytes_, vector_bytes_, kVectorsAtOnce);
     launch(queue_, several ? for_several : for_one,
-           {dim3(tiles_, most_jobs), kTileThreads,
+           {dim3(routed.tiles, most_jobs + shared_grid_rows), kTileThreads,
             weight_bytes_ + (several ? kVectorsAtOnce : 1) * vector_bytes_, queue_.block_shared_bytes},
-           work, Plan{routed, shared, static_cast<int>(weight_bytes_ / 16)}, queue_.codebooks);
+           work, Plan{routed, shared, static_cast<int>(weight_bytes_ / 16), shared_grid_rows, rows},
+           queue_.codebooks);
   }
 
  private:
   const Queue& queue_;
   int most_tile_rows_;
-  int tiles_ = 0;
   size_t weight_bytes_ = 0;
   size_t vector_bytes_ = 0;
 };

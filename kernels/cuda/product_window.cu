@@ -20,33 +20,10 @@ struct Part {
 struct Plan {
   Part parts[kMostProducts];
   int part_count;
-  int wave;            // blocks that run at once
+  int early_blocks;    // those that may start while the previous kernel runs
+  int burst;           // see Tile; for those alone
   int weight_pieces;   // the vectors follow this many 16-byte pieces
   bool copies_values;  // all the matrices are of floats, and there is room
-};
-
-// The rows that one block takes.
-struct Slice {
-  const Part& part;
-  int first;
-  int rows;
-
-  __device__ Slice(const Plan& plan, int block)
-      : part(part_of(plan, block)),
-        first((block - part.first_block) * part.tile_rows),
-        rows(min(part.tile_rows, part.product.matrix.rows - first)) {}
-
-  __device__ const uint8_t* data() const {
-    return part.product.matrix.data + static_cast<size_t>(first) * part.row_bytes;
-  }
-  __device__ int bytes() const { return rows * part.row_bytes; }
-
- private:
-  __device__ static const Part& part_of(const Plan& plan, int block) {
-    int index = 0;
-    while (index + 1 < plan.part_count && block >= plan.parts[index + 1].first_block) ++index;
-    return plan.parts[index];
-  }
 };
 
 constexpr int kWarps = kTileThreads / kWarp;
@@ -58,24 +35,22 @@ __global__ void __launch_bounds__(kTileThreads, kTilesAtOnce)
   __shared__ float by_warp[kWarps][kWarp];
 
   if (blockIdx.x > 0) admit_next();  // The first block holds the next kernel back for long enough.
-  const Slice slice(plan, blockIdx.x);
-  const Part& part = slice.part;
+  int index = 0;
+  while (index + 1 < plan.part_count && blockIdx.x >= plan.parts[index + 1].first_block) ++index;
+  const Part& part = plan.parts[index];
   const Matrix& matrix = part.product.matrix;
-  const Tile tile(shared + part.tile_piece, slice.data(), slice.bytes());
-  // The second wave of blocks cannot start early, so the first brings its weights near.
-  if (const int later = blockIdx.x + plan.wave;
-      threadIdx.x == kTileThreads - 1 && blockIdx.x < plan.wave && later < gridDim.x) {
-    const Slice next(plan, later);
-    prefetch_run(next.data(), next.bytes());
-  }
+  const int first = (blockIdx.x - part.first_block) * part.tile_rows;
+  const int tile_rows = min(part.tile_rows, matrix.rows - first);
+  const Tile tile(shared + part.tile_piece, matrix.data + static_cast<size_t>(first) * part.row_bytes,
+                  tile_rows * part.row_bytes, blockIdx.x < plan.early_blocks ? plan.burst : 0);
   if (part.tile_piece > 0) copy_codebook(shared, matrix.format, *books);
   const int warp = threadIdx.x / kWarp;
   const int splits = 1 << part.split_bits;
   const int split = warp & (splits - 1);
   const int mine = (warp >> part.split_bits) * kWarpRows + row_in_warp();
-  await_inputs();
+  await_previous();
 
-  for (int done = 0; done < rows; done += N) {
+  for (int done = blockIdx.y * N; done < rows; done += gridDim.y * N) {
     Vectors<N> x(shared + plan.weight_pieces, matrix.columns, min(N, rows - done), input.values,
                  matrix.columns, [&](int v) { return done + v; });
     if (done > 0) __syncthreads();
@@ -83,9 +58,10 @@ __global__ void __launch_bounds__(kTileThreads, kTilesAtOnce)
     if (plan.copies_values) x.copy_values();
     await_copies();
     __syncthreads();
+    admit_next();
 
     // Threads without a row repeat the last.
-    const uint8_t* row = tile.data() + min(mine, slice.rows - 1) * part.row_bytes;
+    const uint8_t* row = tile.data() + min(mine, tile_rows - 1) * part.row_bytes;
     float sum = visit_format(matrix.format, [&]<Format F>(FormatTag<F>) {
       return dot_row<F, false>(row, shared, x, {split, splits, true});
     });
@@ -96,8 +72,8 @@ __global__ void __launch_bounds__(kTileThreads, kTilesAtOnce)
 #pragma unroll 1
       for (int other = 1; other < splits; ++other) sum += by_warp[warp + other][threadIdx.x % kWarp];
     }
-    if (exact_lane() < x.count && mine < slice.rows)
-      part.product.output[(done + exact_lane()) * part.product.stride + slice.first + mine] = sum;
+    if (exact_lane() < x.count && mine < tile_rows)
+      part.product.output[(done + exact_lane()) * part.product.stride + first + mine] = sum;
   }
 }
 
@@ -118,7 +94,7 @@ void multiply_window(const Queue& queue, std::span<const Product> products, cons
   std::stable_sort(sorted.begin(), sorted.end(),
                    [](const Product& a, const Product& b) { return a.matrix.rows < b.matrix.rows; });
 
-  Plan plan{.wave = kTilesAtOnce * queue.multiprocessors};
+  Plan plan{};
   int blocks = 0;
   size_t weights = 0;
   size_t vector = 0;
@@ -139,7 +115,15 @@ void multiply_window(const Queue& queue, std::span<const Product> products, cons
   if (blocks == 0) return;
   plan.weight_pieces = static_cast<int>(weights / 16);
 
-  int at_once = rows > 2 ? kVectorsAtOnce : rows;
+  // Whatever the previous kernel reads or writes must queue behind the loads of the early blocks. So they ask
+  // for no more at a time than keeps VRAM busy, which is a piece for each thread that the card can run.
+  const int wave = kTilesAtOnce * queue.multiprocessors;
+  plan.early_blocks = queue.dependent_launch ? wave : 0;
+  plan.burst = std::max(1, wave / blocks);
+
+  // A small matrix leaves room for each vector to have its own blocks.
+  const bool apart = blocks * rows <= wave;
+  int at_once = apart ? 1 : rows > 2 ? kVectorsAtOnce : rows;
   while (at_once > 1 && !vectors_fit(queue, weights, vector, at_once)) at_once /= 2;
   const size_t value_bytes = plan.parts[0].product.matrix.columns * sizeof(float);
   plan.copies_values = vector == 0 && vectors_fit(queue, weights, value_bytes, at_once);
@@ -147,8 +131,8 @@ void multiply_window(const Queue& queue, std::span<const Product> products, cons
          at_once == 1   ? multiply_tiles<1>
          : at_once == 2 ? multiply_tiles<2>
                         : multiply_tiles<kVectorsAtOnce>,
-         {dim3(blocks), kTileThreads, weights + at_once * (plan.copies_values ? value_bytes : vector),
-          queue.block_shared_bytes},
+         {dim3(blocks, apart ? rows : 1), kTileThreads,
+          weights + at_once * (plan.copies_values ? value_bytes : vector), queue.block_shared_bytes},
          plan, input, rows, queue.codebooks);
 }
 

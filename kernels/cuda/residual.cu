@@ -59,8 +59,8 @@ __device__ __forceinline__ float4 weighted_sum(const Addend& addend, size_t firs
 
 __global__ void __launch_bounds__(1024) add_normalize(int width, float* residual, Addend addend,
                                                       const float* norm, float epsilon, Operand output) {
-  // With several streams the next kernel gains nothing by an early start, and its blocks crowd together.
-  if (gridDim.x == 1) admit_next();
+  // With several streams and rows, an early start would make the next kernel's blocks crowd together.
+  if (gridDim.x == 1 || gridDim.y == 1) admit_next();
   const int first = 4 * threadIdx.x;
   const int step = 4 * blockDim.x;
   norm += blockIdx.x * width;

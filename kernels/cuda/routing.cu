@@ -194,8 +194,7 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
   const int miss_count = misses.before(choices);
   const int fetches =
       ((by_layer != 0 ? min(share, kWholeShare - 1) : carry) + miss_count * share) / kWholeShare;
-  const int shared = router.places() - router.used;
-  const int others = hits.before(choices) + shared;
+  const int hit_count = hits.before(choices);
   if (chooses) {
     const int miss = misses.before(first);
     const bool fetched = slot == nullptr && miss < fetches;
@@ -215,21 +214,12 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
           .fetched = fetched};
       memcpy(job.use.rows, &its_rows, sizeof its_rows);
       memcpy(job.use.places, &its_places, sizeof its_places);
-      list.jobs[slot != nullptr ? fetches + shared + hits.before(choice)
-                : fetched       ? miss
-                                : others + miss] = job;
+      list.jobs[slot != nullptr ? fetches + hits.before(choice) : fetched ? miss : hit_count + miss] = job;
       if (job.source == nullptr) dispatch.post.mailbox->uses[miss - fetches] = job.use;
     }
   }
   if (threadIdx.x == kThreads - 1) {
-    if (shared > 0) {
-      const auto place = static_cast<uint8_t>(router.used);
-      list.jobs[fetches] = {{kSharedExpert,
-                             rows,
-                             {0, 1, 2, 3, 4, 5, 6, 7},
-                             {place, place, place, place, place, place, place, place}}};
-    }
-    list.count = others + miss_count;
+    list.count = hit_count + miss_count;
     list.carry = (carry + miss_count * share) % kWholeShare;
     dispatch.spares->taken = spares_taken + min(fetches, spares_left);
     const uint64_t now = clock_ns();

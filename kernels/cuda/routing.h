@@ -27,21 +27,19 @@ struct Router {
 // `chosen` is [rows][used], and may be mapped.
 void route_chunk(const Queue& queue, const Router& router, int rows, int* chosen);
 
-// One expert of one layer in a decode step.
+// One routed expert of one layer in a decode step.
 struct alignas(16) ExpertJob {
-  ExpertUse use;          // `expert` is kSharedExpert for the shared one
+  ExpertUse use;
   const uint8_t* source;  // in VRAM or pinned RAM; null if the CPU computes it
   uint8_t* landing;       // where to keep a copy, or null
   bool fetched;
 };
 
-inline constexpr int kSharedExpert = -1;
-
 struct JobList {
   int count;
   uint32_t request;  // the mailbox's latest request; kept from step to step, like `carry`
   uint32_t carry;    // the part of a miss that the link is owed, out of kWholeShare
-  ExpertJob jobs[kMaxWindow * kMostExpertsUsed + 1];
+  ExpertJob jobs[kMaxWindow * kMostExpertsUsed];
 };
 
 inline constexpr int kMostSpares = 64;

@@ -1,6 +1,6 @@
 // The core of decoding: a block multiplies one tile of a matrix by a few vectors.
 //
-// A tile is a run of whole rows, so it is contiguous in memory. The block asks for all of it at once, in
+// A tile is a run of whole rows, so it is contiguous in memory. The block asks for all of it, in
 // 16-byte pieces, and unpacks it from shared memory. That gives full-width reads of formats whose blocks
 // are aligned to two bytes, serves VRAM and pinned RAM alike, and can start before the vectors exist.
 //
@@ -41,13 +41,20 @@ __device__ __forceinline__ float fold_exact_lanes(const float (&sums)[N]) {
 // Bytes of a matrix in shared memory, at the same places in their lines as at their source.
 class Tile {
  public:
-  // `shared` starts a line.
-  __device__ Tile(uint4* shared, const uint8_t* source, int bytes)
+  // `shared` starts a line. With a `burst`, a thread asks for that many pieces at a time.
+  __device__ Tile(uint4* shared, const uint8_t* source, int bytes, int burst = 0)
       : shared_(shared),
         skew_(reinterpret_cast<uintptr_t>(source) % kLineBytes),
         end_((skew_ + bytes + 15) / 16) {
     const auto* from = reinterpret_cast<const uint4*>(source - skew_);
-    each_piece([&](int i) { copy_16_once(shared_ + i, from + i); });
+    int pending = 0;
+    each_piece([&](int i) {
+      if (burst > 0 && pending++ == burst) {
+        await_copies();
+        pending = 1;
+      }
+      copy_16_once(shared_ + i, from + i);
+    });
   }
 
   __device__ const uint8_t* data() const { return reinterpret_cast<const uint8_t*>(shared_) + skew_; }
