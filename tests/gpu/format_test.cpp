@@ -83,7 +83,15 @@ TEST_P(GpuFormat, WindowProductsAreExactButForTheirSums) {
                                                 zeros<cuda::GroupSummary>(inputs.size() / kGroupValues)}};
       cuda::round_operand(queue(), operand, inputs.size());
       cuda::multiply_window(queue(), {&product, 1}, operand, static_cast<int>(rows));
+
+      // On a card too small to give each row its own blocks, the rows share an unpacking.
+      cuda::Queue small_card = queue();
+      small_card.multiprocessors = 1;
+      const cuda::Product crowded{matrix, zeros<float>(rows * height)};
+      cuda::multiply_window(small_card, {&crowded, 1}, operand, static_cast<int>(rows));
       finish();
+      EXPECT_TRUE(std::equal(product.output, product.output + rows * height, crowded.output));
+
       // A term passes through fewer than 32 roundings to F32.
       expect_product(matrix, inputs, product.output,
                      [](double term) { return std::abs(term) * 32 * 0x1p-24; });
