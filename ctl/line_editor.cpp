@@ -65,7 +65,7 @@ LineEditor::LineEditor() : history_(history_init(), history_end), editor_(start_
   el_set(editor, EL_HIST, history, history_.get());
   el_set(editor, EL_CLIENTDATA, &prompt_);
   el_set(editor, EL_PROMPT, prompt_of);
-  el_set(editor, EL_ADDFN, "paste", "Insert what was pasted", insert_paste);
+  el_wset(editor, EL_ADDFN, L"paste", L"Insert what was pasted", insert_paste);  // el_set would leak these.
   constexpr std::pair<const char*, const char*> kKeys[] = {
       {"\\e[200~", "paste"},         {"\\e[3~", "ed-delete-next-char"},
       {"\\e[1~", "ed-move-to-beg"},  {"\\e[4~", "ed-move-to-end"},
