@@ -32,14 +32,12 @@ SequenceState::SequenceState(Arena& arena, const Shape& shape, StateSize size)
                    .drafts = arena.take<DeltaUpdate>(recurrent_layers * drafts)};
 
   DeltaNetMemory next = all_deltanets;
-  int recurrent_left = recurrent_layers;
   for (const LayerShape& layer : shape.all_layers()) {
     LayerState& state = layers.emplace_back();
     if (layer.ngrams) state.ngram_history = history(ngram_convolution(shape));
     if (layer.recurrent) {
       state.deltanet = {history(deltanet_convolution(shape.deltanet)), next.states, next.drafts};
       if (next.states != nullptr) next = {nullptr, next.states + states, next.drafts + drafts};
-      if (--recurrent_left > 0) state.deltanet.next_states = next.states;
     } else {
       state.keys = cache();
       state.values = cache();

@@ -32,10 +32,9 @@ struct alignas(16) DeltaUpdate {
 
 // What a layer remembers. A row at position 0 starts from zero.
 struct DeltaNetMemory {
-  float* history = nullptr;            // the convolution's
-  float* states = nullptr;             // [sequences][value_heads][value][key]
-  DeltaUpdate* drafts = nullptr;       // [kMaxWindow][value_heads], by row of the last window
-  const float* next_states = nullptr;  // those of the next such layer, if there is one
+  float* history = nullptr;       // the convolution's
+  float* states = nullptr;        // [sequences][value_heads][value][key]
+  DeltaUpdate* drafts = nullptr;  // [kMaxWindow][value_heads], by row of the last window
 
   static constexpr size_t state_floats(const DeltaNetShape& shape) {
     return static_cast<size_t>(shape.value_heads) * kDeltaNetHeadSize * kDeltaNetHeadSize;

@@ -83,8 +83,8 @@ __global__ void __maxnreg__(80)
   const int head = blockIdx.x;
   const int warp = threadIdx.x / kWarp;
   const int four = threadIdx.x % kWarp * 4;
-  const size_t state_at = first.sequence * DeltaNetMemory::state_floats(shape) + head * kSize * kSize;
-  State state(memory.states + state_at, first.position == 0);
+  State state(memory.states + first.sequence * DeltaNetMemory::state_floats(shape) + head * kSize * kSize,
+              first.position == 0);
 
   // A quarter of the block for each of query, key and value, and the last for the decay and beta.
   const int quarter = threadIdx.x / kSize;
@@ -96,8 +96,6 @@ __global__ void __maxnreg__(80)
   const float head_bias = weights.dt_bias[head];
   const float4 norm = load_4(weights.norm + four);
   await_inputs();
-  if (threadIdx.x == kThreads - 1 && memory.next_states != nullptr)
-    prefetch_run(memory.next_states + state_at, kSize * kSize * sizeof(float));
 
   const int finished_at = (run.first + min(warp, run.count - 1)) * shape.value_width() + head * kSize + four;
   const float4 gate = load_4(inputs.gate + finished_at);
