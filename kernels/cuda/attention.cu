@@ -50,8 +50,9 @@ __device__ float* split_result(float* scratch, size_t row_head, int split, int h
   return scratch + (row_head * kAttentionSplits + split) * (head_size + 4);
 }
 
-__device__ float gated(float value, const float* gates, size_t row_head, int head_size, int i) {
-  return gates != nullptr ? value * sigmoid(gates[(2 * row_head + 1) * head_size + i]) : value;
+// The gate of a head's value `i`, before its sigmoid. A model without gates has them wide open.
+__device__ float gate_of(const AttentionInputs& inputs, size_t row_head, int head_size, int i) {
+  return inputs.gates != nullptr ? inputs.gates[(2 * row_head + 1) * head_size + i] : INFINITY;
 }
 
 // Eight threads bring one entry of a cache into shared memory, as F16.
@@ -220,8 +221,8 @@ __global__ void __launch_bounds__(kThreads)
       const int column = first_value + 8 * i + my_column;
       float2 pair{sums[i][2 * h], sums[i][2 * h + 1]};
       if (kWide || scratch == nullptr) {
-        pair = {gated(pair.x / weight, inputs.gates, head, kSize, column),
-                gated(pair.y / weight, inputs.gates, head, kSize, column + 1)};
+        pair = {pair.x / weight * sigmoid(gate_of(inputs, head, kSize, column)),
+                pair.y / weight * sigmoid(gate_of(inputs, head, kSize, column + 1))};
       }
       *reinterpret_cast<float2*>(to + column) = pair;
     }
@@ -273,7 +274,8 @@ __global__ void __launch_bounds__(kThreads)
   const int i = blockIdx.y * 32 + threadIdx.x % 8 * 4;
   await_inputs();
 
-  const float4 gates = inputs.gates != nullptr ? load_4(inputs.gates + (2 * head + 1) * size + i) : float4{};
+  const auto gate = [&](int k) { return gate_of(inputs, head, size, i + k); };
+  const float4 gates{gate(0), gate(1), gate(2), gate(3)};
   Partial mine[kAttentionSplits / kDown];
 #pragma unroll
   for (int k = 0; k < kAttentionSplits / kDown; ++k) {
@@ -286,8 +288,7 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
   if (threadIdx.x >= 8) return;
   const Partial all = join(joined[0] + threadIdx.x, kDown, 8);
-  const float4 values = all.sums * (1 / all.weight);
-  store_4(output, head * size + i, inputs.gates != nullptr ? values * sigmoid_4(gates) : values);
+  store_4(output, head * size + i, all.sums * (1 / all.weight) * sigmoid_4(gates));
 }
 
 }  // namespace
