@@ -12,7 +12,7 @@ namespace strata::cuda {
 struct Product {
   Matrix matrix;
   float* output = nullptr;
-  int stride = 0;  // 0 means matrix.rows
+  int stride = matrix.rows;
 };
 
 inline constexpr int kMostProducts = 5;

@@ -117,8 +117,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     const int row = (eight / 2 * 2 + warp_slice) * 16 + eight % 2 * 8 + lane / 4;
     if (row >= batch.count) break;
     const int to = grouped.scatter != nullptr ? grouped.scatter[batch.first + row] : batch.first + row;
-    float* output =
-        product.output + static_cast<size_t>(to) * (product.stride != 0 ? product.stride : matrix.rows);
+    float* output = product.output + static_cast<size_t>(to) * product.stride;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int at = first_matrix_row + warp_row + i / 2 * 8 + lane % 4 * 2 + i % 2;

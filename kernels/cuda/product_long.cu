@@ -163,7 +163,7 @@ void multiply_long_chunk(const Queue& queue, std::span<const Product> products, 
       matrix.data = reinterpret_cast<const uint8_t*>(scratch.data());
       scratch = scratch.subspan(halves);
     }
-    *part++ = {matrix, output, stride != 0 ? stride : matrix.rows};
+    *part++ = {matrix, output, stride};
     tiles += ceil_div(matrix.rows, kSide);
   }
   if (tiles == 0) return;

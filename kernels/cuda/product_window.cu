@@ -98,10 +98,9 @@ void multiply_window(const Queue& queue, std::span<const Product> products, cons
   int blocks = 0;
   size_t weights = 0;
   size_t vector = 0;
-  for (Product& product : sorted) {
+  for (const Product& product : sorted) {
     const Matrix& matrix = product.matrix;
     if (matrix.empty()) continue;
-    if (product.stride == 0) product.stride = matrix.rows;
     const int height = tile_rows(queue, matrix, {}, most_tile_rows(matrix));
     const int codebook = codebook_of(matrix.format).bytes;
     plan.parts[plan.part_count++] = {
