@@ -12,12 +12,17 @@
 namespace strata {
 
 void WeightReader::run(size_t count, const std::function<uint64_t(size_t job)>& job) const {
+  // Even on one CPU, a disk needs several requests in flight.
+  const size_t thread_count = std::min(count, std::clamp<size_t>(cpus_.size(), 4, 32));
   std::atomic<size_t> next = 0;
   std::once_flag failed;
   std::exception_ptr failure;
-  const auto work = [&](int index) {
+  const std::function<void(size_t)> work = [&](size_t index) {
+    std::vector<std::jthread> others;
     try {
-      place_this_thread(Role::loader, cpus_, index);
+      place_this_thread(Role::loader, cpus_, static_cast<int>(index));
+      // The first thread starts the others. Those of a pinned caller would all queue for its one CPU.
+      while (index == 0 && others.size() + 1 < thread_count) others.emplace_back(work, others.size() + 1);
       for (size_t mine = next++; mine < count; mine = next++) {
         const uint64_t bytes = job(mine);
         if (progress_) progress_(bytes, total_bytes_);
@@ -27,13 +32,7 @@ void WeightReader::run(size_t count, const std::function<uint64_t(size_t job)>& 
       std::call_once(failed, [&] { failure = std::current_exception(); });
     }
   };
-
-  // Even on one CPU, a disk needs several requests in flight.
-  const size_t thread_count = std::min(count, std::clamp<size_t>(cpus_.size(), 4, 32));
-  std::vector<std::jthread> threads;
-  threads.reserve(thread_count);
-  for (size_t index = 0; index < thread_count; ++index) threads.emplace_back(work, static_cast<int>(index));
-  threads.clear();
+  std::jthread(work, 0).join();
   if (failure) std::rethrow_exception(failure);
 }
 
