@@ -107,7 +107,7 @@ void Residency::resize() {
   slabs_ = keep_in_place(std::move(slabs), std::span(slabs_).subspan(std::min<size_t>(empty, slabs_.size())));
   slabs_.insert(slabs_.begin(), empty, Slab{});
   uses_when_shared_ = profile_uses_;
-  reshape();
+  copy_now(plan_refill());
 }
 
 void Residency::lend(uint64_t bytes) {
@@ -128,7 +128,7 @@ void Residency::take_back() {
   if (placement_->adapt_every > 0 && profile_uses_ >= enough) {
     resize();
   } else {
-    reshape();
+    bring_in(plan_refill());
   }
 }
 
@@ -140,12 +140,8 @@ void Residency::begin_step() {
 
   std::vector<Placed> experts = cache_.plan_swaps(placement_->adapt_swaps);
   for (const Placed& placed : experts) ++totals_[cache_.sizes().layer_of(placed.expert)].swaps;
-  if (overlap_.overlaps()) {
-    std::ranges::sort(experts, {}, &Placed::expert);  // So they stay ahead of the step's layers.
-    swapper_.start(std::move(experts));
-  } else {
-    copy_now(experts);
-  }
+  std::ranges::sort(experts, {}, &Placed::expert);  // So they stay ahead of the step's layers.
+  bring_in(std::move(experts));
 }
 
 std::span<const Slot> Residency::spares(int size_class) {
@@ -200,10 +196,19 @@ void Residency::describe(BackendStatus& status) const {
   }
 }
 
-void Residency::reshape() {
+// Gives the cache all its slabs. Returns the experts for the empty slots, the hottest first.
+std::vector<Placed> Residency::plan_refill() {
   lent_ = 0;
   cache_.reshape(slabs_);
-  copy_now(cache_.plan_fill());
+  return cache_.plan_fill();
+}
+
+void Residency::bring_in(std::vector<Placed> experts) {
+  if (overlap_.overlaps()) {
+    swapper_.start(std::move(experts));
+  } else {
+    copy_now(experts);
+  }
 }
 
 void Residency::copy_now(const std::vector<Placed>& experts) {

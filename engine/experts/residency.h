@@ -29,7 +29,7 @@ class Residency {
   void place(const Placement& placement);
   void set_scratch_slabs(int slabs);
 
-  // Empties the start of the address range, and fills it again.
+  // Empties the start of the address range, and fills it again: with overlap, beside the next steps.
   void lend(uint64_t bytes);
   void take_back();
 
@@ -60,7 +60,8 @@ class Residency {
   };
 
   void resize();
-  void reshape();
+  std::vector<Placed> plan_refill();
+  void bring_in(std::vector<Placed> experts);
   void copy_now(const std::vector<Placed>& experts);
   void count_use(ExpertId expert);
   void age();

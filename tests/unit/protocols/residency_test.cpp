@@ -118,6 +118,23 @@ TEST_F(Cache, DecodingNeverWaitsForASwap) {
   EXPECT_EQ(gpu_.blocking_copies, 0);
 }
 
+TEST_F(Cache, RefillsWhatAPromptBorrowedBesideTheStepsOnlyWithOverlap) {
+  for (const bool overlap : {true, false}) {
+    residency_.place({.expert_cache = {.slots = 100}, .adapt_overlap = overlap});
+    const int full = status().resident_experts;
+    residency_.lend(sizes_.slab_bytes);
+    const int left = status().resident_experts;
+    ASSERT_LT(left, full);
+
+    gpu_.blocking_copies = 0;
+    residency_.take_back();
+    EXPECT_EQ(gpu_.blocking_copies, overlap ? 0 : 1);
+    EXPECT_EQ(status().resident_experts, overlap ? left : full);
+    residency_.lend(0);  // waits for the copies
+    EXPECT_EQ(status().resident_experts, full);
+  }
+}
+
 TEST_F(Cache, AFailedCopyReachesTheDecodeThread) {
   residency_.place({.expert_cache = {.slots = 100}, .adapt_overlap = true});
   gpu_.broken = true;
