@@ -1,10 +1,24 @@
 #include "engine/cuda/copier.h"
 
+#include <algorithm>
 #include <cassert>
 
+#include "engine/base/units.h"
 #include "kernels/cuda/elementwise.h"
 
 namespace strata::cuda {
+namespace {
+
+// Each round starts its threads anew, so a state should take only a few.
+constexpr uint64_t kMostBufferBytes = 64 * kMiB;
+
+}  // namespace
+
+Copier::Copier(const DeviceModel& model, RowChecker& lengths, const CpuSet& cpus)
+    : model_(model),
+      lengths_(lengths),
+      buffer_(model.gpu().stream(),
+              std::min(kMostBufferBytes, state_bytes() + history_bytes(0, model.context())), cpus) {}
 
 uint64_t Copier::state_bytes() const { return bytes_of(state(0)); }
 uint64_t Copier::history_bytes(int from, int to) const { return bytes_of(history(0, from, to)); }
@@ -77,33 +91,29 @@ uint64_t Copier::bytes_of(const Regions& regions) {
   return bytes;
 }
 
+std::vector<std::span<uint8_t>> Copier::rows_of(const Regions& regions) {
+  std::vector<std::span<uint8_t>> rows;
+  for (const Region& region : regions) {
+    for (int row = 0; row < region.rows; ++row)
+      rows.emplace_back(region.start + row * region.pitch, region.row_bytes);
+  }
+  return rows;
+}
+
 bool Copier::save(const Regions& regions, std::span<uint8_t> bytes) {
   assert(bytes.size() == bytes_of(regions));
-  const Queue& queue = model_.gpu().queue();
   int& found = *reinterpret_cast<int*>(found_.get());
   found = 0;
-  uint8_t* next = bytes.data();
   for (const auto& [start, row_bytes, pitch, rows, floats] : regions) {
-    if (floats) find_non_finite(queue, *floats, start, pitch, row_bytes, rows, &found);
-    check(cudaMemcpy2DAsync(next, row_bytes, start, pitch, row_bytes, rows, cudaMemcpyDeviceToHost,
-                            queue.stream),
-          "save a sequence");
-    next += row_bytes * rows;
+    if (floats) find_non_finite(model_.gpu().queue(), *floats, start, pitch, row_bytes, rows, &found);
   }
-  finish(queue.stream);
+  buffer_.download(rows_of(regions), bytes);
   return found == 0;
 }
 
 void Copier::load(const Regions& regions, std::span<const uint8_t> bytes) {
   assert(bytes.size() == bytes_of(regions));
-  cudaStream_t stream = model_.gpu().stream();
-  const uint8_t* next = bytes.data();
-  for (const auto& [start, row_bytes, pitch, rows, floats] : regions) {
-    check(cudaMemcpy2DAsync(start, pitch, next, row_bytes, row_bytes, rows, cudaMemcpyHostToDevice, stream),
-          "restore a sequence");
-    next += row_bytes * rows;
-  }
-  finish(stream);
+  buffer_.upload(bytes, rows_of(regions));
 }
 
 }  // namespace strata::cuda

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "engine/backend/row_checker.h"
+#include "engine/cuda/bounce_buffer.h"
 #include "engine/cuda/device_model.h"
 
 namespace strata::cuda {
 
 class Copier final : public SequenceCopier {
  public:
-  Copier(const DeviceModel& model, RowChecker& lengths) : model_(model), lengths_(lengths) {}
+  Copier(const DeviceModel& model, RowChecker& lengths, const CpuSet& cpus);
 
   [[nodiscard]] uint64_t state_bytes() const override;
   [[nodiscard]] uint64_t history_bytes(int from, int to) const override;
@@ -32,11 +33,13 @@ class Copier final : public SequenceCopier {
   [[nodiscard]] Regions state(int sequence) const;
   [[nodiscard]] Regions history(int sequence, int from, int to) const;
   static uint64_t bytes_of(const Regions& regions);
+  static std::vector<std::span<uint8_t>> rows_of(const Regions& regions);
   bool save(const Regions& regions, std::span<uint8_t> bytes);
   void load(const Regions& regions, std::span<const uint8_t> bytes);
 
   const DeviceModel& model_;
   RowChecker& lengths_;
+  BounceBuffer buffer_;
   MappedMemory found_ = allocate_mapped(sizeof(int));
 };
 

@@ -63,7 +63,7 @@ class CudaBackend final : public Backend {
         checker_(model.shape().vocabulary, plan_.context, options.sequences),
         model_(gpu_, model, {plan_.context, options.sequences, options.kv},
                {cpus.allowed, progress, model.loaded_bytes()}, available_ram),
-        copier_(model_, checker_),
+        copier_(model_, checker_, cpus.allowed),
         slabs_(model_, expert_sizes(model), plan_.most_slabs),
         residency_(expert_sizes(model), {plan_.chunk.scratch_slabs, plan_.most_slabs}, slabs_,
                    cpus.housekeeping, options.use_profile),

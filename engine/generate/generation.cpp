@@ -237,9 +237,7 @@ void Generation::accept(const Choice& choice) {
 }
 
 void Generation::keep_progress() {
-  if (!started() || !uses_cache()) return;
-  prompts_.keep(sequence_, text_read());
-  prompts_.get_ready(sequence_);
+  if (started() && uses_cache()) prompts_.keep(sequence_, text_read());
 }
 
 Finished Generation::finished() const {

@@ -29,11 +29,6 @@ std::optional<Blob> Blob::allocate(uint64_t bytes) {
   }
 }
 
-void Blob::fault_in() {
-  constexpr size_t kPageBytes = 4 * kKiB;
-  for (size_t at = 0; at < large_.size(); at += kPageBytes) large_.data()[at] = 0;
-}
-
 uint64_t Blob::footprint(uint64_t bytes) { return bytes < kLargeBytes ? bytes : whole_huge_pages(bytes); }
 
 }  // namespace strata

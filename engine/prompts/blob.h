@@ -17,9 +17,6 @@ class Blob {
   // The RAM that a blob of this size takes.
   static uint64_t footprint(uint64_t bytes);
 
-  // Has the kernel supply the pages now, and not during a copy.
-  void fault_in();
-
   [[nodiscard]] std::span<uint8_t> bytes() {
     return small_.empty() ? std::span(large_.data(), large_.size()) : small_;
   }

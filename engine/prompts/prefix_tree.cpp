@@ -94,16 +94,6 @@ void PrefixTree::store(std::optional<Blob>& place, Blob blob) {
   place = std::move(blob);
 }
 
-void PrefixTree::prepare_standby(uint64_t bytes) {
-  if (standby_ || Blob::footprint(bytes) > limit_bytes_ - bytes_) return;
-  if (std::optional<Blob> blob = Blob::allocate(bytes)) {
-    blob->fault_in();
-    store(standby_, std::move(*blob));
-  }
-}
-
-std::optional<Blob> PrefixTree::take_standby() { return take(standby_); }
-
 void PrefixTree::remove(Run& run) {
   std::unordered_set<const Run*> members{&run};
   std::vector<Run*> subtree{&run};
@@ -128,7 +118,6 @@ void PrefixTree::set_limit(uint64_t bytes) {
 
 // A run with children can lose only its state, since they need its history.
 bool PrefixTree::evict_one() {
-  if (take_standby()) return true;
   const auto worth = [](const Run& run) { return std::pair(!is_spare(run), run.last_used); };
   Run* victim = nullptr;
   for (auto& [id, run] : runs_) {
@@ -138,7 +127,7 @@ bool PrefixTree::evict_one() {
   if (victim == nullptr) return false;
 
   if (victim->children > 0) {
-    take(victim->state);
+    drop(victim->state);
   } else {
     Run* parent = victim->parent;
     erase(*victim);
@@ -147,14 +136,14 @@ bool PrefixTree::evict_one() {
   return true;
 }
 
-std::optional<Blob> PrefixTree::take(std::optional<Blob>& place) {
+void PrefixTree::drop(std::optional<Blob>& place) {
   if (place) bytes_ -= Blob::footprint(place->bytes().size());
-  return std::exchange(place, std::nullopt);
+  place.reset();
 }
 
 void PrefixTree::erase(Run& leaf) {
-  take(leaf.history);
-  take(leaf.state);
+  drop(leaf.history);
+  drop(leaf.state);
   bytes_ -= bookkeeping_bytes(leaf.tokens.size());
   if (leaf.parent != nullptr) --leaf.parent->children;
   const uint64_t id = leaf.id;

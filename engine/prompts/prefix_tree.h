@@ -71,9 +71,6 @@ class PrefixTree {
   bool make_room(uint64_t bytes);
   // Fills a run's empty history or state, for which room has been made.
   void store(std::optional<Blob>& place, Blob blob);
-  // Memory that is set aside for the next state. It counts as in use, and is the first to be evicted.
-  void prepare_standby(uint64_t bytes);
-  std::optional<Blob> take_standby();
   // With all that builds on it.
   void remove(Run& run);
 
@@ -84,14 +81,13 @@ class PrefixTree {
  private:
   [[nodiscard]] bool is_tip(const Run& run) const;
   bool evict_one();
-  std::optional<Blob> take(std::optional<Blob>& place);
+  void drop(std::optional<Blob>& place);
   void erase(Run& leaf);
   void prune(Run* run);
 
   const bool needs_states_;
   std::map<uint64_t, Run> runs_;
   std::array<Match, kMaxWindow> tips_;
-  std::optional<Blob> standby_;
   uint64_t clock_ = 0;  // gives ids and times of use
   uint64_t limit_bytes_ = 0;
   uint64_t bytes_ = 0;

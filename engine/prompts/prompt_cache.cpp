@@ -178,9 +178,8 @@ void PromptCache::keep(int sequence, std::span<const Token> text) {
 }
 
 void PromptCache::save_state(int sequence, Run& run) {
-  std::optional<Blob> blob = tree_.take_standby();
-  if (!blob && tree_.make_room(Blob::footprint(copier_.state_bytes())))
-    blob = Blob::allocate(copier_.state_bytes());
+  if (!tree_.make_room(Blob::footprint(copier_.state_bytes()))) return;
+  std::optional<Blob> blob = Blob::allocate(copier_.state_bytes());
   if (!blob) return;
   if (!copier_.save_state(sequence, blob->bytes())) {
     log::warning("the model's state after {} tokens is not finite, so it is not saved", run.to());
@@ -188,12 +187,6 @@ void PromptCache::save_state(int sequence, Run& run) {
   }
   tree_.store(run.state, std::move(*blob));
   sequences_[sequence].current_state = run.id;
-}
-
-// Not while others run, since they would wait for it.
-void PromptCache::get_ready(int sequence) {
-  if (sequences_[sequence].current_state != 0 && std::ranges::count(sequences_, true, &Sequence::busy) == 1)
-    tree_.prepare_standby(copier_.state_bytes());
 }
 
 void PromptCache::release(int sequence) {

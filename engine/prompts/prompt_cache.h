@@ -64,9 +64,6 @@ class PromptCache {
   void before_step(int sequence, int from, int to);
   // `text` is all that the sequence holds now. Does nothing if it has no room or its state is not finite.
   void keep(int sequence, std::span<const Token> text);
-  // After a request's last keep: if there is free room, gets memory for the next request's first state. That
-  // copy comes before a first token, and fresh pages can take ten times as long as it does.
-  void get_ready(int sequence);
   // Ends a request.
   void release(int sequence);
   // Ends one whose step failed, and forgets what only its sequence had.

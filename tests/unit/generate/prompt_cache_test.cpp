@@ -205,15 +205,13 @@ TEST(PromptCache, ALimitOfNothingKeepsNothingAndChangesNoStep) {
   EXPECT_THAT(off.backend.copies, FieldsAre(0, 0, 0, 0));
 }
 
-TEST(PromptCache, GetsMemoryForTheNextStateOnlyFromFreeRoom) {
-  Rig rig({.state_bytes = 8 * kMiB, .chunk_tokens = 8192}, 25 * kMiB);
+TEST(PromptCache, ALargeStateCountsInWholeHugePages) {
+  Rig rig({.state_bytes = 9 * kMiB, .chunk_tokens = 8192}, 25 * kMiB);
   rig.complete(rig.fresh(100));
   EXPECT_EQ(rig.cache->status().states, 2);
-  EXPECT_EQ(rig.cache->status().bytes / kMiB, 24);
-  rig.cache->set_limit(17 * kMiB);
-  EXPECT_EQ(rig.cache->status().states, 2);
-  rig.complete(rig.fresh(100));
-  EXPECT_EQ(rig.cache->status().states, 2);
+  EXPECT_EQ(rig.cache->status().bytes / kMiB, 20);
+  rig.cache->set_limit(19 * kMiB);
+  EXPECT_EQ(rig.cache->status().states, 1);
 }
 
 TEST(PromptCache, AutoIsAShareOfTheAvailableRam) {
