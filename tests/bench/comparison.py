@@ -8,7 +8,6 @@ large ubatch reads prompts faster and leaves less VRAM for experts.
 """
 
 import contextlib
-import time
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -17,7 +16,7 @@ from statistics import median
 from limits import Limits, sizes_of
 from peer import Loading, Peer, Setup
 from results import Results, spread
-from rig import GIB, Bench, Daemon, budget_setting, serve, stand_in, vram_in_use
+from rig import GIB, Bench, budget_setting, serve, stand_in, vram_in_use
 from workload import PROMPT_TOKENS, Job
 
 Budget = float | None  # GiB, or enough for the whole model
@@ -27,11 +26,6 @@ CPU_SHARES = (0, 0.5, 0.95)  # those that its own tuning script tries
 PROBE_CACHE_BYTES = GIB
 WARM_TOKENS = 128  # They fill its cache, which prompts read from but never change.
 TRIAL = Job(200000, 8, 2 * WARM_TOKENS)
-SAVING_SECONDS = 0.5  # The daemon saves a request's states after its reply, which would delay the next one.
-
-# Each of Strata's phases, and the peer's that it is held against. The peer saves no states.
-COLD_CACHE = "prefill, prompt cache cold"
-PEER_PHASES = {"decode": "decode", "prefill": "prefill", COLD_CACHE: "prefill"}
 
 
 @dataclass
@@ -79,7 +73,7 @@ class Point:
         tried = self.series[engine, phase]
         tried[settings].add(rates)
         settings, best = max(tried.items(), key=lambda entry: median(entry[1].rates))
-        rate, bound = median(best.rates), self.bounds.get(PEER_PHASES[phase])
+        rate, bound = median(best.rates), self.bounds.get(phase)
         text = f"{spread(best.rates)} tokens/s in {best.vram_bytes / GIB:.2f} GiB"
         text += f", A/A {best.noise:.1%}" if best.noise is not None else ""
         text += f", {rate / bound:.0%} of the limit of {bound:.0f}" if bound else ""
@@ -99,28 +93,20 @@ class Point:
         )
 
     def conclude(self) -> None:
-        for phase, peer_phase in PEER_PHASES.items():
-            ours, theirs = self.series["strata", phase].values(), self.series["peer", peer_phase].values()
+        for phase in ("decode", "prefill"):
+            ours, theirs = (self.series[engine, phase].values() for engine in ("strata", "peer"))
             if ours and theirs:
                 our, their = (max(median(series.rates) for series in side) for side in (ours, theirs))
                 text = f"{our:.1f} against {their:.1f} tokens/s, {our / their:.2f} times the peer"
                 self.results.add(f"{self.name}/{phase}", text, ratio=our / their)
 
 
-def cold_prefill_rate(daemon: Daemon, job: Job) -> float:
-    """As an app's request is read: with the prompt cache on, but nothing in it to resume from."""
-    time.sleep(SAVING_SECONDS)
-    timing = daemon.complete(job.prompt, job.reply[:1], cache_prompt=True)
-    if timing.cached_tokens > 0:
-        raise RuntimeError(f"the prompt cache had {timing.cached_tokens} tokens of a new prompt")
-    return timing.prefill_rate
-
-
 def measure_strata(point: Point) -> None:
+    """With the prompt cache on, as apps have it. The jobs share no prefix, so it is only a cost."""
     with serve(point.model, vram_budget=budget_setting(point.budget)) as daemon:
-        daemon.run(Job.numbered(0))
+        daemon.run(Job.numbered(0), cache_prompt=True)
         before = daemon.report("status")["backend"]["expert_counts"]
-        timings = [daemon.run(job) for job in point.jobs]
+        timings = [daemon.run(job, cache_prompt=True) for job in point.jobs]
         backend = daemon.report("status")["backend"]
         uses = {source: count - before[source] for source, count in backend["expert_counts"].items()}
         hit_rate, resident = (
@@ -134,9 +120,6 @@ def measure_strata(point: Point) -> None:
         point.set_bounds(hit_rate, resident)
         point.add("strata", "decode", "the defaults", [timing.decode_rate for timing in timings])
         point.add("strata", "prefill", "the defaults", [timing.prefill_rate for timing in timings])
-        cold_prefill_rate(daemon, Job.numbered(0))  # a warm-up
-        rates = [cold_prefill_rate(daemon, job) for job in point.jobs]
-        point.add("strata", COLD_CACHE, "the defaults", rates)
 
 
 class PeerTrials:

@@ -125,8 +125,8 @@ class Daemon:
         timing.cached_tokens = event["timings"]["cached_tokens"]
         return timing
 
-    def run(self, job: Job) -> Timing:
-        return self.complete(job.prompt, job.reply)
+    def run(self, job: Job, cache_prompt: bool = False) -> Timing:
+        return self.complete(job.prompt, job.reply, cache_prompt)
 
     def start(self, prompt: int, generate: int) -> Timing:
         """A new conversation, on ids that the daemon has not seen."""
