@@ -107,6 +107,8 @@ def measure_strata(point: Point) -> None:
         daemon.run(Job.numbered(0), cache_prompt=True)
         before = daemon.report("status")["backend"]["expert_counts"]
         timings = [daemon.run(job, cache_prompt=True) for job in point.jobs]
+        if cached := max(timing.cached_tokens for timing in timings):
+            raise RuntimeError(f"the prompt cache had {cached} tokens of a new prompt")
         backend = daemon.report("status")["backend"]
         uses = {source: count - before[source] for source, count in backend["expert_counts"].items()}
         hit_rate, resident = (

@@ -210,6 +210,10 @@ TEST(PromptCache, ALargeStateCountsInWholeHugePages) {
   rig.complete(rig.fresh(100));
   EXPECT_EQ(rig.cache->status().states, 2);
   EXPECT_EQ(rig.cache->status().bytes / kMiB, 20);
+  rig.cache->set_limit(21 * kMiB);
+  EXPECT_EQ(rig.cache->status().states, 2);
+  rig.complete(rig.fresh(100));
+  EXPECT_EQ(rig.cache->status().states, 2);
   rig.cache->set_limit(19 * kMiB);
   EXPECT_EQ(rig.cache->status().states, 1);
 }
