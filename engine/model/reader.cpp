@@ -4,12 +4,25 @@
 #include <atomic>
 #include <exception>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <vector>
 
 #include "engine/platform/threads.h"
 
 namespace strata {
+namespace {
+
+// No thread, if the system refuses one.
+std::jthread start(const std::function<void(size_t)>& work, size_t index) {
+  try {
+    return std::jthread(std::cref(work), index);
+  } catch (const std::system_error&) {
+    return {};
+  }
+}
+
+}  // namespace
 
 void WeightReader::run(size_t count, const std::function<uint64_t(size_t job)>& job) const {
   // Even on one CPU, a disk needs several requests in flight.
@@ -17,12 +30,8 @@ void WeightReader::run(size_t count, const std::function<uint64_t(size_t job)>& 
   std::atomic<size_t> next = 0;
   std::once_flag failed;
   std::exception_ptr failure;
-  const std::function<void(size_t)> work = [&](size_t index) {
-    std::vector<std::jthread> others;
+  const auto take_jobs = [&] {
     try {
-      place_this_thread(Role::loader, cpus_, static_cast<int>(index));
-      // The first thread starts the others. Those of a pinned caller would all queue for its one CPU.
-      while (index == 0 && others.size() + 1 < thread_count) others.emplace_back(work, others.size() + 1);
       for (size_t mine = next++; mine < count; mine = next++) {
         const uint64_t bytes = job(mine);
         if (progress_) progress_(bytes, total_bytes_);
@@ -32,7 +41,14 @@ void WeightReader::run(size_t count, const std::function<uint64_t(size_t job)>& 
       std::call_once(failed, [&] { failure = std::current_exception(); });
     }
   };
-  std::jthread(work, 0).join();
+  const std::function<void(size_t)> work = [&](size_t index) {
+    place_this_thread(Role::loader, cpus_, static_cast<int>(index));
+    // The first thread starts the others. Those of a pinned caller would all queue for its one CPU.
+    std::vector<std::jthread> others;
+    while (index == 0 && others.size() + 1 < thread_count) others.push_back(start(work, others.size() + 1));
+    take_jobs();
+  };
+  if (std::jthread first = start(work, 0); !first.joinable()) take_jobs();
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -18,7 +18,8 @@ class WeightReader {
       : cpus_(std::move(cpus)), progress_(std::move(progress)), total_bytes_(total_bytes) {}
 
   // Runs the jobs 0 to count - 1, each of which returns the bytes that it has read. The threads have
-  // ended when this returns. The first exception stops the rest and is thrown here.
+  // ended when this returns. The first exception stops the rest and is thrown here. Where the system
+  // refuses threads (TasksMax=), fewer do the jobs, or the caller alone.
   void run(size_t count, const std::function<uint64_t(size_t job)>& job) const;
 
  private:

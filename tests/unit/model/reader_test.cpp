@@ -1,8 +1,10 @@
 #include "engine/model/reader.h"
 
 #include <gmock/gmock.h>
+#include <pthread.h>
 
 #include <atomic>
+#include <thread>
 #include <vector>
 
 #include "engine/base/error.h"
@@ -33,6 +35,26 @@ TEST(WeightReader, ThrowsAJobsErrorInTheCaller) {
     return 0;
   };
   EXPECT_THAT([&] { reader.run(100, job); }, testing::ThrowsMessage<Error>("the disk is gone"));
+}
+
+TEST(WeightReader, TheCallerDoesTheJobsIfNoThreadCanStart) {
+  const WeightReader reader(plan_cpus(probe_machine()).allowed, {}, 0);
+  pthread_attr_t usual;
+  pthread_attr_t impossible;
+  ASSERT_EQ(::pthread_getattr_default_np(&usual), 0);
+  ASSERT_EQ(::pthread_attr_init(&impossible), 0);
+  ASSERT_EQ(::pthread_attr_setstacksize(&impossible, size_t{1} << 60), 0);
+  ASSERT_EQ(::pthread_setattr_default_np(&impossible), 0);
+
+  std::vector<std::thread::id> done_by(100);
+  EXPECT_NO_THROW(reader.run(done_by.size(), [&](size_t job) {
+    done_by[job] = std::this_thread::get_id();
+    return 0;
+  }));
+  ::pthread_setattr_default_np(&usual);
+  ::pthread_attr_destroy(&usual);
+  ::pthread_attr_destroy(&impossible);
+  EXPECT_THAT(done_by, testing::Each(std::this_thread::get_id()));
 }
 
 }  // namespace
