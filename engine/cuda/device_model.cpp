@@ -30,10 +30,13 @@ DeviceMemory upload_rope_turns(const Gpu& gpu, const Rope& rope) {
   return upload(gpu, turns.data(), turns.size() * sizeof(double));
 }
 
+// Room for the driver, the pinned buffers and the rest of the daemon. Pinned experts cannot give way to them.
+constexpr uint64_t kWorkingRamBytes = 512 * kMiB;
+
 // The dense weights pass through RAM before the experts take it.
 std::string plan_ram(const Model& model, uint64_t available_ram) {
   require_ram(std::max(model.dense_bytes(), model.embedding_bytes()));
-  return reason_to_map_experts(model, model.embedding_bytes(), available_ram).value_or("");
+  return reason_to_map_experts(model, model.embedding_bytes() + kWorkingRamBytes, available_ram).value_or("");
 }
 
 }  // namespace

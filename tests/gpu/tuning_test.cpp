@@ -140,6 +140,13 @@ TEST_F(GpuTuning, ExpertsThatDoNotFitInRamOrCannotBePinnedGiveTheSameBits) {
   }
 }
 
+TEST_F(GpuTuning, ExpertsArePinnedOnlyWithRamToSpare) {
+  const WrittenModel model(quantised("qwen4exp"));
+  const auto mapped = testing::Contains(testing::HasSubstr("read from the mapped file"));
+  EXPECT_THAT(model.on_gpu({}, 256 * kMiB)->status().notes, mapped);
+  EXPECT_THAT(model.on_gpu({}, kGiB)->status().notes, testing::Not(mapped));
+}
+
 TEST_F(GpuTuning, ASavedProfileChoosesTheFirstResidents) {
   const WrittenModel model(quantised("qwen3moe"));
   std::vector<float> profile(size_t{4} * 16);
