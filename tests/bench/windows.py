@@ -74,7 +74,7 @@ def misleading_prompt(job: Job) -> list[int]:
 
 
 def drafts(bench: Bench, model: str) -> None:
-    """What drafting costs where it has little to gain. A stand-in's draft layer is random, so always wrong."""
+    """What drafting costs with little to gain. A stand-in's draft layer is random, so always wrong."""
 
     def compare(daemon: Daemon, case: str, misleading: bool = False) -> None:
         rates: dict[str, list[float]] = {"off": [], "on": []}
