@@ -74,7 +74,7 @@ def chart(results: dict[str, Any]) -> Iterator[str]:
     card = f" on an {results['limits']['card']}" if "limits" in results else ""
     peer = f" The peer is {results['peer']['text']}, at the best settings found." if "peer" in results else ""
     yield text(MARGIN, height - 28, f"Stand-in models{card}.{peer}")
-    yield text(MARGIN, height - 10, "Percentages are shares of the speed that the bandwidths would allow.")
+    yield text(MARGIN, height - 10, "Percentages are shares of the speed that the hardware would allow.")
     yield "</svg>"
 
 

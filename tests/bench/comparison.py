@@ -61,7 +61,7 @@ class Point:
         self.name = f"comparison/{model}/{'resident' if budget is None else budget_setting(budget)}"
         self.jobs = [Job.numbered(number) for number in range(1, runs + 1)]
         self.series: dict[tuple[str, str], dict[str, Series]] = defaultdict(lambda: defaultdict(Series))
-        self.bounds: dict[str, float | None] = {}  # by phase, in tokens/s
+        self.bounds: dict[str, float] = {}  # by phase, in tokens/s
 
     def set_bounds(self, hit_rate: float, resident: float) -> None:
         """Both engines are held against the limit that Strata's cache would allow."""

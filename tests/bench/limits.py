@@ -1,4 +1,4 @@
-"""The speeds that this machine's bandwidths would allow an engine that did nothing but read."""
+"""The speeds that this machine would allow an engine that did nothing but read and multiply its weights."""
 
 import json
 import math
@@ -20,6 +20,7 @@ class Sizes:
     layer_experts: list[int]  # all the routed experts of each layer
     token_experts: float  # those that a token is routed to
     token_others: int  # the dense weights, the recurrent states (read and written) and the attention cache
+    token_operations: float  # not bytes: two for each weight that a token meets in the layers
 
 
 @cache
@@ -28,18 +29,21 @@ def sizes_of(model: str) -> Sizes:
     prefix = f"{metadata['general.architecture'][1]}."
     key = {name.removeprefix(prefix): value for name, (_, value) in metadata.items()}
     layer_experts = [0] * key["block_count"]
-    others = 0
+    used = key["expert_used_count"] / key["expert_count"]
+    others, weights = 0, 0.0
     for tensor in tensors:
         if tensor.name.endswith("_exps.weight"):
             layer_experts[int(tensor.name.split(".")[1])] += tensor.size
+            weights += used * math.prod(tensor.shape)
         elif tensor.name not in ("token_embd.weight", NGRAM_TABLE):
             others += tensor.size
+            weights += math.prod(tensor.shape) if tensor.name.startswith("blk.") else 0
     attention_layers = key["block_count"] // key["full_attention_interval"]
     state = 4 * key["ssm.inner_size"] * key["ssm.state_size"]
     attended = min(PROMPT_TOKENS + DECODE_TOKENS // 2, key.get("attention.indexer.top_k", math.inf))
     entry = 2 * key["attention.head_count_kv"] * (key["attention.key_length"] + key["attention.value_length"])
     others += (key["block_count"] - attention_layers) * 2 * state + attention_layers * attended * entry
-    return Sizes(layer_experts, sum(layer_experts) * key["expert_used_count"] / key["expert_count"], others)
+    return Sizes(layer_experts, used * sum(layer_experts), others, 2 * weights)
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,16 @@ class Limits:
     vram: float
     link: float
     ram: float
+    arithmetic: float  # not bytes: the GPU's operations on F16
 
     @classmethod
     def measure(cls, results: Results) -> "Limits":
         card = json.loads(output_of("bench_bandwidth"))
-        limits = cls(card["vram"], card["link"], json.loads(output_of("bench_cpu_kernels", "--read-loop")))
-        speeds = ", ".join(f"{name} {speed / 1e9:.0f}" for name, speed in vars(limits).items())
-        results.add("limits", f"{card['name']}: {speeds} GB/s", card=card["name"], **vars(limits))
+        ram = json.loads(output_of("bench_cpu_kernels", "--read-loop"))
+        limits = cls(card["vram"], card["link"], ram, card["arithmetic"])
+        speeds = ", ".join(f"{name} {getattr(limits, name) / 1e9:.0f}" for name in ("vram", "link", "ram"))
+        text = f"{card['name']}: {speeds} GB/s, {limits.arithmetic / 1e12:.0f} TFLOP/s"
+        results.add("limits", text, card=card["name"], **vars(limits))
         return limits
 
     def decode(self, model: str, hit_rate: float) -> float:
@@ -65,7 +72,8 @@ class Limits:
         missed = (1 - hit_rate) * sizes.token_experts
         return 1 / (in_vram / self.vram + missed / (self.link + RAM_SHARE_BESIDE_A_COPY * self.ram))
 
-    def prefill(self, model: str, resident: float) -> float | None:
-        """The experts that are not resident cross the link once. With few of them it is no limit."""
-        streamed = (1 - resident) * sum(sizes_of(model).layer_experts)
-        return PROMPT_TOKENS * self.link / streamed if resident < 0.9 else None
+    def prefill(self, model: str, resident: float) -> float:
+        """The experts that are not resident cross the link once, while the GPU multiplies."""
+        sizes = sizes_of(model)
+        streamed = (1 - resident) * sum(sizes.layer_experts) / PROMPT_TOKENS
+        return 1 / max(streamed / self.link, sizes.token_operations / self.arithmetic)
