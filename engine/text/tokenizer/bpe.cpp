@@ -1,6 +1,7 @@
 #include "engine/text/tokenizer/bpe.h"
 
 #include <algorithm>
+#include <charconv>
 #include <functional>
 #include <limits>
 #include <map>
@@ -23,6 +24,20 @@ constexpr auto kSpeltBytes = [] {
   }
   return bytes;
 }();
+
+constexpr char32_t kSpeltSpace = U'\u2581';
+
+// The byte that the whole spelling stands for, or -1.
+int byte_of(std::string_view spelling, Alphabet alphabet) {
+  if (alphabet == Alphabet::bytes) {
+    const Utf8Char first = first_utf8_char(spelling);
+    return first.bytes == spelling.size() && first.code < kSpeltBytes.size() ? kSpeltBytes[first.code] : -1;
+  }
+  uint8_t byte = 0;
+  const bool is_byte = spelling.size() == 6 && spelling.starts_with("<0x") && spelling.ends_with('>') &&
+                       std::from_chars(&spelling[3], &spelling[5], byte, 16).ptr == &spelling[5];
+  return is_byte ? byte : -1;
+}
 
 uint64_t pair_key(Token left, Token right) {
   return uint64_t{static_cast<uint32_t>(left)} << 32 | static_cast<uint32_t>(right);
@@ -90,12 +105,16 @@ class Candidates {
 
 }  // namespace
 
-std::string unspell(std::string_view spelling) {
+std::string unspell(std::string_view spelling, Alphabet alphabet) {
+  if (const int byte = spelling.empty() ? -1 : byte_of(spelling, alphabet); byte >= 0)
+    return {static_cast<char>(byte)};
   std::string bytes;
   while (!spelling.empty()) {
     const Utf8Char next = first_utf8_char(spelling);
-    if (next.code < kSpeltBytes.size() && kSpeltBytes[next.code] >= 0) {
+    if (alphabet == Alphabet::bytes && next.code < kSpeltBytes.size() && kSpeltBytes[next.code] >= 0) {
       bytes += static_cast<char>(kSpeltBytes[next.code]);
+    } else if (alphabet == Alphabet::characters && next.code == kSpeltSpace) {
+      bytes += ' ';
     } else {
       bytes += spelling.substr(0, next.bytes);
     }
@@ -104,15 +123,19 @@ std::string unspell(std::string_view spelling) {
   return bytes;
 }
 
-BytePairs::BytePairs(std::span<const std::string_view> spellings, std::span<const std::string_view> merges) {
+BytePairs::BytePairs(std::span<const std::string_view> spellings, std::span<const std::string_view> merges,
+                     Alphabet alphabet, const std::function<bool(Token)>& is_control) {
   std::unordered_map<std::string_view, Token> ids(spellings.size());
   byte_tokens_.fill(kNoToken);
   for (Token token = 0; token < std::ssize(spellings); ++token) {
     const std::string_view spelling = spellings[token];
-    if (spelling.empty() || !ids.emplace(spelling, token).second) continue;
+    if (spelling.empty() || !ids.emplace(spelling, token).second || is_control(token)) continue;
     const Utf8Char first = first_utf8_char(spelling);
-    if (first.bytes == spelling.size() && first.code < kSpeltBytes.size() && kSpeltBytes[first.code] >= 0) {
-      byte_tokens_[kSpeltBytes[first.code]] = token;
+    if (const int byte = byte_of(spelling, alphabet); byte >= 0) {
+      byte_tokens_[byte] = token;
+    } else if (alphabet == Alphabet::characters && first.bytes == spelling.size()) {
+      character_tokens_[first.code] = token;
+      if (first.code == kSpeltSpace) character_tokens_[' '] = token;
     }
   }
 
@@ -129,7 +152,9 @@ BytePairs::BytePairs(std::span<const std::string_view> spellings, std::span<cons
     };
     const std::string_view left = merge.substr(0, merge.find(' '));
     const std::string_view right = merge.substr(std::min(left.size() + 1, merge.size()));
-    merges_.emplace(pair_key(id_of(left), id_of(right)), Merge{rank, id_of(std::string(left).append(right))});
+    const uint64_t pair = pair_key(id_of(left), id_of(right));
+    const Token result = id_of(std::string(left).append(right));
+    if (!is_control(result)) merges_.emplace(pair, Merge{rank, result});
   }
 }
 
@@ -141,8 +166,18 @@ const BytePairs::Merge* BytePairs::merge_of(Token left, Token right) const {
 void BytePairs::encode(std::string_view word, std::vector<Token>& tokens) const {
   std::vector<Symbol> symbols;
   symbols.reserve(word.size());
-  for (const char byte : word) {
-    const Token token = byte_tokens_[static_cast<uint8_t>(byte)];
+  while (!word.empty()) {
+    Token token = byte_tokens_[static_cast<uint8_t>(word.front())];
+    size_t bytes = 1;
+    if (!character_tokens_.empty()) {
+      const Utf8Char next = first_utf8_char(word);
+      const auto found = character_tokens_.find(next.code);
+      if (next.state == Utf8Char::State::valid && found != character_tokens_.end()) {
+        token = found->second;
+        bytes = next.bytes;
+      }
+    }
+    word.remove_prefix(bytes);
     const auto index = static_cast<int>(symbols.size());
     if (token != kNoToken) symbols.push_back({token, index - 1, index + 1});
   }

@@ -21,6 +21,7 @@ struct Rules {
   std::string_view name;
   bool composes;             // To NFC. The original tokenizers do, though older GGUF files do not say so.
   std::string_view pattern;  // It matches at any position. \s stands only inside brackets.
+  bool keeps_whole_words = false;
 };
 
 // GPT-2's pattern, after each digit has been cut out: so to a run of spaces a digit is the end of the text.
@@ -38,6 +39,17 @@ constexpr Rules kRules[] = {
     {"smollm", false, kSingleDigits},
     {"refact", false, kSingleDigits},  // Granite's
     {"starcoder", false, kSingleDigits},
+    {"llama-bpe", false,
+     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
+     R"([\s]*[\r\n]+|[\s]+(?![^\s])|[\s]+)",
+     true},
+    {"gpt-4o", false,  // o200k, which gpt-oss has
+     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+     R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|[\s]*[\r\n]+|[\s]+(?![^\s])|[\s]+)",
+     true},
+    // The original cuts nowhere, but none of its tokens has a line break beside anything else.
+    {"gemma4", false, R"([^\n]+|\n+)"},
 };
 
 // PCRE2's \s also matches U+180E, which Unicode's White_Space does not.
@@ -116,6 +128,7 @@ Pretokenizer::Pretokenizer(std::string_view name, std::optional<bool> composes) 
                 printable(name), names);
   }
   composes_ = composes.value_or(rules->composes);
+  keeps_whole_words_ = rules->keeps_whole_words;
 
   const std::string pattern = with_unicode_spaces(rules->pattern);
   int error = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <unordered_map>
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
@@ -18,17 +19,51 @@ constexpr int64_t kControl = 3;
 constexpr int64_t kPrintedTag = 4;
 constexpr int64_t kPadding = 5;
 
+// Files often name only one of the tokens that end a turn. Gemma 4 ends its calls by opening their response.
+constexpr std::string_view kStopNames[] = {"<|im_end|>",      "<|endoftext|>",   "<|eot_id|>", "<|eom_id|>",
+                                           "<|end_of_text|>", "<|return|>",      "<|call|>",   "<eos>",
+                                           "<turn|>",         "<|tool_response>"};
+
+bool is_gemma(const gguf::Files& files) { return files.text("tokenizer.ggml.model") == "gemma4"; }
+
 std::string_view pretokenizer_name(const gguf::Files& files) {
+  if (is_gemma(files)) return "gemma4";
   if (const std::string_view model = files.text("tokenizer.ggml.model"); model != "gpt2") {
     throw Error(
-        "the model's tokenizer \"{}\" is not supported; Strata has byte-level BPE (\"gpt2\"), so choose a "
-        "model that uses it",
+        "the model's tokenizer \"{}\" is not supported; Strata has byte-level BPE (\"gpt2\") and \"gemma4\", "
+        "so "
+        "choose a model that uses one",
         printable(model));
   }
   return files.text("tokenizer.ggml.pre");
 }
 
+// llama.cpp's converter calls Gemma 4's markers printed tags, which any text could then forge.
+std::vector<int64_t> token_types(const gguf::Files& files, std::span<const std::string_view> spellings) {
+  const char* key = "tokenizer.ggml.token_type";
+  std::vector<int64_t> types = files.has(key) ? files.integers(key) : std::vector(spellings.size(), kNormal);
+  if (types.size() != spellings.size()) {
+    throw Error(
+        "the model's tokenizer is damaged: it has {} tokens but {} token types; download or convert the "
+        "model anew",
+        spellings.size(), types.size());
+  }
+  for (size_t token = 0; token < types.size(); ++token) {
+    if (types[token] == kPrintedTag &&
+        (spellings[token].starts_with("<|") || spellings[token].ends_with("|>")))
+      types[token] = kControl;
+  }
+  return types;
+}
+
 bool is_set(const gguf::Files& files, const std::string& key) { return files.has(key) && files.flag(key); }
+
+// Early files of Llama 3 lack the key, and early ones of Gemma 4 have it wrong.
+bool adds_bos(const gguf::Files& files) {
+  const char* key = "tokenizer.ggml.add_bos_token";
+  const bool needs_bos = is_gemma(files) || (!files.has(key) && pretokenizer_name(files) == "llama-bpe");
+  return is_set(files, key) || (needs_bos && files.has("tokenizer.ggml.bos_token_id"));
+}
 
 void refuse_unsupported_keys(const gguf::Files& files) {
   const auto refuse = [](const std::string& key) {
@@ -46,9 +81,11 @@ void refuse_unsupported_keys(const gguf::Files& files) {
 
 struct Tokenizer::State {
   Pretokenizer pretokenizer;
+  Alphabet alphabet;
+  std::vector<int64_t> types;
   BytePairs pairs;
   std::vector<std::string> bytes;
-  std::vector<int64_t> types;
+  std::unordered_map<std::string_view, Token> whole_words;  // If the pre-tokenizer keeps them.
   // The control tokens and printed tags, by their first byte, longest first.
   std::array<std::vector<Token>, 256> literals;
   std::vector<Token> stops;
@@ -56,16 +93,11 @@ struct Tokenizer::State {
 
   State(const gguf::Files& files, Pretokenizer splitter, std::span<const std::string_view> spellings)
       : pretokenizer(std::move(splitter)),
-        pairs(spellings, files.texts("tokenizer.ggml.merges")),
-        types(files.has("tokenizer.ggml.token_type") ? files.integers("tokenizer.ggml.token_type")
-                                                     : std::vector(spellings.size(), kNormal)) {
-    if (types.size() != spellings.size()) {
-      throw Error(
-          "the model's tokenizer is damaged: it has {} tokens but {} token types; download or convert the "
-          "model anew",
-          spellings.size(), types.size());
-    }
-    bytes.reserve(spellings.size());
+        alphabet(is_gemma(files) ? Alphabet::characters : Alphabet::bytes),
+        types(token_types(files, spellings)),
+        pairs(spellings, files.texts("tokenizer.ggml.merges"), alphabet,
+              [&](Token token) { return types[token] == kControl; }) {
+    bytes.reserve(spellings.size());  // The whole words point into it.
     for (const std::string_view spelling : spellings) add_token(spelling);
     for (std::vector<Token>& tokens : literals) {
       std::ranges::stable_sort(tokens, std::greater(), [&](Token token) { return bytes[token].size(); });
@@ -76,10 +108,12 @@ struct Tokenizer::State {
       if (!files.has(key)) continue;
       for (const int64_t token : files.integers(key)) add_stop(token);
     }
-    for (const char* name : {"<|im_end|>", "<|endoftext|>"}) {
+    for (const std::string_view name : kStopNames) {
       if (const std::optional<Token> token = find(name)) add_stop(*token);
     }
-    if (is_set(files, "tokenizer.ggml.add_bos_token")) {
+    // In Harmony this ends one message of several, whatever a file says.
+    if (find("<|return|>")) std::erase(stops, find("<|end|>"));
+    if (adds_bos(files)) {
       const int64_t bos = files.integer("tokenizer.ggml.bos_token_id");
       if (!has(bos))
         throw Error("the model's tokenizer.ggml.bos_token_id, {}, is no token; download or convert it anew",
@@ -94,7 +128,8 @@ struct Tokenizer::State {
       bytes.push_back(valid_utf8(spelling));
       if (!spelling.empty()) literals[static_cast<uint8_t>(bytes.back()[0])].push_back(token);
     } else {
-      bytes.push_back(types[token] == kPadding ? "" : unspell(spelling));
+      bytes.push_back(types[token] == kPadding ? "" : unspell(spelling, alphabet));
+      if (pretokenizer.keeps_whole_words()) whole_words.emplace(bytes.back(), token);
     }
   }
 
@@ -120,7 +155,11 @@ struct Tokenizer::State {
   }
 
   void encode_plain(std::string_view text, std::vector<Token>& tokens) const {
-    if (!text.empty()) pretokenizer.split(text, [&](std::string_view word) { pairs.encode(word, tokens); });
+    if (text.empty()) return;
+    pretokenizer.split(text, [&](std::string_view word) {
+      const auto whole = whole_words.find(word);
+      whole != whole_words.end() ? tokens.push_back(whole->second) : pairs.encode(word, tokens);
+    });
   }
 };
 

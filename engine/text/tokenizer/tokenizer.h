@@ -1,4 +1,4 @@
-// The byte-level BPE tokenizer of a GGUF file. Immutable, so any thread may use it.
+// The BPE tokenizer of a GGUF file. Immutable, so any thread may use it.
 //
 // Encoding takes O(n log n) on any input. Bytes that are not UTF-8 are read as U+FFFD.
 #pragma once

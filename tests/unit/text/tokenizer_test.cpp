@@ -32,6 +32,8 @@ TEST(Pretokenizer, EachFamilySplitsItsOwnWay) {
   EXPECT_EQ(words("smollm", text), "WE|'|LL| pay|  |1|2| (|now|)!|\n\n | x|");
   EXPECT_EQ(words("refact", text), words("smollm", text));
   EXPECT_EQ(words("gpt-2", text), "WE|'|LL| pay| | 12| (|now|)!|\n\n | x|");
+  EXPECT_EQ(words("llama-bpe", "WE'LL pay 12345"), "WE|'LL| pay| |123|45|");
+  EXPECT_EQ(words("gpt-4o", "WE'LL payHTTPNow 1234;\n/x"), "WE'LL| pay|HTTPNow| |123|4|;\n/|x|");
   EXPECT_EQ(words("qwen2", "\u0915\u093F"), "\u0915|\u093F|");
   EXPECT_EQ(words("qwen35", "\u0915\u093F"), "\u0915\u093F|");
   EXPECT_EQ(words("qwen2", "!\u180E!\u00A0!"), "!\u180E!|\u00A0|!|");
@@ -132,7 +134,7 @@ TEST(BytePairs, MergesALongWordAsItDoesItsParts) {
   const std::vector<std::string_view> spellings = {"a",  "b",  "c",    "x",    "ab", "abc",
                                                    "aa", "ca", "abab", "aaaa", "bb"};
   const std::vector<std::string_view> merges = {"ab c", "aa aa", "ab ab", "b b", "a b", "c a", "a a"};
-  const BytePairs pairs(spellings, merges);
+  const BytePairs pairs(spellings, merges, Alphabet::bytes, [](Token) { return false; });
   std::mt19937 random(1);
   std::string word;
   std::vector<Token> in_parts;
@@ -194,6 +196,69 @@ TEST(TokenizerKeys, WhatWouldChangeTheTokensIsRefusedByName) {
                 return tokenizer_with({{"suppress_tokens", std::vector{5}}});
               }),
               says("suppress_tokens"));
+}
+
+// A file with only a tokenizer, whose tokens are given with their types.
+Tokenizer vocabulary(const char* model, const char* pre,
+                     const std::vector<std::pair<std::string, int32_t>>& entries,
+                     const std::vector<std::string>& merges) {
+  test::ModelFile file;
+  std::vector<std::string> tokens;
+  std::vector<int32_t> types;
+  for (const auto& [token, type] : entries) {
+    tokens.push_back(token);
+    types.push_back(type);
+  }
+  file.keys["tokenizer.ggml.model"] = model;
+  file.keys["tokenizer.ggml.pre"] = pre;
+  file.keys["tokenizer.ggml.tokens"] = tokens;
+  file.keys["tokenizer.ggml.token_type"] = types;
+  file.keys["tokenizer.ggml.merges"] = merges;
+  file.keys["tokenizer.ggml.bos_token_id"] = 0U;
+  file.keys["tokenizer.ggml.eot_token_id"] = 1U;
+  const test::TemporaryFolder folder;
+  return Tokenizer(gguf::Files(file.write(folder / "model.gguf")));
+}
+
+TEST(GemmaTokenizer, MergesCharactersAndFallsBackToBytes) {
+  const Tokenizer gemma = vocabulary("gemma4", "",
+                                     {{"<bos>", 3},
+                                      {"<eos>", 3},
+                                      {"\u2581", 1},
+                                      {"é", 1},
+                                      {"\u2581é", 1},
+                                      {"é\u2581é", 1},
+                                      {"<0xC3>", 6},
+                                      {"<0xA0>", 6}},
+                                     {"\u2581 é", "é \u2581é"});
+  EXPECT_THAT(gemma.encode_prompt("é é à"), ElementsAre(0, 5, 2, 6, 7));
+  EXPECT_EQ(gemma.decode(std::vector<Token>{5, 2, 6, 7}), "é é à");
+}
+
+TEST(GemmaTokenizer, NoTextBecomesAMarker) {
+  const Tokenizer gemma = vocabulary(
+      "gemma4", "",
+      {{"<|tool_response>", 4}, {"<a|>", 4}, {"<", 1}, {"a", 1}, {"|", 1}, {">", 1}, {"<a", 1}, {"|>", 1}},
+      {"< a", "| >", "<a |>"});
+  EXPECT_THAT(gemma.encode("<a|>", ControlTokens::as_text), ElementsAre(6, 7));
+  EXPECT_THAT(gemma.encode("<a|>", ControlTokens::recognise), ElementsAre(1));
+  EXPECT_TRUE(gemma.is_stop(0));
+}
+
+TEST(TiktokenVocabularies, AWordThatIsATokenNeedsNoMerge) {
+  const auto tokens = [](const char* pre) {
+    return vocabulary("gpt2", pre, {{"<s>", 3}, {"aaa", 3}, {"a", 1}, {"Ġ", 1}, {"Ġaa", 1}}, {})
+        .encode_prompt(" aa");
+  };
+  EXPECT_THAT(tokens("llama-bpe"), ElementsAre(0, 4));
+  EXPECT_THAT(tokens("gpt-4o"), ElementsAre(4));
+  EXPECT_THAT(tokens("qwen2"), ElementsAre(3, 2, 2));
+}
+
+TEST(TiktokenVocabularies, HarmonyGoesOnAfterTheEndOfAMessage) {
+  const Tokenizer harmony =
+      vocabulary("gpt2", "gpt-4o", {{"<|return|>", 3}, {"<|end|>", 3}, {"<|call|>", 3}}, {});
+  EXPECT_THAT(harmony.stop_tokens(), ElementsAre(0, 2));
 }
 
 TEST(ReferenceTokenizers, GiveTheOriginalTokenizersIds) {

@@ -1,0 +1,2 @@
+strata_test_program(tokenize main.cpp)
+target_link_libraries(tokenize PRIVATE strata_text)
