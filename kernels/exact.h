@@ -3,7 +3,9 @@
 // The scalar, AVX2, AVX-512 and CUDA kernels all compute exactly this. Every operation is one IEEE
 // operation, rounded to nearest; the build forbids the compilers to fuse any.
 //
-//   expert(x) = down . swiglu(gate . x, up . x)
+//   expert(x) = down . activation(gate . x, up . x)
+//
+// A bias, where a model has them, is added to the finished product.
 //
 // The dot product of a row with a vector has eight lanes, which suits both a quarter of a warp and a
 // 256-bit register. Each lane starts at +0, and fold_lanes gives the result.
@@ -86,5 +88,22 @@ STRATA_INLINE float exp(float x) {
 STRATA_INLINE float sigmoid(float x) { return 1.0F / (1.0F + exp(-x)); }
 STRATA_INLINE float silu(float x) { return x / (1.0F + exp(-x)); }
 STRATA_INLINE float swiglu(float gate, float up) { return silu(gate) * up; }
+
+// GELU in its tanh form, where (1 + tanh y) / 2 = sigmoid(2y).
+STRATA_INLINE float geglu(float gate, float up) {
+  return gate * sigmoid(1.5957691F * gate * fmaf(0.044715F * gate, gate, 1.0F)) * up;
+}
+
+// gpt-oss's. The comparisons let a NaN pass.
+STRATA_INLINE float clamped_swiglu(float gate, float up) {
+  gate = gate > 7.0F ? 7.0F : gate;
+  up = up < -7.0F ? -7.0F : up > 7.0F ? 7.0F : up;
+  return gate * sigmoid(1.702F * gate) * (up + 1.0F);
+}
+
+// cap * tanh(x / cap). The last term is 0, unless x is not finite and the result must not be either.
+STRATA_INLINE float soft_cap(float x, float cap) {
+  return cap * fmaf(2.0F, sigmoid(2.0F / cap * x), -1.0F) + 0.0F * x;
+}
 
 }  // namespace strata::exact

@@ -20,6 +20,7 @@ struct AttentionShape {
   bool gated = false;  // each head's query is followed by as many gate values
   float score_scale = 0;
   Rope rope;
+  int window = 0;  // how many of the last positions a query sees, its own included; 0 is all of them
 
   [[nodiscard]] STRATA_INLINE int width() const { return heads * head_size; }
   [[nodiscard]] STRATA_INLINE int query_width() const { return gated ? 2 * width() : width(); }
@@ -38,11 +39,18 @@ struct DeltaNetShape {
   int value_heads = 0;
   int head_size = 0;
   int conv_taps = 0;
-  bool sigmoid_gate = false;  // otherwise the output gate is silu
+  bool sigmoid_gate = false;   // otherwise the output gate is silu
+  bool grouped_heads = false;  // neighbouring value heads share a key head, rather than take them in turn
 
+  [[nodiscard]] STRATA_INLINE int key_head(int value_head) const {
+    return grouped_heads ? value_head / (value_heads / key_heads) : value_head % key_heads;
+  }
   [[nodiscard]] STRATA_INLINE int value_width() const { return value_heads * head_size; }
   [[nodiscard]] STRATA_INLINE int qkv_width() const { return (2 * key_heads + value_heads) * head_size; }
 };
+
+// How a feed-forward network joins its gate and up values. exact.h has a function for each.
+enum class Activation { swiglu, geglu, clamped_swiglu };
 
 // One feed-forward network: see exact.h.
 struct Expert {
@@ -51,12 +59,20 @@ struct Expert {
   Matrix down;
 };
 
+// Added to each matrix's product. All null in a model without them.
+struct ExpertBiases {
+  const float* gate = nullptr;
+  const float* up = nullptr;
+  const float* down = nullptr;
+};
+
 // Where the matrices lie in a routed expert's one contiguous piece of memory, in RAM and in VRAM alike.
 struct ExpertLayout {
   Expert shapes;  // without data
   uint32_t up_offset = 0;
   uint32_t down_offset = 0;
   uint32_t bytes = 0;
+  uint32_t bias_offset = 0;  // of the three biases, back to back; 0 without them
 
   [[nodiscard]] STRATA_INLINE Expert at(const uint8_t* start) const {
     Expert expert = shapes;
@@ -64,6 +80,12 @@ struct ExpertLayout {
     expert.up.data = start + up_offset;
     expert.down.data = start + down_offset;
     return expert;
+  }
+
+  [[nodiscard]] STRATA_INLINE ExpertBiases biases_at(const uint8_t* start) const {
+    if (bias_offset == 0) return {};
+    const auto* gate = reinterpret_cast<const float*>(start + bias_offset);
+    return {gate, gate + shapes.gate.rows, gate + shapes.gate.rows + shapes.up.rows};
   }
 };
 
@@ -78,6 +100,8 @@ struct Attention {
   const float* key_bias = nullptr;
   const float* value_bias = nullptr;
   const float* output_bias = nullptr;
+  const float* value_norm = nullptr;  // null in a model that does not normalise them
+  const float* sinks = nullptr;       // by head: one more score in the softmax, without a value; or null
 };
 
 struct Indexer {

@@ -42,9 +42,9 @@ struct Row {
 // something only to the back end that wrote them.
 //
 // A sequence has two parts. Its history (the KV cache) has an entry for each position, which never changes,
-// so it can be copied in runs and cut anywhere. Its state (recurrences and convolutions) is overwritten by
-// every token, so it is good only for the length at which it was saved. A model without one can resume
-// anywhere.
+// so it can be copied in runs and cut anywhere. Its state (recurrences, convolutions and sliding windows) is
+// overwritten by every token, so it is good only for the length at which it was saved. A model without one
+// can resume anywhere.
 class SequenceCopier {
  public:
   [[nodiscard]] virtual uint64_t state_bytes() const = 0;

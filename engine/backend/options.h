@@ -55,6 +55,7 @@ enum class KvFormat { f16, int8 };
 struct BackendOptions {
   DeviceChoice device;
   std::optional<int> context;
+  std::optional<double> yarn_factor;
   int sequences = 1;
   std::optional<uint64_t> vram_budget_bytes;
   uint64_t ram_bytes = UINT64_MAX;  // the back end's part of the RAM budget

@@ -32,11 +32,10 @@ struct NeutralValues {
 
 constexpr NeutralValues kNeutralValues[] = {
     {"attention.causal", "attention to later tokens", {1.0}},
-    {"rope.scaling.type", "RoPE scaling", {"none"}},
-    {"rope.scaling.factor", "RoPE scaling", {0.0, 1.0}},
-    {"rope.scale_linear", "RoPE scaling", {0.0, 1.0}},
-    {"rope.scaling.attn_factor", "RoPE scaling", {1.0}},
-    {"hidden_activation", "activations other than silu", {"silu", "swiglu"}},
+    {"rope.scaling.type", "RoPE scaling other than YaRN", {"none"}},
+    {"rope.scaling.factor", "RoPE scaling other than YaRN", {0.0, 1.0}},
+    {"rope.scale_linear", "RoPE scaling other than YaRN", {0.0, 1.0}},
+    {"rope.scaling.attn_factor", "that factor", {1.0}},
     // Unset, a softmax over all experts and a softmax over the chosen. With normed weights they are the same.
     {"expert_gating_func", "routers other than a softmax", {0.0, 1.0, 3.0}},
     {"expert_weights_norm", "router weights that do not add up to 1", {1.0}},
@@ -58,6 +57,12 @@ std::string quoted(const std::optional<gguf::Scalar>& value) {
 
 }  // namespace
 
+bool Keys::holds(std::string_view key, std::string_view text) {
+  if (!has(key) || files_.scalar(whole(key)) != gguf::Scalar(text)) return false;
+  mark_read(key);
+  return true;
+}
+
 std::vector<int64_t> Keys::list(std::string_view key) { return files_.integers(mark_read(key)); }
 
 std::vector<uint64_t> Keys::unsigned_list(std::string_view key, size_t length) {
@@ -71,6 +76,19 @@ std::vector<uint64_t> Keys::unsigned_list(std::string_view key, size_t length) {
 int Keys::within(std::string_view key, int least, int most) {
   std::vector<int64_t> values = list(key);
   std::erase(values, 0);
+  return one_of(key, values, least, most);
+}
+
+int Keys::count_in(std::string_view key, std::span<const int> layers, int most) {
+  if (!is_list(key) || layers.empty()) return count(key, most);
+  const std::vector<int64_t> all = list(key);
+  require(layers.back() < std::ssize(all), key, "does not cover every layer");
+  std::vector<int64_t> values;
+  for (const int layer : layers) values.push_back(all[layer]);
+  return one_of(key, values, 1, most);
+}
+
+int Keys::one_of(std::string_view key, std::span<const int64_t> values, int least, int most) const {
   const int64_t value = values.empty() ? 0 : values.front();
   if (std::ranges::count(values, value) != std::ssize(values)) refuse(key, "differs from layer to layer");
   if (value < least || value > most)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,9 @@ class Keys {
       : files_(files), prefix_(std::string(architecture) + ".") {}
 
   [[nodiscard]] bool has(std::string_view key) const { return files_.has(whole(key)); }
+  [[nodiscard]] bool is_list(std::string_view key) const { return has(key) && !files_.scalar(whole(key)); }
+  // The key counts as read only if it does hold that text.
+  bool holds(std::string_view key, std::string_view text);
 
   // Each of these throws an Error that names a key which is missing or out of range.
   std::vector<int64_t> list(std::string_view key);
@@ -26,6 +30,10 @@ class Keys {
   int within(std::string_view key, int least, int most);
   int count(std::string_view key, int most) { return within(key, 1, most); }
   int count_or(std::string_view key, int most, int absent) { return has(key) ? count(key, most) : absent; }
+  // For a key that may differ between two kinds of layer: the value that all of `layers` have. Without
+  // any it is as `count`.
+  int count_in(std::string_view key, std::span<const int> layers, int most);
+  bool flag_or(std::string_view key, bool absent) { return has(key) ? within(key, 0, 1) != 0 : absent; }
   double positive(std::string_view key);
   // Writers of GGUF files give a number that is not set as 0.
   double positive_or(std::string_view key, double unset);
@@ -40,6 +48,7 @@ class Keys {
  private:
   [[nodiscard]] std::string whole(std::string_view key) const { return prefix_ + std::string(key); }
   const std::string& mark_read(std::string_view key) { return *read_.insert(whole(key)).first; }
+  [[nodiscard]] int one_of(std::string_view key, std::span<const int64_t> values, int least, int most) const;
   void check_unread(std::string_view key) const;
   [[noreturn]] void refuse(std::string_view key, std::string_view problem) const;
 

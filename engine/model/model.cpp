@@ -1,5 +1,8 @@
 #include "engine/model/model.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "engine/base/error.h"
 #include "engine/base/units.h"
 #include "engine/model/tensors.h"
@@ -7,13 +10,23 @@
 namespace strata::model {
 namespace {
 
+void read_floats(const gguf::Files& files, const TensorRows& rows, std::span<float> values) {
+  if (rows.tensor == nullptr) {
+    std::ranges::fill(values, 1.0F);
+    return;
+  }
+  std::vector<uint8_t> stored(rows.bytes);
+  files.read(*rows.tensor, rows.offset, stored);
+  dequantize(rows.format(), stored.data(), values);
+}
+
 // Reads tensors into one image. Large ones go in pieces, so that all the threads share them.
 HostMemory read_image(const LoadContext& load, std::span<const DenseTensor> tensors, uint64_t image_bytes) {
   constexpr uint64_t kPieceBytes = 16 * kMiB;
   std::vector<std::pair<const DenseTensor*, uint64_t>> pieces;
   for (const DenseTensor& placed : tensors) {
-    const uint64_t step = placed.floats > 0 ? placed.stored.bytes : kPieceBytes;
-    for (uint64_t from = 0; from < placed.stored.bytes; from += step) pieces.emplace_back(&placed, from);
+    const uint64_t end = placed.floats > 0 ? 1 : placed.stored.bytes;  // A vector is one piece.
+    for (uint64_t from = 0; from < end; from += kPieceBytes) pieces.emplace_back(&placed, from);
   }
 
   HostMemory image(image_bytes);
@@ -26,11 +39,9 @@ HostMemory read_image(const LoadContext& load, std::span<const DenseTensor> tens
       placed->files->read(*rows.tensor, rows.offset + from, {to, bytes});
       return bytes;
     }
-    std::vector<uint8_t> stored(rows.bytes);
-    placed->files->read(*rows.tensor, rows.offset, stored);
     const std::span values(reinterpret_cast<float*>(to), placed->floats);
-    dequantize(rows.format(), stored.data(), values);
-    for (float& value : values) value *= placed->factor;
+    read_floats(*placed->files, rows, values);
+    for (float& value : values.first(std::min(placed->scaled, values.size()))) value *= placed->factor;
     return placed->floats * sizeof(float);
   });
   return image;
@@ -38,8 +49,9 @@ HostMemory read_image(const LoadContext& load, std::span<const DenseTensor> tens
 
 }  // namespace
 
-Model::Model(const gguf::Files& files, std::shared_ptr<const gguf::Files> draft_files, bool own_draft_layer)
-    : files_(files), draft_files_(std::move(draft_files)), shape_(read_shape(files)) {
+Model::Model(const gguf::Files& files, std::shared_ptr<const gguf::Files> draft_files, bool own_draft_layer,
+             std::optional<double> yarn_factor)
+    : files_(files), draft_files_(std::move(draft_files)), shape_(read_shape(files, yarn_factor)) {
   locate_tensors();
   if (draft_files_) {
     add_draft_layer();
@@ -67,6 +79,7 @@ void Model::locate_tensors() {
   matrices_ = std::move(tensors.matrices);
   embedding_ = tensors.embedding;
   draft_embedding_ = tensors.draft_embedding;
+  rope_factors_ = tensors.rope_factors;
   ngram_table_ = tensors.ngram_table;
   experts_ = std::move(tensors.experts);
 }
@@ -100,6 +113,18 @@ Matrix Model::embedding_at(const uint8_t* image) const {
 Matrix Model::draft_embedding_at(const uint8_t* image) const {
   if (!has_draft_embedding()) return embedding_at(image);
   return {image + draft_embedding_offset(), draft_embedding_.format(), shape_.width, shape_.vocabulary};
+}
+
+std::vector<double> Model::read_rope_frequencies(const LayerShape& layer) const {
+  std::vector<double> frequencies = rope_frequencies(shape_.attention_of(layer).rope, shape_.yarn_of(layer));
+  std::vector<float> factors(frequencies.size());
+  read_floats(files_, shape_.has_own_rope(layer) ? TensorRows{} : rope_factors_, factors);
+  for (size_t pair = 0; pair < factors.size(); ++pair) {
+    if (std::isnan(factors[pair]) || factors[pair] <= 0)
+      TensorFinder(files_).refuse(rope_factors_.tensor->name, "has a factor that is not above 0");
+    frequencies[pair] /= factors[pair];
+  }
+  return frequencies;
 }
 
 uint64_t Model::expert_bytes() const {

@@ -15,22 +15,13 @@
 #include <vector>
 
 #include "engine/base/platform/memory.h"
+#include "engine/model/expert_tensors.h"
 #include "engine/model/gguf/gguf.h"
 #include "engine/model/load_context.h"
 #include "engine/model/operations.h"
 #include "engine/model/tensor_finder.h"
 
 namespace strata::model {
-
-// The tensors that hold one layer's routed experts.
-struct ExpertTensors {
-  const gguf::Files* files = nullptr;
-  TensorRows gate;
-  TensorRows up;
-  TensorRows down;
-  ExpertLayout layout;
-  uint64_t stored_bytes = 0;  // of all the layer's experts, in whole pages so that each layer can be pinned
-};
 
 // A matrix that the model multiplies by, without its data.
 struct MatrixUse {
@@ -39,17 +30,15 @@ struct MatrixUse {
   bool paired;  // It is an expert's gate or up matrix, and kernels take a row of each together.
 };
 
-// Matrices start on such a boundary in every image, and this many bytes can be read past the last.
-inline constexpr size_t kMatrixAlignment = 256;
-
 class Model {
  public:
   // `files` must outlive the model. Throws an Error that names a missing, misshapen or unknown tensor.
   //
   // The draft layer comes from `draft_files`, and it is an Error if that has none for this model. Without
   // those it is the model's own, if there is one that Strata can run and `own_draft_layer` allows it.
+  // `yarn_factor` is as in read_shape.
   explicit Model(const gguf::Files& files, std::shared_ptr<const gguf::Files> draft_files = nullptr,
-                 bool own_draft_layer = true);
+                 bool own_draft_layer = true, std::optional<double> yarn_factor = {});
 
   [[nodiscard]] const gguf::Files& files() const { return files_; }
   // As in gguf::Files, for the draft layer's too.
@@ -73,6 +62,10 @@ class Model {
   [[nodiscard]] Matrix draft_embedding_at(const uint8_t* image) const;
   [[nodiscard]] bool has_draft_embedding() const { return draft_embedding_.tensor != nullptr; }
 
+  // Of the layers like this one, by pair, in radians for each position. Throws an Error for factors that make
+  // no sense.
+  [[nodiscard]] std::vector<double> read_rope_frequencies(const LayerShape& layer = {}) const;
+
   // By layer, as in Shape::all_layers().
   [[nodiscard]] const std::vector<ExpertTensors>& experts() const { return experts_; }
   [[nodiscard]] uint64_t expert_bytes() const;
@@ -95,6 +88,7 @@ class Model {
   std::vector<MatrixUse> matrices_;
   TensorRows embedding_;
   TensorRows draft_embedding_;
+  TensorRows rope_factors_;
   const gguf::Tensor* ngram_table_ = nullptr;
   std::vector<ExpertTensors> experts_;
 };

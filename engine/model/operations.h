@@ -20,7 +20,16 @@ struct Input {
 struct Mixture {
   Matrix router;         // empty in a dense model
   Expert shared;         // empty without a shared expert
-  Matrix shared_router;  // one row, whose sigmoid weighs the shared expert
+  Matrix shared_router;  // one row, whose sigmoid weighs the shared expert; without it the weight is 1
+  // Each of the rest is null in a model without it.
+  const float* router_bias = nullptr;
+  const float* expert_scales = nullptr;  // by expert: a factor for its weight, after the softmax
+  // With these the router and the shared expert do not take the input, but the residual through their norms.
+  const float* router_norm = nullptr;
+  const float* shared_norm = nullptr;
+  // For the routed experts' sum and the shared expert's result, before the two are added.
+  const float* routed_result_norm = nullptr;
+  const float* shared_result_norm = nullptr;
 };
 
 // A layer's weights other than its routed experts. The parts that `shape` rules out are empty.
@@ -34,6 +43,10 @@ struct Layer {
   Indexer indexer;
   Input mixture_input;
   Mixture mixture;
+  // Each null in a model without it.
+  const float* mixer_result_norm = nullptr;
+  const float* mixture_result_norm = nullptr;
+  const float* scale = nullptr;  // one factor for the residual, once the experts have added to it
 };
 
 // One more attention layer, which predicts the token after next from a position's state and the next token.
@@ -68,12 +81,13 @@ class Operations {
   virtual void read_normed(const float* norm) = 0;
   virtual void read_streams(const HyperConnection& connection) = 0;
 
-  // Each of these adds its result for the input, times the residual scale, to the residual.
+  // Each of these adds its result for the input to the residual, after any result norm and times the residual
+  // scale.
   virtual void deltanet(const Layer& layer) = 0;
   virtual void attention(const Layer& layer) = 0;
   virtual void experts(const Layer& layer) = 0;
 
-  // Multiplies the input by `output` and serves the rows' readouts.
+  // Multiplies the input by `output`, caps the logits if the model does, and serves the rows' readouts.
   virtual void read_out(const Matrix& output) = 0;
 
   // The rest serve the draft layer. This one remembers each row's state, for the row that follows it.

@@ -20,32 +20,86 @@ constexpr int kMostExperts = 1 << 12;
 constexpr int kMostVocabulary = 1 << 22;
 constexpr int kMostContext = 1 << 30;
 
-Scales read_scales(Keys& keys, const ScaleKeys& names) {
-  const auto factor = [&](std::string_view key) {
-    return key.empty() ? 1 : static_cast<float>(keys.positive_or(key, 1));
+Scales read_scales(Keys& keys, const Family& family, int width) {
+  const auto read = [&](std::string_view key, float unset) {
+    return key.empty() ? unset : static_cast<float>(keys.positive_or(key, unset));
   };
-  return {factor(names.embedding), factor(names.residual), factor(names.logit_divisor)};
+  const ScaleKeys& names = family.scales;
+  return {read(names.embedding, family.widened_embedding ? std::sqrt(static_cast<float>(width)) : 1),
+          read(names.residual, 1), read(names.logit_divisor, 1), read(names.logit_cap, 0)};
 }
 
-AttentionShape read_attention(Keys& keys, const AttentionFeatures& features, const Shape& model) {
+// A file lists the sliding layers, or states a period.
+void mark_sliding_layers(Keys& keys, const SlidingFeatures& features, std::vector<LayerShape>& layers) {
+  constexpr const char* kKey = "attention.sliding_window_pattern";
+  if (keys.is_list(kKey)) {
+    const std::vector<int64_t> listed = keys.list(kKey);
+    keys.require(listed.size() >= layers.size(), kKey, "does not cover every layer");
+    for (size_t i = 0; i < layers.size(); ++i) layers[i].sliding = listed[i] != 0;
+  } else {
+    const size_t period = keys.count_or(kKey, kMostLayers, features.period);
+    for (size_t i = 0; i < layers.size(); ++i) layers[i].sliding = (i + 1) % period != 0;
+  }
+}
+
+// Of the layers that are `sliding`, or of the others.
+AttentionShape read_attention(Keys& keys, const Shape& model, bool sliding) {
+  const AttentionFeatures& features = model.family->attention;
+  // The sliding layers may have a key of their own.
+  const auto own = [&](const std::string& key) {
+    return sliding && keys.has(key + "_swa") ? key + "_swa" : key;
+  };
+  std::vector<int> layers;
+  for (int i = 0; model.family->sliding && i < model.layer_count(); ++i) {
+    if (model.layers[i].sliding == sliding) layers.push_back(i);
+  }
+
   AttentionShape shape{.heads = keys.count("attention.head_count", kMostHeads), .gated = features.gated};
-  shape.kv_heads = keys.count_or("attention.head_count_kv", shape.heads, shape.heads);
+  shape.kv_heads = keys.has("attention.head_count_kv")
+                       ? keys.count_in("attention.head_count_kv", layers, shape.heads)
+                       : shape.heads;
   keys.require(shape.heads % shape.kv_heads == 0, "attention.head_count_kv",
                "does not divide the number of heads");
-  shape.head_size = keys.count_or("attention.key_length", kMostHeads, model.width / shape.heads);
+  shape.head_size = keys.count_or(own("attention.key_length"), kMostHeads, model.width / shape.heads);
   keys.require(shape.head_size > 0 && shape.head_size <= kMostHeads && shape.head_size % kGroupValues == 0,
-               "attention.key_length", "must be a multiple of 32, up to 512");
-  keys.require(keys.count_or("attention.value_length", kMostHeads, shape.head_size) == shape.head_size,
-               "attention.value_length", "differs from the keys' length");
-  shape.score_scale = static_cast<float>(keys.positive_or("attention.scale", 1 / std::sqrt(shape.head_size)));
-  const double window = keys.positive_or("attention.sliding_window", model.trained_context);
-  keys.require(window >= model.trained_context, "attention.sliding_window",
-               fmt::format("is {}, but Strata does not support sliding windows", window));
-  shape.rope = {.size = keys.count_or("rope.dimension_count", shape.head_size, shape.head_size),
-                .base = keys.has("rope.freq_base") ? keys.positive("rope.freq_base") : 10000,
+               own("attention.key_length"), "must be a multiple of 32, up to 512");
+  keys.require(keys.count_or(own("attention.value_length"), kMostHeads, shape.head_size) == shape.head_size,
+               own("attention.value_length"), "differs from the keys' length");
+  shape.score_scale = static_cast<float>(
+      keys.positive_or("attention.scale", features.unscaled_scores ? 1 : 1 / std::sqrt(shape.head_size)));
+  shape.rope = {.size = keys.count_or(own("rope.dimension_count"), shape.head_size, shape.head_size),
+                .base = keys.has(own("rope.freq_base")) ? keys.positive(own("rope.freq_base")) : 10000,
                 .adjacent_pairs = features.rope_pairs == RopePairs::adjacent};
-  keys.require(shape.rope.size % 2 == 0, "rope.dimension_count", "is odd");
+  keys.require(shape.rope.size % 2 == 0, own("rope.dimension_count"), "is odd");
+  if (sliding) shape.window = keys.count("attention.sliding_window", kMostWidth);
+
+  const std::optional<Yarn> yarn = model.yarn_of({.sliding = sliding});
+  keys.require(!yarn || shape.rope.base > 1, own("rope.freq_base"), "must be above 1 for YaRN");
+  // A family with a norm for its queries has YaRN's factor in that.
+  if (yarn && !features.normed_heads) {
+    keys.require(shape.rope.size == shape.head_size, own("rope.dimension_count"),
+                 "is less than a head, which Strata does not support with YaRN in this architecture");
+    shape.score_scale *= static_cast<float>(yarn->score_factor);
+  }
   return shape;
+}
+
+void stretch_context(Keys& keys, const gguf::Files& files, std::optional<double> asked_factor, Shape& shape) {
+  const bool native = shape.family->attention.native_yarn;
+  const Yarn yarn = read_yarn(keys, shape.trained_context, /*rounded=*/!native, asked_factor);
+  const auto stretched =
+      static_cast<int>(std::min<double>(yarn.original_context * yarn.factor, kMostContext));
+  shape.trained_context = asked_factor ? stretched : std::max(shape.trained_context, stretched);
+  if (yarn.factor == 1 && yarn.score_factor == 1) return;
+  if (asked_factor && files.find("rope_freqs.weight") != nullptr) {
+    throw Error("{}: this model scales RoPE in its own way, which YaRN would spoil; set yarn to auto",
+                files.path().string());
+  }
+  shape.yarn = yarn;
+  if (native && !asked_factor) return;
+  shape.notes.push_back(
+      fmt::format("YaRN stretches {} positions {:g} times, as the {} asks, which changes short answers too",
+                  yarn.original_context, yarn.factor, asked_factor ? "setting" : "file"));
 }
 
 DeltaNetShape read_deltanet(Keys& keys, const DeltaNetFeatures& features) {
@@ -53,19 +107,57 @@ DeltaNetShape read_deltanet(Keys& keys, const DeltaNetFeatures& features) {
                             .value_heads = keys.count("ssm.time_step_rank", kMostHeads),
                             .head_size = keys.count("ssm.state_size", kMostHeads),
                             .conv_taps = keys.count("ssm.conv_kernel", kMostTaps),
-                            .sigmoid_gate = features.output_gate == OutputGate::sigmoid};
+                            .sigmoid_gate = features.output_gate == OutputGate::sigmoid,
+                            .grouped_heads = features.grouped_heads};
   keys.require(shape.head_size % kGroupValues == 0, "ssm.state_size", "must be a multiple of 32");
+  if (shape.grouped_heads) {
+    keys.require(shape.value_heads % shape.key_heads == 0, "ssm.group_count",
+                 "does not divide the number of value heads");
+    keys.require(!keys.flag_or("ssm.v_head_reordered", false), "ssm.v_head_reordered",
+                 "is set, but Strata takes this architecture's heads in the checkpoint's order");
+  }
   return shape;
 }
 
-MixtureShape read_mixture(Keys& keys, const FeedForwardFeatures& features) {
-  MixtureShape shape{.width = keys.count(features.width_key, kMostWidth)};
-  if (features.router != RouterKind::none) {
-    shape.experts = keys.count("expert_count", kMostExperts);
-    shape.used = keys.count("expert_used_count", std::min(shape.experts, kMostExpertsUsed));
+// As many equal slices of whole blocks as a row may choose, none much smaller than a usual expert. The count
+// changes the order of a sum, so it must depend on nothing but these two widths.
+int count_slices(int width, int inner_width) {
+  constexpr int kLargestBlockValues = 256;
+  constexpr int64_t kLeastMatrixValues = 1 << 20;
+  for (int slices = kMostExpertsUsed; slices > 1; --slices) {
+    if (inner_width % (slices * kLargestBlockValues) == 0 &&
+        int64_t{width} * (inner_width / slices) >= kLeastMatrixValues)
+      return slices;
   }
-  if (features.shared_expert != SharedExpert::none)
+  return 1;
+}
+
+void check_activation(Keys& keys, Activation activation) {
+  constexpr const char* kKey = "hidden_activation";
+  const bool agrees = activation == Activation::geglu
+                          ? keys.holds(kKey, "gelu_pytorch_tanh") || keys.holds(kKey, "geglu")
+                          : keys.holds(kKey, "silu") || keys.holds(kKey, "swiglu");
+  keys.require(agrees || !keys.has(kKey), kKey, "is not this architecture's usual one");
+}
+
+MixtureShape read_mixture(Keys& keys, const FeedForwardFeatures& features, int width) {
+  check_activation(keys, features.activation);
+  MixtureShape shape{.activation = features.activation};
+  if (features.router == RouterKind::none) {
+    const int inner_width = keys.count(features.width_key, kMostWidth);
+    shape.experts = shape.used = count_slices(width, inner_width);
+    shape.width = inner_width / shape.experts;
+    return shape;
+  }
+  keys.require(keys.has("expert_count"), "expert_count",
+               "is missing, but Strata runs only the mixtures of experts of this architecture");
+  shape.experts = keys.count("expert_count", kMostExperts);
+  shape.used = keys.count("expert_used_count", std::min(shape.experts, kMostExpertsUsed));
+  shape.width = keys.count(features.width_key, kMostWidth);
+  if (features.shared_expert == SharedExpert::sigmoid_gated)
     shape.shared_width = keys.count("expert_shared_feed_forward_length", kMostWidth);
+  if (features.shared_expert == SharedExpert::normed_apart)
+    shape.shared_width = keys.count("feed_forward_length", kMostWidth);
   return shape;
 }
 
@@ -202,7 +294,11 @@ std::vector<LayerShape> Shape::all_layers() const {
   return all;
 }
 
-Shape read_shape(const gguf::Files& files) {
+std::optional<Yarn> Shape::yarn_of(const LayerShape& layer) const {
+  return has_own_rope(layer) ? std::nullopt : yarn;
+}
+
+Shape read_shape(const gguf::Files& files, std::optional<double> yarn_factor) {
   const std::string_view architecture = files.text("general.architecture");
   const Family* family = find_family(architecture);
   if (family == nullptr) {
@@ -215,14 +311,23 @@ Shape read_shape(const gguf::Files& files) {
   shape.vocabulary = read_vocabulary(files);
   shape.trained_context = keys.count("context_length", kMostContext);
   shape.epsilon = static_cast<float>(keys.positive("attention.layer_norm_rms_epsilon"));
-  shape.scales = read_scales(keys, family->scales);
-  shape.attention = read_attention(keys, family->attention, shape);
-  shape.mixture = read_mixture(keys, family->feed_forward);
+  shape.scales = read_scales(keys, *family, shape.width);
+  shape.mixture = read_mixture(keys, family->feed_forward, shape.width);
+  stretch_context(keys, files, yarn_factor, shape);
   shape.layers.resize(count_main_layers(keys));
   if (family->deltanet) {
     shape.deltanet = read_deltanet(keys, *family->deltanet);
     mark_recurrent_layers(keys, shape.layers);
   }
+  if (family->sliding) {
+    mark_sliding_layers(keys, *family->sliding, shape.layers);
+    shape.sliding_attention = read_attention(keys, shape, /*sliding=*/true);
+  } else {
+    const double window = keys.positive_or("attention.sliding_window", shape.trained_context);
+    keys.require(window >= shape.trained_context, "attention.sliding_window",
+                 fmt::format("is {}, but Strata supports no sliding window in this architecture", window));
+  }
+  shape.attention = read_attention(keys, shape, /*sliding=*/false);
   if (family->residual == Residual::hyper_connected) {
     shape.streams = keys.count("hyper_connection.count", kMostStreams);
     shape.stream_rank = keys.count("hyper_connection.low_rank", kMostWidth);

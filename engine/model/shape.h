@@ -8,17 +8,20 @@
 
 #include "engine/model/families/family.h"
 #include "engine/model/gguf/gguf.h"
+#include "engine/model/rope.h"
 #include "kernels/shapes.h"
 #include "kernels/token.h"
 
 namespace strata::model {
 
-// A dense feed-forward layer is one expert that is always chosen, with weight 1.
+// A dense feed-forward network is cut into slices of its inner width, so that VRAM, the link and the CPU can
+// share a layer. They are its experts: all are chosen, in order, with weight 1.
 struct MixtureShape {
   int experts = 1;
   int used = 1;
   int width = 0;
   int shared_width = 0;  // 0 without a shared expert
+  Activation activation = Activation::swiglu;
 };
 
 // The hashed n-gram embeddings. A token looks up one row of the table for each head.
@@ -39,6 +42,7 @@ struct LayerShape {
   bool recurrent = false;  // DeltaNet rather than attention
   int block_tokens = 0;    // positions in one of the indexer's blocks; 0 attends to everything
   bool ngrams = false;
+  bool sliding = false;  // its attention has a window
 };
 
 // See ScaleKeys.
@@ -46,6 +50,7 @@ struct Scales {
   float embedding = 1;
   float residual = 1;
   float logit_divisor = 1;
+  float logit_cap = 0;  // 0 without one
 };
 
 struct Shape {
@@ -53,12 +58,14 @@ struct Shape {
   int blocks = 0;  // in the file: the layers, and any draft layers after them
   int width = 0;
   int vocabulary = 0;
-  int trained_context = 0;
+  int trained_context = 0;  // with what YaRN adds
   float epsilon = 0;
   int streams = 1;      // of the residual, each `width` wide
   int stream_rank = 0;  // of the hyper-connections; 0 in a model without them
   Scales scales;
   AttentionShape attention;
+  AttentionShape sliding_attention;  // of the sliding layers; its window is 0 in a model without them
+  std::optional<Yarn> yarn;
   IndexerShape indexer;
   DeltaNetShape deltanet;
   MixtureShape mixture;
@@ -69,6 +76,14 @@ struct Shape {
 
   [[nodiscard]] int residual_width() const { return streams * width; }
   [[nodiscard]] int layer_count() const { return static_cast<int>(layers.size()); }
+  [[nodiscard]] const AttentionShape& attention_of(const LayerShape& layer) const {
+    return layer.sliding ? sliding_attention : attention;
+  }
+  // Such a layer has neither YaRN nor the file's RoPE factors.
+  [[nodiscard]] bool has_own_rope(const LayerShape& layer) const {
+    return layer.sliding && family->sliding && family->sliding->own_rope;
+  }
+  [[nodiscard]] std::optional<Yarn> yarn_of(const LayerShape& layer) const;
 
   // The main layers, and then the draft layer.
   [[nodiscard]] std::vector<LayerShape> all_layers() const;
@@ -77,7 +92,8 @@ struct Shape {
 
 // Throws an Error for an unsupported architecture, for dimensions that make no sense, and for any key that
 // would change the arithmetic in a way that Strata lacks. It leaves `draft` empty.
-Shape read_shape(const gguf::Files& files);
+// `yarn_factor` is the setting, which replaces the file's.
+Shape read_shape(const gguf::Files& files, std::optional<double> yarn_factor = {});
 
 // Whether the file says that its last block is a draft layer.
 bool declares_draft_layer(const gguf::Files& files);

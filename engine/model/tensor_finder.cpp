@@ -64,6 +64,23 @@ std::vector<TensorRows> TensorFinder::matrices(const std::string& joined, std::s
                     [&](const std::string& name, int rows) { return matrices(name, columns, rows, count); });
 }
 
+std::vector<TensorRows> TensorFinder::interleaved(const std::string& joined, std::span<const Part> parts,
+                                                  int columns, int groups) {
+  if (!has(joined)) refuse(joined, "is missing");
+  return find_parts(*this, joined, parts, columns, [&](const std::string& name, int rows) {
+    TensorRows all = matrices(name, columns, rows * groups);
+    all.stride /= groups;
+    return all;
+  });
+}
+
+TensorRows TensorFinder::stored_floats(const std::string& name, int length, int count) {
+  TensorRows all = shaped(name, length, count, 1);
+  if (all.format() != Format::F32) refuse(name, fmt::format("is {}, not F32", format_name(all.format())));
+  all.bytes = all.stride = all.bytes / count;
+  return all;
+}
+
 TensorRows TensorFinder::floats(const std::string& name, int columns, int rows) {
   const std::vector<uint64_t>& stored = named(name).shape;
   if (rows == 1 && stored.size() == 2 && stored[0] * stored[1] == static_cast<uint64_t>(columns))

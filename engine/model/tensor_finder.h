@@ -22,6 +22,8 @@ struct TensorRows {
   uint64_t stride = 0;  // from one matrix of the stack to the next
 
   [[nodiscard]] Format format() const { return tensor->format; }
+  // Where a matrix of the stack begins.
+  [[nodiscard]] uint64_t offset_of(int index) const { return offset + index * stride; }
 };
 
 class TensorFinder {
@@ -44,6 +46,12 @@ class TensorFinder {
   // The same for each part, which is cut out of the tensor `joined` if the file has that.
   std::vector<TensorRows> matrices(const std::string& joined, std::span<const Part> parts, int columns,
                                    int count = 1);
+  // The same for a tensor that holds each part's rows for one group, and then for the next. The result is a
+  // stack of `groups` matrices for each part, whose `rows` are those of one.
+  std::vector<TensorRows> interleaved(const std::string& joined, std::span<const Part> parts, int columns,
+                                      int groups);
+  // `count` vectors that the kernels read as they are stored, which must be as F32.
+  TensorRows stored_floats(const std::string& name, int length, int count);
   // Values that are read as F32. A vector may also be stored as several shorter rows.
   TensorRows floats(const std::string& name, int columns, int rows = 1);
   std::vector<TensorRows> floats(const std::string& joined, std::span<const Part> parts);

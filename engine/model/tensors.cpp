@@ -2,7 +2,10 @@
 
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "engine/base/error.h"
+#include "engine/model/expert_tensors.h"
 
 namespace strata::model {
 namespace {
@@ -19,6 +22,8 @@ class ImageLayout {
   Tensors find_all() && {
     found_.embedding = finder_->matrices("token_embd.weight", shape_.width, shape_.vocabulary);
     if (shape_.ngrams.length > 0) found_.ngram_table = &ngram_table();
+    if (const std::string name = "rope_freqs.weight"; family_.attention.rope_factors && finder_->has(name))
+      found_.rope_factors = finder_->floats(name, shape_.attention.rope.size / 2);
     for (int index = 0; index < shape_.layer_count(); ++index)
       found_.weights.layers.push_back(layer(index, shape_.layers[index]));
     found_.weights.output_input = output_input("output_hc", "output_norm");
@@ -34,8 +39,7 @@ class ImageLayout {
   }
 
  private:
-  // A file may hold draft layers, and Ollama's also the vision tower. Any other tensor, such as a table of
-  // RoPE factors, is part of the answer.
+  // A file may hold draft layers, and Ollama's also the vision tower. Any other tensor is part of the answer.
   [[nodiscard]] bool may_go_unused(std::string_view name) const {
     for (int block = shape_.layer_count(); block < shape_.blocks; ++block) {
       if (name.starts_with(fmt::format("blk.{}.", block))) return true;
@@ -66,12 +70,22 @@ class ImageLayout {
     if (layer.shape.recurrent) {
       layer.deltanet = deltanet(at);
     } else {
-      layer.attention = attention(at);
+      layer.attention = attention(at, shape);
     }
-    if (layer.shape.block_tokens > 0) layer.indexer = indexer(at + "indexer.");
+    if (layer.shape.block_tokens > 0) layer.indexer = indexer(at + "indexer.", shape);
     layer.mixture_input = input(at + "hc_ffn", at + std::string(family_.feed_forward.norm));
     layer.mixture = mixture(at);
-    found_.experts.push_back(routed_experts(at));
+    if (family_.normed_results) {
+      layer.mixer_result_norm = norm(at + "post_attention_norm", shape_.width);
+      layer.mixture_result_norm = norm(at + "post_ffw_norm", shape_.width);
+    }
+    if (const std::string name = at + "layer_output_scale.weight"; family_.layer_scales && finder_->has(name))
+      layer.scale = floats(name, 1);
+    found_.experts.push_back(find_experts(*finder_, at, shape_));
+    const ExpertTensors& experts = found_.experts.back();
+    found_.matrices.push_back({experts.gate.tensor->name, experts.layout.shapes.gate, /*paired=*/true});
+    found_.matrices.push_back({experts.up.tensor->name, experts.layout.shapes.up, /*paired=*/true});
+    found_.matrices.push_back({experts.down.tensor->name, experts.layout.shapes.down, /*paired=*/false});
     return layer;
   }
 
@@ -96,17 +110,28 @@ class ImageLayout {
                         .up = matrix(connection + "_up", shape_.stream_rank, width)}};
   }
 
-  Attention attention(const std::string& at) {
-    const AttentionShape& shape = shape_.attention;
+  Attention attention(const std::string& at, const LayerShape& layer) {
+    const AttentionFeatures& features = family_.attention;
+    const AttentionShape& shape = shape_.attention_of(layer);
     const Part parts[] = {
         {"attn_q", shape.query_width()}, {"attn_k", shape.kv_width()}, {"attn_v", shape.kv_width()}};
-    const auto [query, key, value] = matrices(at, "attn_qkv", parts, shape_.width);
-    Attention weights{query, key, value, matrix(at + "attn_output", shape.width(), shape_.width)};
-    if (family_.attention.normed_heads) {
-      weights.query_norm = norm(at + "attn_q_norm", shape.head_size);
+    Attention weights;
+    if (features.keys_as_values && !finder_->has(at + "attn_v.weight") &&
+        !finder_->has(at + "attn_qkv.weight")) {
+      weights.query = matrix(at + "attn_q", shape_.width, shape.query_width());
+      weights.key = weights.value = matrix(at + "attn_k", shape_.width, shape.kv_width());
+    } else {
+      const auto [query, key, value] = matrices(at, "attn_qkv", parts, shape_.width);
+      weights = {query, key, value};
+    }
+    weights.output = matrix(at + "attn_output", shape.width(), shape_.width);
+    if (features.normed_values) weights.value_norm = place_floats({}, shape.head_size);
+    if (features.sinks) weights.sinks = floats(at + "attn_sinks.weight", shape.heads);
+    if (features.normed_heads) {
+      weights.query_norm = query_norm(at + "attn_q_norm", shape.head_size, layer);
       weights.key_norm = norm(at + "attn_k_norm", shape.head_size);
     }
-    if (!family_.attention.biases) return weights;
+    if (!features.biases) return weights;
     if (finder_->has(at + "attn_q.bias") || finder_->has(at + "attn_qkv.bias")) {
       const std::vector<TensorRows> biases = finder_->floats(at + "attn_qkv.bias", named(at, parts, ".bias"));
       weights.query_bias = place_floats(biases[0], shape.query_width());
@@ -118,22 +143,25 @@ class ImageLayout {
     return weights;
   }
 
-  Indexer indexer(const std::string& at) {
+  // YaRN multiplies the rotated values of both the queries and the keys, and a score is linear in each.
+  const float* query_norm(const std::string& name, int length, const LayerShape& layer) {
+    const auto factor = static_cast<float>(shape_.yarn_of(layer).value_or(Yarn{}).score_factor);
+    return place_floats(finder_->floats(name + ".weight", length), length, factor,
+                        shape_.attention_of(layer).rope.size);
+  }
+
+  Indexer indexer(const std::string& at, const LayerShape& layer) {
     const IndexerShape& shape = shape_.indexer;
     return {.query = matrix(at + "q_proj", shape_.width, shape.heads * shape.head_size),
             .key = matrix(at + "k_proj", shape_.width, shape.head_size),
-            .query_norm = norm(at + "q_norm", shape.head_size),
+            .query_norm = query_norm(at + "q_norm", shape.head_size, layer),
             .key_norm = norm(at + "k_norm", shape.head_size)};
   }
 
   DeltaNet deltanet(const std::string& at) {
     const DeltaNetShape& shape = shape_.deltanet;
-    const auto [qkv, gate] =
-        matrices(at, "attn_qkv_gate", {{"attn_qkv", shape.qkv_width()}, {"attn_gate", shape.value_width()}},
-                 shape_.width);
-    const auto [beta, alpha] =
-        matrices(at, "ssm_beta_alpha", {{"ssm_beta", shape.value_heads}, {"ssm_alpha", shape.value_heads}},
-                 shape_.width);
+    const auto [qkv, gate] = deltanet_inputs(at);
+    const auto [beta, alpha] = deltanet_rates(at);
     const char* dt_bias = finder_->has(at + "ssm_dt") ? "ssm_dt" : "ssm_dt.bias";  // The first is Ollama's.
     return {.qkv = qkv,
             .gate = gate,
@@ -144,6 +172,47 @@ class ImageLayout {
             .decay = floats(at + "ssm_a", shape.value_heads),
             .dt_bias = floats(at + dt_bias, shape.value_heads),
             .norm = norm(at + "ssm_norm", shape.head_size)};
+  }
+
+  // Older files of a family with grouped heads keep the checkpoint's one matrix, which goes by key head.
+  std::array<Matrix, 2> deltanet_inputs(const std::string& at) {
+    const DeltaNetShape& shape = shape_.deltanet;
+    if (!shape.grouped_heads || !finder_->has(at + "ssm_in.weight")) {
+      return matrices(at, "attn_qkv_gate",
+                      {{"attn_qkv", shape.qkv_width()}, {"attn_gate", shape.value_width()}}, shape_.width);
+    }
+    const int values = shape.value_width() / shape.key_heads;
+    const Part parts[] = {{"q", shape.head_size}, {"k", shape.head_size}, {"v", values}, {"z", values}};
+    const std::vector<TensorRows> stacks =
+        finder_->interleaved(at + "ssm_in.weight", parts, shape_.width, shape.key_heads);
+    return {gather(std::span(stacks).first(3), shape.qkv_width()),
+            gather({&stacks[3], 1}, shape.value_width())};
+  }
+
+  std::array<Matrix, 2> deltanet_rates(const std::string& at) {
+    const DeltaNetShape& shape = shape_.deltanet;
+    if (!shape.grouped_heads) {
+      return matrices(at, "ssm_beta_alpha",
+                      {{"ssm_beta", shape.value_heads}, {"ssm_alpha", shape.value_heads}}, shape_.width);
+    }
+    const int heads = shape.value_heads / shape.key_heads;
+    const Part parts[] = {{"b", heads}, {"a", heads}};
+    const std::vector<TensorRows> stacks =
+        finder_->interleaved(at + "ssm_ba.weight", parts, shape_.width, shape.key_heads);
+    return {gather({&stacks.front(), 1}, shape.value_heads), gather({&stacks.back(), 1}, shape.value_heads)};
+  }
+
+  // One matrix of `rows`, from every key head's rows in one stack and then in the next.
+  Matrix gather(std::span<const TensorRows> stacks, int rows) {
+    Matrix matrix = use(stacks.front(), shape_.width, rows);
+    uint64_t offset = found_.dense_bytes;
+    for (const TensorRows& stack : stacks) {
+      for (int head = 0; head < shape_.deltanet.key_heads; ++head, offset += stack.bytes)
+        found_.dense.push_back(
+            {&finder_->files(), {stack.tensor, stack.offset_of(head), stack.bytes}, offset});
+    }
+    matrix.data = reserve(matrix.bytes());
+    return matrix;
   }
 
   NgramMixer ngram_mixer(const std::string& at) {
@@ -157,43 +226,33 @@ class ImageLayout {
   }
 
   Mixture mixture(const std::string& at) {
+    const FeedForwardFeatures& features = family_.feed_forward;
+    const int width = shape_.width;
+    const int experts = shape_.mixture.experts;
     Mixture weights;
-    if (family_.feed_forward.router != RouterKind::none)
-      weights.router = matrix(at + "ffn_gate_inp", shape_.width, shape_.mixture.experts);
-    if (family_.feed_forward.shared_expert == SharedExpert::sigmoid_gated) {
-      const int inner = shape_.mixture.shared_width;
-      weights.shared = {.gate = matrix(at + "ffn_gate_shexp", shape_.width, inner, /*paired=*/true),
-                        .up = matrix(at + "ffn_up_shexp", shape_.width, inner, /*paired=*/true),
-                        .down = matrix(at + "ffn_down_shexp", inner, shape_.width)};
-      weights.shared_router = matrix(at + "ffn_gate_inp_shexp", shape_.width, 1);
+    if (features.router == RouterKind::none) return weights;
+    weights.router = matrix(at + "ffn_gate_inp", width, experts);
+    if (features.biases) weights.router_bias = floats(at + "ffn_gate_inp.bias", experts);
+    if (features.expert_scales) weights.expert_scales = floats(at + "ffn_down_exps.scale", experts);
+    if (features.shared_expert == SharedExpert::sigmoid_gated) {
+      weights.shared = shared_expert(at, "_shexp");
+      weights.shared_router = matrix(at + "ffn_gate_inp_shexp", width, 1);
+    } else if (features.shared_expert == SharedExpert::normed_apart) {
+      weights.shared = shared_expert(at, "");
+      weights.router_norm = place_floats(finder_->floats(at + "ffn_gate_inp.scale", width), width,
+                                         1 / std::sqrt(static_cast<float>(width)));
+      weights.shared_norm = norm(at + "ffn_norm", width);
+      weights.shared_result_norm = norm(at + "post_ffw_norm_1", width);
+      weights.routed_result_norm = norm(at + "post_ffw_norm_2", width);
     }
     return weights;
   }
 
-  ExpertTensors routed_experts(const std::string& at) {
-    const char* ending = family_.feed_forward.router == RouterKind::none ? ".weight" : "_exps.weight";
-    const int width = shape_.width;
-    const int inner = shape_.mixture.width;
-    const int count = shape_.mixture.experts;
-    const Part parts[] = {{"ffn_gate", inner}, {"ffn_up", inner}};
-    const std::vector<TensorRows> first =
-        finder_->matrices(at + "ffn_gate_up" + ending, named(at, parts, ending), width, count);
-    ExpertTensors experts{.files = &finder_->files(),
-                          .gate = first[0],
-                          .up = first[1],
-                          .down = finder_->matrices(at + "ffn_down" + ending, inner, width, count)};
-    const Expert shapes{.gate = use(experts.gate, width, inner, /*paired=*/true),
-                        .up = use(experts.up, width, inner, /*paired=*/true),
-                        .down = use(experts.down, inner, width)};
-    const size_t up_offset = round_up(shapes.gate.bytes(), kMatrixAlignment);
-    const size_t down_offset = round_up(up_offset + shapes.up.bytes(), kMatrixAlignment);
-    const size_t bytes = round_up(down_offset + shapes.down.bytes(), kMatrixAlignment);
-    if (bytes > INT32_MAX)
-      finder_->refuse(experts.gate.tensor->name, "belongs to experts of over 2 GiB each");
-    experts.layout = {shapes, static_cast<uint32_t>(up_offset), static_cast<uint32_t>(down_offset),
-                      static_cast<uint32_t>(bytes)};
-    experts.stored_bytes = round_up<uint64_t>(bytes * count, 4096);
-    return experts;
+  Expert shared_expert(const std::string& at, const char* ending) {
+    const int inner = shape_.mixture.shared_width;
+    return {.gate = matrix(at + "ffn_gate" + ending, shape_.width, inner, /*paired=*/true),
+            .up = matrix(at + "ffn_up" + ending, shape_.width, inner, /*paired=*/true),
+            .down = matrix(at + "ffn_down" + ending, inner, shape_.width)};
   }
 
   const gguf::Tensor& ngram_table() {
@@ -250,19 +309,21 @@ class ImageLayout {
 
   Matrix place_matrix(const TensorRows& stored, int columns, int rows, bool paired = false) {
     Matrix matrix = use(stored, columns, rows, paired);
-    matrix.data = place({&finder_->files(), stored, found_.dense_bytes}, stored.bytes);
+    found_.dense.push_back({&finder_->files(), stored, found_.dense_bytes});
+    matrix.data = reserve(stored.bytes);
     return matrix;
   }
 
-  const float* place_floats(const TensorRows& stored, size_t count, float factor = 1) {
-    return reinterpret_cast<const float*>(
-        place({&finder_->files(), stored, found_.dense_bytes, count, factor}, count * sizeof(float)));
+  const float* place_floats(const TensorRows& stored, size_t count, float factor = 1,
+                            size_t scaled = SIZE_MAX) {
+    found_.dense.push_back({&finder_->files(), stored, found_.dense_bytes, count, factor, scaled});
+    return reinterpret_cast<const float*>(reserve(count * sizeof(float)));
   }
 
-  const uint8_t* place(const DenseTensor& tensor, size_t bytes) {
-    found_.dense.push_back(tensor);
+  const uint8_t* reserve(size_t bytes) {
+    const uint8_t* start = image_ != nullptr ? image_ + found_.dense_bytes : nullptr;
     found_.dense_bytes += round_up(bytes, kMatrixAlignment);
-    return image_ != nullptr ? image_ + tensor.offset : nullptr;
+    return start;
   }
 
   TensorFinder in_model_;

@@ -10,10 +10,11 @@ namespace strata::model {
 
 struct DenseTensor {
   const gguf::Files* files;
-  TensorRows stored;
+  TensorRows stored;  // without a tensor for a vector of ones
   uint64_t offset;    // in the image
   size_t floats = 0;  // the length of a vector, which the image holds as F32; 0 for a matrix, held as stored
-  float factor = 1;   // by which a vector is multiplied
+  float factor = 1;   // by which a vector is multiplied,
+  size_t scaled = SIZE_MAX;  // or so many of its first values
 };
 
 struct Tensors {
@@ -23,6 +24,7 @@ struct Tensors {
   std::vector<MatrixUse> matrices;
   TensorRows embedding;
   TensorRows draft_embedding;  // without a tensor, unless the draft layer has its own
+  TensorRows rope_factors;     // likewise, in a model without them
   const gguf::Tensor* ngram_table = nullptr;
   std::vector<ExpertTensors> experts;
 };

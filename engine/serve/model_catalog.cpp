@@ -29,8 +29,8 @@ std::shared_ptr<const gguf::Files> open_pulled_draft(const gguf::Files& files, c
 
 }  // namespace
 
-OpenModel::OpenModel(gguf::Files model_files, const fs::path& chat_template)
-    : ServedModel(model_files, chat_template),
+OpenModel::OpenModel(gguf::Files model_files, const fs::path& chat_template, std::optional<double> yarn)
+    : ServedModel(model_files, chat_template, yarn),
       files(std::move(model_files)),
       state_key(settings::model_key(name, files)) {}
 
@@ -110,12 +110,13 @@ std::shared_ptr<OpenModel> ModelCatalog::open(const fs::path& path, const settin
   const std::lock_guard opening(opening_);
   if (std::shared_ptr<OpenModel> model = if_open(key)) return model;
 
-  // The settings that name other files were given for one model, and would not suit another.
+  // The settings that name other files, and YaRN, were given for one model, and would not suit another.
   const settings::Settings& given = settings_.at_start();
   gguf::Files files(path);
   const bool at_start = is_model_at_start(files, library);
   const auto model =
-      std::make_shared<OpenModel>(std::move(files), at_start ? given.chat_template : fs::path());
+      std::make_shared<OpenModel>(std::move(files), at_start ? given.chat_template : fs::path(),
+                                  at_start ? given.backend.yarn_factor : std::nullopt);
   model->context = expected_context(model->trained_context);
   if (at_start) model->draft_files = open_draft_files(given.backend.draft_model);
   if (listed != nullptr) {

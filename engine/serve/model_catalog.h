@@ -22,7 +22,7 @@ namespace strata::serve {
 
 // A model, and what it takes to load it. What this adds to its base belongs to the decode thread.
 struct OpenModel : ServedModel {
-  OpenModel(gguf::Files model_files, const std::filesystem::path& chat_template);
+  OpenModel(gguf::Files model_files, const std::filesystem::path& chat_template, std::optional<double> yarn);
 
   gguf::Files files;
   std::shared_ptr<const gguf::Files> draft_files;  // null without a separate draft layer

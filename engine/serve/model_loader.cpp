@@ -143,6 +143,7 @@ backend::BackendOptions ModelLoader::options_for(const OpenModel& model) {
   // the load fails and does not fall back to the CPU.
   if (model.context_is_settled) options.context = model.context;
   if (on_gpu_) options.device.kind = backend::DeviceChoice::Kind::cuda;
+  options.yarn_factor = model.yarn_factor;
   options.draft_files = model.draft_files;
   options.draft_model = model.draft_files ? model.draft_files->path() : std::filesystem::path();
   if (!profiles_.contains(model.state_key))
@@ -159,10 +160,10 @@ void ModelLoader::open_disk_cache(const OpenModel& model, backend::KvFormat kv) 
           failure_of([&] { shared_.disk.submit([&] { shared_.settings.claim_folder(); }).get(); }))
     return log::warning("the prompt cache cannot use the disk: {}", *failure);
   const backend::BackendStatus backend = loaded_->backend().status();
-  const std::string identity = fmt::format("{} {}; draft layer {} {}; kv {}; {} {}", model.state_key,
-                                           settings::file_stamps(model.files), loaded_->backend().can_draft(),
-                                           model.draft_files ? settings::file_stamps(*model.draft_files) : "",
-                                           static_cast<int>(kv), backend.device(), backend.device_name);
+  const std::string identity = fmt::format(
+      "{} {}; draft layer {} {}; kv {}; yarn {}; {} {}", model.state_key, settings::file_stamps(model.files),
+      loaded_->backend().can_draft(), model.draft_files ? settings::file_stamps(*model.draft_files) : "",
+      static_cast<int>(kv), model.yarn_factor.value_or(0), backend.device(), backend.device_name);
   loaded_->prompts().open_disk_cache(
       {at_start.state_dir / "prompts", at_start.prompt_cache_disk_bytes, identity, shared_.cpus.allowed});
   loaded_->apply_settings();  // It publishes the status.

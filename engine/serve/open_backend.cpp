@@ -39,7 +39,7 @@ std::unique_ptr<backend::Backend> open_backend(const gguf::Files& files,
                                                const model::LoadProgress& progress) {
   const model::Model model(files,
                            options.draft_files ? options.draft_files : open_draft_files(options.draft_model),
-                           options.own_draft_layer);
+                           options.own_draft_layer, options.yarn_factor);
   for (const std::string& note : model.notes()) log::warning("{}", note);
   if (options.device.kind == backend::DeviceChoice::Kind::cpu)
     return cpu::open_cpu_backend(model, options, cpus, progress);

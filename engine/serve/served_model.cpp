@@ -9,14 +9,16 @@
 
 namespace strata::serve {
 
-ServedModel::ServedModel(const gguf::Files& files, const std::filesystem::path& chat_template)
-    : ServedModel(files, model::read_shape(files), chat_template) {}
+ServedModel::ServedModel(const gguf::Files& files, const std::filesystem::path& chat_template,
+                         std::optional<double> yarn)
+    : ServedModel(files, model::read_shape(files, yarn), chat_template, yarn) {}
 
 ServedModel::ServedModel(const gguf::Files& files, const model::Shape& shape,
-                         const std::filesystem::path& chat_template)
+                         const std::filesystem::path& chat_template, std::optional<double> yarn)
     : path(std::filesystem::absolute(files.path())),
       architecture(shape.family->name),
       vocabulary(shape.vocabulary),
+      yarn_factor(yarn),
       trained_context(shape.trained_context),
       reads_ngrams(shape.ngrams.heads() > 0),
       sampling(recommended_sampling(files)),

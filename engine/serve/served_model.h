@@ -5,6 +5,7 @@
 #include <atomic>
 #include <ctime>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "engine/model/gguf/gguf.h"
@@ -20,14 +21,16 @@ namespace strata::serve {
 
 struct ServedModel {
   // Reads no weights, so whatever is wrong here is an Error at once. `chat_template` is a file to use in
-  // place of the model's template, or empty.
-  explicit ServedModel(const gguf::Files& files, const std::filesystem::path& chat_template = {});
+  // place of the model's template, or empty. `yarn` is the setting, if it was given for this model.
+  explicit ServedModel(const gguf::Files& files, const std::filesystem::path& chat_template = {},
+                       std::optional<double> yarn = {});
 
   std::string name;
   std::filesystem::path path;
   std::string architecture;
   uint64_t bytes = 0;  // of its tensors
   int vocabulary = 0;
+  std::optional<double> yarn_factor;
   int trained_context = 0;
   bool reads_ngrams = false;
   std::atomic<int> context = 0;  // Until a load has settled it, the most that it can be.
@@ -37,8 +40,8 @@ struct ServedModel {
   ChatSampling chat_sampling;
 
  private:
-  ServedModel(const gguf::Files& files, const model::Shape& shape,
-              const std::filesystem::path& chat_template);
+  ServedModel(const gguf::Files& files, const model::Shape& shape, const std::filesystem::path& chat_template,
+              std::optional<double> yarn);
 };
 
 // What a list of models says of one.

@@ -301,6 +301,16 @@ constexpr Setting kTable[] = {
          [](Settings& to, std::string_view text) {
            return store_or_auto(to.backend.context, text, read_integer(text, 2, 1 << 24));
          }},
+    {.name = "yarn",
+     .help = "How many times YaRN stretches the trained context. It changes short answers too. auto is the "
+             "file's.",
+     .takes = "auto or a number from 1 to 64",
+     .default_value = "auto",
+     .changes_bits = true,
+     .store =
+         [](Settings& to, std::string_view text) {
+           return store_or_auto(to.backend.yarn_factor, text, read_number(text, 1, 64));
+         }},
     {.name = "kv",
      .help = "How the attention cache stores keys and values.",
      .takes = "f16 or int8",

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "kernels/sampling.h"
+#include "kernels/shapes.h"
 
 namespace strata::cpu {
 
@@ -59,8 +60,11 @@ struct Kernels {
   // Prefetches those rows, fetches each from memory once, and reads nothing outside the matrix.
   void (*multiply)(const Matrix& matrix, int first, int last, const MatvecOperand* products, int count);
 
-  // gate[i] = exact::swiglu(gate[i], up[i]). Any length will do.
-  void (*swiglu)(float* gate, const float* up, int length);
+  // gate[i] = exact::swiglu(gate[i], up[i]), or another activation. Any length will do.
+  void (*activate)(Activation activation, float* gate, const float* up, int length);
+
+  // values[i] = exact::soft_cap(values[i], cap). Any length will do.
+  void (*soft_cap)(float* values, float cap, int length);
 
   // values[i] *= exact::sigmoid(gates[i]). The two may be the same, which gives silu. Any length will do.
   void (*gate_by_sigmoid)(float* values, const float* gates, int length);

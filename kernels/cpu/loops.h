@@ -6,8 +6,24 @@
 
 namespace strata::cpu {
 
-static void swiglu(float* __restrict gate, const float* __restrict up, int length) {
-  for (int i = 0; i < length; ++i) gate[i] = exact::swiglu(gate[i], up[i]);
+template <float (*Function)(float, float)>
+static void activate_by(float* __restrict gate, const float* __restrict up, int length) {
+  for (int i = 0; i < length; ++i) gate[i] = Function(gate[i], up[i]);
+}
+
+static void activate(Activation activation, float* gate, const float* up, int length) {
+  switch (activation) {
+    case Activation::swiglu:
+      return activate_by<exact::swiglu>(gate, up, length);
+    case Activation::geglu:
+      return activate_by<exact::geglu>(gate, up, length);
+    case Activation::clamped_swiglu:
+      return activate_by<exact::clamped_swiglu>(gate, up, length);
+  }
+}
+
+static void soft_cap(float* values, float cap, int length) {
+  for (int i = 0; i < length; ++i) values[i] = exact::soft_cap(values[i], cap);
 }
 
 static void gate_by_sigmoid(float* values, const float* gates, int length) {

@@ -81,6 +81,7 @@ void add_rows(const Matrix& rows, const float* weights, float* sum) {
 
 }  // namespace
 
-const Kernels kScalarKernels{quantize, multiply, swiglu, gate_by_sigmoid, add_rows, delta_rule, masses};
+const Kernels kScalarKernels{quantize,        multiply, activate,   soft_cap,
+                             gate_by_sigmoid, add_rows, delta_rule, masses};
 
 }  // namespace strata::cpu

@@ -1,5 +1,6 @@
 """Writes the tiny models of tests/support/tiny_model.h. A byte's token id is its value."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,13 @@ from harness import BUILD, ROOT
 VOCABULARY = 320  # of a seeded model
 END_OF_TURN = 258
 THINKING_TEMPLATE = ROOT / "tests/unit/text/templates/Qwen3.8-Flash-Next.jinja"
+CPU_ONLY = {"qwen3next", "gpt-oss", "gemma4"}
+
+
+def runnable(*architectures):
+    """Those that the device under test runs."""
+    on_cpu = os.environ.get("STRATA_DEVICE", "cpu") == "cpu"
+    return [name for name in architectures if on_cpu or name not in CPU_ONLY]
 
 
 class Models:

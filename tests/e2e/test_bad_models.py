@@ -100,7 +100,7 @@ def test_an_unsupported_tensor_type(refusal, seeded_model, bad):
     ("keys", "named"),
     [
         ({"general.architecture": "mamba"}, "mamba"),
-        ({"qwen4exp.rope.scaling.type": "yarn", "qwen4exp.rope.scaling.factor": 4.0}, "RoPE scaling"),
+        ({"qwen4exp.rope.scaling.type": "linear", "qwen4exp.rope.scaling.factor": 4.0}, "RoPE scaling"),
         ({"qwen4exp.embedding_length": 0}, "embedding_length"),
         ({"tokenizer.ggml.model": "bert"}, "bert"),
     ],

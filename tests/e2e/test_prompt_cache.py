@@ -4,7 +4,7 @@ import os
 
 import pytest
 from harness import wait_for
-from models import THINKING_TEMPLATE
+from models import THINKING_TEMPLATE, runnable
 
 MIB = 1 << 20
 # A GPU reads chunks and windows with different kernels, so there the reused prefix can change bits.
@@ -13,10 +13,10 @@ TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"type"
 CALL = {"id": "call_1", "type": "function", "function": {"name": "look", "arguments": "{}"}}
 
 
-@pytest.fixture(scope="module")
-def thinker(start_shared_daemon, models):
-    """A recurrent model with Flash-Next's template. A byte is a token."""
-    model = models.seeded("--context", 8192, "--template", THINKING_TEMPLATE)
+@pytest.fixture(scope="module", params=runnable("qwen4exp", "gpt-oss"))
+def thinker(start_shared_daemon, models, request):
+    """A recurrent model, or one with sliding windows, with Flash-Next's template. A byte is a token."""
+    model = models.seeded("--context", 8192, "--template", THINKING_TEMPLATE, architecture=request.param)
     return start_shared_daemon(model, "--prompt-cache", "256MiB")
 
 
@@ -78,7 +78,7 @@ def test_a_new_question_reuses_all_before_the_first_assistant_turn(thinker):
 
 
 @pytest.mark.parametrize("kv", ["f16", "int8"])
-@pytest.mark.parametrize("architecture", ["qwen4exp", "qwen35moe", "llama"])
+@pytest.mark.parametrize("architecture", runnable("qwen4exp", "qwen35moe", "gemma4", "llama"))
 def test_a_resumed_completion_has_the_same_log_probabilities(start_daemon, models, architecture, kv):
     model = models.seeded(architecture=architecture)
     daemon, undisturbed = start_daemon(model, "--kv", kv), start_daemon(model, "--kv", kv)

@@ -33,7 +33,7 @@ def only_headers(hub):
     [
         ({"general.architecture": "mamba"}, "mamba"),
         ({"tokenizer.ggml.pre": "tekken"}, "tekken"),
-        ({"qwen4exp.rope.scaling.type": "yarn"}, "rope.scaling.type"),
+        ({"qwen4exp.rope.scaling.type": "linear"}, "rope.scaling.type"),
     ],
 )
 def test_what_cannot_run_is_refused_before_its_download(hub, pull, seeded_model, folder, keys, reason):

@@ -5,7 +5,9 @@ import json
 import math
 
 import pytest
+from gguf_edit import Gguf
 from harness import ROOT
+from models import runnable
 
 REFERENCE = ROOT / "tests/data/reference"
 FAMILIES = sorted(path.name for path in REFERENCE.iterdir() if path.is_dir())
@@ -43,6 +45,19 @@ def assert_agrees(daemon, reference, length=None):
     [(None, []), (None, ["--prefill-chunk", 64]), (32, [])],
     ids=["one chunk", "several chunks", "decode windows"],
 )
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", runnable(*FAMILIES))
 def test_a_scored_prompt_agrees(start_daemon, family, length, flags):
     assert_agrees(start_daemon(REFERENCE / family / "model.gguf", *flags), REFERENCE / family, length)
+
+
+def test_yarn_as_a_setting_does_what_the_files_keys_do(start_daemon, folder):
+    plain = Gguf(REFERENCE / "qwen35/model.gguf")
+    plain.set(
+        {"qwen35.rope.scaling.type": "none", "qwen35.rope.scaling.factor": 1.0, "qwen35.context_length": 64}
+    )
+    model = plain.write(folder / "plain.gguf")
+    assert start_daemon(model, "--context", 256).status()["model"]["context"] == 64
+    daemon = start_daemon(model, "--yarn", 4)
+    assert daemon.status()["model"]["context"] == 256
+    assert "YaRN stretches 64 positions 4 times" in daemon.log()
+    assert_agrees(daemon, REFERENCE / "qwen35")

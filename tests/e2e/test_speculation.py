@@ -1,9 +1,10 @@
 """Drafts change no reply. Whether they pay depends on the clock, so only the first few are counted on."""
 
 import pytest
+from models import runnable
 
-ARCHITECTURES = ["qwen4exp", "qwen35moe", "qwen3moe", "llama"]
-WITH_DRAFT_LAYER = ARCHITECTURES[:2]
+WITH_DRAFT_LAYER = ["qwen4exp", "qwen35moe", "qwen35"]
+ARCHITECTURES = runnable(*WITH_DRAFT_LAYER, "qwen3moe", "gemma4", "llama")
 WORDS = [f"w{number} " for number in range(60)]
 
 # A random model hardly repeats itself, and its draft layer knows nothing. With few tokens to choose from,

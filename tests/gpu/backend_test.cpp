@@ -15,7 +15,7 @@ using namespace backend;
 using namespace model;
 
 using GpuReference = GpuTestWith<const char*>;
-INSTANTIATE_TEST_SUITE_P(, GpuReference, testing::ValuesIn(kArchitectures), kNamed);
+INSTANTIATE_TEST_SUITE_P(, GpuReference, testing::ValuesIn(kGpuArchitectures), kNamed);
 
 TEST_P(GpuReference, MatchesTransformersAsOnePromptInChunksAndTokenByToken) {
   const ReferenceCase reference = load_reference(GetParam());
@@ -68,7 +68,7 @@ class GpuModel : public GpuTestWith<const char*> {
 
   const std::vector<Token> tokens_ = Random(5).tokens(70, kVocabulary);
 };
-INSTANTIATE_TEST_SUITE_P(, GpuModel, testing::ValuesIn(kArchitectures), kNamed);
+INSTANTIATE_TEST_SUITE_P(, GpuModel, testing::ValuesIn(kGpuArchitectures), kNamed);
 
 TEST_P(GpuModel, AgreesWithTheCpuInF16) {
   const WrittenModel model(without_choices({.architecture = GetParam(), .context = 256}));
@@ -105,7 +105,7 @@ TEST_P(GpuModel, GivesTheSameBitsWhereverTheExpertsRun) {
     ASSERT_EQ(difference(expected, expected).largest, 0) << "a logit is not finite";
     EXPECT_EQ(run({.expert_cache = {.slots = 0}, .pcie_frac = 0}), std::tuple(false, false, true));
     EXPECT_EQ(run({.expert_cache = {.slots = 0}, .pcie_frac = 1}), std::tuple(false, true, false));
-    const int half = spec.architecture == "llama" ? 1 : spec.layers * spec.experts / 2;
+    const int half = is_dense(spec.architecture) ? 1 : spec.layers * spec.experts / 2;
     for (const bool overlap : {false, true}) {
       EXPECT_EQ(run({.expert_cache = {.slots = half},
                      .pcie_frac = 0.4,
@@ -214,6 +214,17 @@ TEST_F(GpuBackend, AgreesWithTheCpuAtFlashsWidthAndRank) {
     expect_within(limit, prefill_logits(*backend, tokens, kVocabulary), expected);
     for (const int window : {3, kMaxWindow})
       EXPECT_TRUE(identical(decode_logits(*backend, tokens, kVocabulary, window), decoded)) << window;
+  }
+}
+
+TEST_F(GpuBackend, RefusesWhatOnlyTheCpuComputes) {
+  std::vector<ModelSpec> specs{{.architecture = "qwen3", .layers = 1, .expert_width = 3 * 4096}};
+  for (const std::string name : kArchitectures) {
+    if (std::ranges::count(kGpuArchitectures, name) == 0) specs.push_back({.architecture = name});
+  }
+  for (const ModelSpec& spec : specs) {
+    EXPECT_THAT([&] { (void)WrittenModel(spec).on_gpu(); },
+                testing::ThrowsMessage<Error>(testing::HasSubstr("set device to cpu")));
   }
 }
 

@@ -17,11 +17,11 @@ class GpuDrafts : public GpuTestWith<const char*> {
   // The hybrids have their draft layers.
   static ModelSpec spec() {
     ModelSpec spec = quantised(GetParam());
-    spec.draft_layer = spec.architecture == "qwen4exp" || spec.architecture == "qwen35moe";
+    spec.draft_layer = is_hybrid(spec.architecture);
     return spec;
   }
 };
-INSTANTIATE_TEST_SUITE_P(, GpuDrafts, testing::ValuesIn(kArchitectures), kNamed);
+INSTANTIATE_TEST_SUITE_P(, GpuDrafts, testing::ValuesIn(kGpuArchitectures), kNamed);
 
 TEST_P(GpuDrafts, RollBackExactlyForEveryCountKept) {
   expect_exact_rollback(*WrittenModel(spec()).on_gpu(kOptions));

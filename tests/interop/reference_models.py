@@ -1,6 +1,6 @@
 """Makes a tiny model of every family with transformers and llama.cpp's converter.
 
-    reference_models.py LLAMA_CPP_SOURCE FOLDER [--variants]
+    reference_models.py LLAMA_CPP_SOURCE FOLDER [--variants] [--only FAMILY...]
 
 Each FOLDER/FAMILY gets model.gguf, tokens.json, the fp32 logits.f32 that transformers computes for those
 tokens, and tokenizer_cases.json. With --variants it also gets the converter's other layouts of that model.
@@ -48,19 +48,16 @@ COMMON = {
 }
 BOTH_FUSINGS = ("--fuse-qkv", "--fuse-gate-up-exps")
 QWEN_EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
-HYBRID = QWEN_EXPERTS | {
-    "shared_expert_intermediate_size": 32,
+PARTIAL_ROPE = {"rope_type": "default", "rope_theta": 5000.0, "partial_rotary_factor": 0.25}
+MROPE = PARTIAL_ROPE | {"mrope_section": [3, 3, 2], "mrope_interleaved": True}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+DELTANET = {
     "layer_types": ["linear_attention", "full_attention"],
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 4,
-    "rope_parameters": {
-        "rope_type": "default",
-        "rope_theta": 5000.0,
-        "partial_rotary_factor": 0.25,
-        "mrope_section": [3, 3, 2],
-        "mrope_interleaved": True,
-    },
 }
+HYBRID = QWEN_EXPERTS | DELTANET | {"shared_expert_intermediate_size": 32, "rope_parameters": MROPE}
+SLIDING = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 12}
 
 
 @dataclass(frozen=True)
@@ -103,6 +100,57 @@ FAMILIES = {
         draft_joins=("fc",),
         fusing=BOTH_FUSINGS,
     ),
+    "qwen35": Family(
+        "Qwen3_5ForCausalLM",
+        "Qwen3_5Tokenizer",
+        "qwen35",
+        DELTANET | {"intermediate_size": 96, "rope_parameters": MROPE | YARN},
+        draft_joins=("fc",),
+    ),
+    "qwen3next": Family(
+        "Qwen3NextForCausalLM",
+        "Qwen2Tokenizer",
+        "qwen2",
+        HYBRID | {"rope_parameters": PARTIAL_ROPE},
+        draft_joins=("fc",),
+        fusing=BOTH_FUSINGS,
+    ),
+    "qwen3": Family("Qwen3ForCausalLM", "Qwen2Tokenizer", "qwen2", {"intermediate_size": 96}),
+    "gpt-oss": Family(
+        "GptOssForCausalLM",
+        "GPT2Tokenizer",
+        "gpt-2",
+        SLIDING
+        | {
+            "intermediate_size": 32,
+            "num_local_experts": 6,
+            "num_experts_per_tok": 2,
+            "rope_parameters": YARN | {"rope_theta": 5000.0, "truncate": False},
+        },
+    ),
+    "gemma4": Family(
+        "Gemma4ForCausalLM",
+        "GPT2Tokenizer",
+        "gpt-2",
+        SLIDING
+        | {
+            "global_head_dim": 128,
+            "num_global_key_value_heads": 1,
+            "attention_k_eq_v": True,
+            "hidden_size_per_layer_input": 0,
+            "intermediate_size": 96,
+            "enable_moe_block": True,
+            "num_experts": 6,
+            "top_k_experts": 2,
+            "moe_intermediate_size": 32,
+            "final_logit_softcapping": 8.0,
+            "pad_token_id": None,
+            "rope_parameters": {
+                "sliding_attention": {"rope_type": "default", "rope_theta": 500.0},
+                "full_attention": PARTIAL_ROPE | {"rope_type": "proportional"},
+            },
+        },
+    ),
     "qwen3moe": Family(
         "Qwen3MoeForCausalLM", "Qwen2Tokenizer", "qwen2", QWEN_EXPERTS | {"norm_topk_prob": True}
     ),
@@ -125,7 +173,21 @@ FAMILIES = {
         },
     ),
     "llama": Family(
-        "LlamaForCausalLM", "GPT2Tokenizer", "gpt-2", {"intermediate_size": 96, "attention_bias": True}
+        "LlamaForCausalLM",
+        "GPT2Tokenizer",
+        "gpt-2",
+        {
+            "intermediate_size": 96,
+            "attention_bias": True,
+            "rope_parameters": {
+                "rope_type": "llama3",
+                "rope_theta": 5000.0,
+                "factor": 8.0,
+                "low_freq_factor": 1.0,
+                "high_freq_factor": 4.0,
+                "original_max_position_embeddings": 64,
+            },
+        },
     ),
 }
 
@@ -168,6 +230,16 @@ def make_model(family: Family) -> Any:
             if "lm_head" in name and "hc_lowrank" in family.config:
                 gain = 4  # The streams' gates halve its input, and the logits should have a deviation of 2.
             weights.copy_(draw(weights.shape, gain / weights.shape[-1] ** 0.5))
+    if family.model == "GptOssForCausalLM":
+        for layer in model.model.layers:
+            layer.self_attn.sinks.copy_(draw(layer.self_attn.sinks.shape, 2) + 2)
+            layer.mlp.experts.gate_up_proj.mul_(4)  # so that some values are clamped
+            layer.mlp.experts.down_proj.div_(8)
+    if family.model == "Gemma4ForCausalLM":
+        model.model.embed_tokens.weight.div_(4)  # It is also the output matrix.
+        for index, layer in enumerate(model.model.layers):
+            layer.layer_scalar.fill_(0.5 + index)
+            layer.self_attn.q_norm.weight.div_(8)  # Nothing else scales the scores.
     return model
 
 
@@ -225,6 +297,8 @@ def convert(checkpoint: Path, family: Family, output: Path, *options: str) -> No
         converter = import_module("convert_hf_to_gguf")
         # The converter knows pre-tokenizers by the hashes of real vocabularies.
         import_module("conversion.base").TextModel.get_vocab_base_pre = lambda *_: family.pretokenizer
+        # Gemma's own kind of vocabulary has tests of its own.
+        import_module("conversion.gemma").Gemma4Model.set_vocab = lambda model: model._set_vocab_gpt2()
         sys.argv = ["convert", str(checkpoint), "--outtype", "f16", "--outfile", str(output), *options]
         sys.argv += ["--model-name", "tiny-" + output.parent.name]
         converter.main()
@@ -265,13 +339,14 @@ def main() -> None:
     parser.add_argument("source", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--variants", action="store_true")
+    parser.add_argument("--only", nargs="+", choices=FAMILIES, default=FAMILIES)
     options = parser.parse_args()
     sys.path[:0] = [str(options.source), str(options.source / "gguf-py")]
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
-    for name, family in FAMILIES.items():
+    for name in options.only:
         with tempfile.TemporaryDirectory() as checkpoint:
-            write_family(family, options.folder / name, Path(checkpoint), options.variants)
+            write_family(FAMILIES[name], options.folder / name, Path(checkpoint), options.variants)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ def test_the_logits_are_transformers(start_daemon, fresh, family, layout):
     assert_agrees(start_daemon(fresh / family / layout), fresh / family)
 
 
-@pytest.mark.parametrize("family", ["qwen4exp", "qwen35moe"])
+@pytest.mark.parametrize("family", ["qwen4exp", "qwen35moe", "qwen35", "qwen3next"])
 def test_a_draft_layer_loads_from_the_model_or_from_its_own_file(start_daemon, fresh, family):
     folder = fresh / family
     inside = start_daemon(folder / "with-draft.gguf")

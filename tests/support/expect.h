@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdio>
 
 #include "tests/support/logits.h"
@@ -19,6 +20,10 @@ inline void expect_within(const Difference& limit, std::span<const float> actual
 }
 
 // Names each test of a suite for its architecture.
-inline const auto kNamed = [](const auto& info) { return std::string(info.param); };
+inline const auto kNamed = [](const auto& info) {
+  std::string name = info.param;
+  std::ranges::replace(name, '-', '_');
+  return name;
+};
 
 }  // namespace strata::test

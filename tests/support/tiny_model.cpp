@@ -45,7 +45,7 @@ void add_tokenizer(ModelFile& file, const ModelSpec& spec, const std::vector<std
   for (const std::string& word : words) tokens.push_back(spell(word));
   file.keys["tokenizer.ggml.model"] = "gpt2";
   file.keys["tokenizer.ggml.pre"] =
-      spec.architecture == "qwen4exp" || spec.architecture == "qwen35moe" ? "qwen35" : "qwen2";
+      spec.architecture == "qwen4exp" || spec.architecture.starts_with("qwen35") ? "qwen35" : "qwen2";
   file.keys["tokenizer.ggml.tokens"] = tokens;
   file.keys["tokenizer.ggml.token_type"] = types;
   file.keys["tokenizer.ggml.merges"] = std::vector<std::string>{};
@@ -58,14 +58,17 @@ class Builder {
  public:
   explicit Builder(const ModelSpec& spec)
       : spec_(spec),
-        dense_(spec.architecture == "llama"),
+        dense_(is_dense(spec.architecture)),
+        qwen_(spec.architecture.starts_with("qwen")),
+        gpt_oss_(spec.architecture == "gpt-oss"),
+        gemma_(spec.architecture == "gemma4"),
         granite_(spec.architecture == "granitemoe"),
         streams_(spec.architecture == "qwen4exp"),
-        hybrid_(streams_ || spec.architecture == "qwen35moe"),
-        head_size_(spec.head_size > 0   ? spec.head_size
-                   : hybrid_            ? 256
-                   : dense_ || granite_ ? 64
-                                        : 128),
+        hybrid_(is_hybrid(spec.architecture)),
+        head_size_(spec.head_size > 0 ? spec.head_size
+                   : hybrid_          ? 256
+                   : qwen_ || gemma_  ? 128
+                                      : 64),
         wide_(spec.streams * spec.width) {}
 
   ModelFile build() && {
@@ -73,28 +76,35 @@ class Builder {
     file_.keys["general.name"] = "tiny-" + spec_.architecture;
     common_keys();
     matrix("token_embd", {spec_.width, spec_.vocabulary},
-           spec_.tied_output ? 2 : std::sqrt(static_cast<float>(spec_.width)));
+           spec_.tied_output ? 2
+           : gemma_          ? 1
+                             : std::sqrt(static_cast<float>(spec_.width)));
     if (!spec_.tied_output) matrix("output", {spec_.width, spec_.vocabulary}, streams_ ? 4 : 2);
     input("output_hc", "output_norm", /*injects=*/false);
     for (int index = 0; index < spec_.layers; ++index) {
       const std::string at = fmt::format("blk.{}.", index);
       if (streams_ && index == spec_.ngram_layer) ngrams(at);
-      layer(at, hybrid_ && (index + 1) % spec_.attention_interval != 0);
+      layer(at, hybrid_ && (index + 1) % spec_.attention_interval != 0, /*sliding=*/index % 2 == 0);
     }
     if (spec_.draft_layer) draft_layer(fmt::format("blk.{}.", spec_.layers));
     return std::move(file_);
   }
 
  private:
-  void layer(const std::string& at, bool recurrent) {
+  void layer(const std::string& at, bool recurrent, bool sliding = false) {
     input(at + "hc_attn", at + "attn_norm");
     if (recurrent) {
       deltanet(at);
     } else {
-      attention(at);
+      attention(at, sliding);
     }
-    input(at + "hc_ffn", at + (hybrid_ ? "post_attention_norm" : "ffn_norm"));
+    input(at + "hc_ffn", at + (hybrid_ || gpt_oss_ ? "post_attention_norm" : "ffn_norm"));
     mixture(at);
+    if (!gemma_) return;
+    for (const char* name :
+         {"post_attention_norm", "pre_ffw_norm_2", "post_ffw_norm", "post_ffw_norm_1", "post_ffw_norm_2"})
+      norm(at + name, spec_.width);
+    floats(at + "layer_output_scale.weight", {1}, 0.1F, 0.8F);
   }
 
   void draft_layer(const std::string& at) {
@@ -126,6 +136,15 @@ class Builder {
       key("attention.scale") = 0.1F;
       key("logit_scale") = 1.25F;
     }
+    if (gpt_oss_ || gemma_) count("attention.sliding_window", spec_.window);
+    if (gemma_) {
+      count("attention.sliding_window_pattern", 2);
+      count("attention.key_length_swa", head_size_ / 2);
+      count("attention.value_length_swa", head_size_ / 2);
+      key("rope.freq_base_swa") = 1000.0F;
+      key("final_logit_softcapping") = 30.0F;
+      floats("rope_freqs.weight", {head_size_ / 2}, 0.1F, 2);
+    }
     if (!hybrid_) return;
     count("rope.dimension_count", head_size_ / 4);
     count("full_attention_interval", spec_.attention_interval);
@@ -155,20 +174,24 @@ class Builder {
     if (injects) matrix(connection + "_inject", {wide_, spec_.streams}, 4);
   }
 
-  void attention(const std::string& at) {
-    matrix(at + "attn_q", {spec_.width, (hybrid_ ? 2 : 1) * spec_.heads * head_size_});
-    matrix(at + "attn_k", {spec_.width, spec_.kv_heads * head_size_});
-    matrix(at + "attn_v", {spec_.width, spec_.kv_heads * head_size_});
-    matrix(at + "attn_output", {spec_.heads * head_size_, spec_.width}, 2);
-    if (granite_) {
-      floats(at + "attn_q.bias", {spec_.heads * head_size_}, 0.5F, 0);
+  void attention(const std::string& at, bool sliding) {
+    const int size = gemma_ && sliding ? head_size_ / 2 : head_size_;
+    matrix(at + "attn_q", {spec_.width, (hybrid_ ? 2 : 1) * spec_.heads * size});
+    matrix(at + "attn_k", {spec_.width, spec_.kv_heads * size});
+    if (!gemma_ || sliding) matrix(at + "attn_v", {spec_.width, spec_.kv_heads * size});
+    matrix(at + "attn_output", {spec_.heads * size, spec_.width}, 2);
+    if (granite_ || gpt_oss_) {
+      floats(at + "attn_q.bias", {spec_.heads * size}, 0.5F, 0);
       for (const char* name : {"attn_k.bias", "attn_v.bias"})
-        floats(at + name, {spec_.kv_heads * head_size_}, 0.5F, 0);
+        floats(at + name, {spec_.kv_heads * size}, 0.5F, 0);
       floats(at + "attn_output.bias", {spec_.width}, 0.5F, 0);
     }
-    if (dense_ || granite_) return;
-    norm(at + "attn_q_norm", head_size_);
-    norm(at + "attn_k_norm", head_size_);
+    if (gpt_oss_) floats(at + "attn_sinks.weight", {spec_.heads}, 1, 1);
+    if (!qwen_ && !gemma_) return;
+    // Nothing else scales Gemma's scores.
+    const float query_gain = gemma_ ? 1 / std::sqrt(static_cast<float>(size)) : 1;
+    floats(at + "attn_q_norm.weight", {size}, 0.1F * query_gain, query_gain);
+    norm(at + "attn_k_norm", size);
     if (!streams_) return;
     matrix(at + "indexer.q_proj", {spec_.width, spec_.indexer_heads * spec_.indexer_head_size});
     matrix(at + "indexer.k_proj", {spec_.width, spec_.indexer_head_size});
@@ -181,8 +204,12 @@ class Builder {
     const int channels = 2 * spec_.key_heads * spec_.state_size + values;
     matrix(at + "attn_qkv", {spec_.width, channels});
     matrix(at + "attn_gate", {spec_.width, values});
-    matrix(at + "ssm_alpha", {spec_.width, spec_.value_heads});
-    matrix(at + "ssm_beta", {spec_.width, spec_.value_heads});
+    if (spec_.architecture == "qwen3next") {
+      matrix(at + "ssm_ba", {spec_.width, 2 * spec_.value_heads});
+    } else {
+      matrix(at + "ssm_alpha", {spec_.width, spec_.value_heads});
+      matrix(at + "ssm_beta", {spec_.width, spec_.value_heads});
+    }
     matrix(at + "ssm_out", {values, spec_.width});
     floats(at + "ssm_conv1d.weight", {kTaps, channels}, 0.5F, 0);
     floats(at + "ssm_a", {spec_.value_heads}, 0.05F, -0.2F);
@@ -202,6 +229,18 @@ class Builder {
     count("expert_used_count", spec_.experts_used);
     matrix(at + "ffn_gate_inp", {spec_.width, spec_.experts}, 1.5F);
     network("_exps", spec_.expert_width, spec_.experts);
+    if (gpt_oss_) {
+      floats(at + "ffn_gate_inp.bias", {spec_.experts}, 0.5F, 0);
+      for (const char* name : {"ffn_gate_exps.bias", "ffn_up_exps.bias"})
+        floats(at + name, {spec_.expert_width, spec_.experts}, 0.5F, 0);
+      floats(at + "ffn_down_exps.bias", {spec_.width, spec_.experts}, 0.5F, 0);
+    }
+    if (gemma_) {
+      count("feed_forward_length", spec_.shared_width);
+      network("", spec_.shared_width, 1);
+      floats(at + "ffn_gate_inp.scale", {spec_.width}, 1, std::sqrt(static_cast<float>(spec_.width)));
+      floats(at + "ffn_down_exps.scale", {spec_.experts}, 0.1F, 1);
+    }
     if (!hybrid_) return;
     count("expert_shared_feed_forward_length", spec_.shared_width);
     matrix(at + "ffn_gate_inp_shexp", {spec_.width});
@@ -274,6 +313,9 @@ class Builder {
 
   const ModelSpec& spec_;
   bool dense_;
+  bool qwen_;
+  bool gpt_oss_;
+  bool gemma_;
   bool granite_;
   bool streams_;
   bool hybrid_;
@@ -334,6 +376,14 @@ FormatChoice only_experts(Format gate_and_up, Format down) {
     if (!names(tensor, ".ffn_") || names(tensor, "shexp")) return Format::F16;
     return names(tensor, "ffn_down") ? down : gate_and_up;
   };
+}
+
+bool is_hybrid(std::string_view architecture) {
+  return architecture == "qwen4exp" || architecture.starts_with("qwen35") || architecture == "qwen3next";
+}
+
+bool is_dense(std::string_view architecture) {
+  return architecture == "llama" || architecture == "qwen3" || architecture == "qwen35";
 }
 
 ModelFile make_model(const ModelSpec& spec) {

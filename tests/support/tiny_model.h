@@ -19,7 +19,8 @@
 
 namespace strata::test {
 
-inline constexpr const char* kArchitectures[] = {"qwen4exp", "qwen35moe", "qwen3moe", "granitemoe", "llama"};
+inline constexpr const char* kArchitectures[] = {"qwen4exp", "qwen35moe", "qwen35", "qwen3next",  "qwen3moe",
+                                                 "qwen3",    "gpt-oss",   "gemma4", "granitemoe", "llama"};
 inline constexpr Token kEndOfText = 256;
 inline constexpr Token kEndOfTurn = 258;
 
@@ -29,7 +30,7 @@ using FormatChoice = std::function<Format(std::string_view tensor)>;
 
 // Every matrix but the routers, which stay F32.
 FormatChoice all_matrices(Format format);
-// The routed experts (in llama, the feed-forward network). The rest is as all_matrices(Format::F16).
+// The routed experts (or the dense feed-forward network). The rest is as all_matrices(Format::F16).
 FormatChoice only_experts(Format gate_and_up, Format down);
 
 // An architecture ignores the dimensions of parts that it does not have.
@@ -46,8 +47,9 @@ struct ModelSpec {
 
   int heads = 4;
   int kv_heads = 2;
-  int head_size = 0;           // 0 is the family's own: 256 in the hybrids, 128 in qwen3moe, else 64
+  int head_size = 0;           // 0 is the family's own: 256 in the hybrids, 128 in the other Qwens, else 64
   int attention_interval = 2;  // a hybrid's every n-th layer is attention, the others DeltaNet
+  int window = 12;             // of every other layer in gpt-oss and gemma4, where it has half the head size
 
   int key_heads = 2;
   int value_heads = 4;
@@ -76,6 +78,11 @@ struct ModelSpec {
 };
 
 ModelFile make_model(const ModelSpec& spec);
+
+// Whether it has DeltaNet layers. Those are also the architectures that may have a draft layer.
+bool is_hybrid(std::string_view architecture);
+// Whether it has no router.
+bool is_dense(std::string_view architecture);
 
 // Moves a model's draft layer to a file of its own, which borrows the embedding and the output matrix.
 ModelFile take_draft_layer(ModelFile& model);

@@ -20,7 +20,7 @@ Matrix as_matrix(const T* data, Format format, int columns, int rows) {
 
 // `norm` may be null.
 void norm_and_rotate(std::span<float> head, const float* norm, float epsilon, const Rotation& rotation) {
-  if (norm != nullptr) rms_norm(head.data(), head.data(), norm, epsilon, static_cast<int>(head.size()));
+  norm_in_place(head.data(), norm, epsilon, static_cast<int>(head.size()));
   rotation.apply(head.data());
 }
 
@@ -64,17 +64,28 @@ void Pass::attention(const model::Layer& layer) {
                            {layer.indexer.key, scratch_.indexer.keys}});
   const bool sparse = layer.shape.block_tokens > 0;
   for (int row = 0; sparse && row < row_count(); ++row) cache_block_key(layer, row);
-  pool_.run(row_count(), [&](int row, int thread) {
-    cache_keys_and_values(layer, row);
-    prepare_queries(layer, row);
-    if (sparse) choose_blocks(layer, row, thread);
-  });
 
-  const int heads = heads_together(shape_.attention, row_count(), pool_.active_workers() + 1);
-  pool_.run(shape_.attention.heads / heads * row_count(), [&](int chunk, int thread) {
-    attend(layer, chunk % row_count(), chunk / row_count() * heads, heads, thread);
-  });
-  add_projection(work.output, weights.output, weights.output_bias);
+  // A sliding layer's ring has room for one page of new rows beside the window.
+  const AttentionShape& shape = shape_.attention_of(layer.shape);
+  const int together = layer.shape.sliding ? kPageTokens : row_count();
+  for (int first = 0; first < row_count(); first += together) {
+    const int rows = std::min(together, row_count() - first);
+    pool_.run(rows, [&](int index, int thread) {
+      cache_keys_and_values(layer, first + index);
+      prepare_queries(layer, first + index);
+      if (sparse) choose_blocks(layer, first + index, thread);
+    });
+    const int heads = heads_together(shape, rows, pool_.active_workers() + 1);
+    pool_.run(shape.heads / heads * rows, [&](int chunk, int thread) {
+      attend(layer, first + chunk % rows, chunk / rows * heads, heads, thread);
+    });
+  }
+  add_projection(layer, work.output, weights.output, weights.output_bias);
+}
+
+Rotation Pass::rotation_at(const model::Layer& layer, int position) const {
+  return {shape_.attention_of(layer.shape).rope,
+          layer.shape.sliding ? loaded_.sliding_rope_frequencies : loaded_.rope_frequencies, position};
 }
 
 void Pass::cache_keys(const model::Layer& layer) {
@@ -91,8 +102,8 @@ void Pass::cache_keys(const model::Layer& layer) {
 
 // They are scaled so that their products with keys are the scores.
 void Pass::prepare_queries(const model::Layer& layer, int row) {
-  const AttentionShape& shape = shape_.attention;
-  const Rotation rotation(shape.rope, attention_position(row));
+  const AttentionShape& shape = shape_.attention_of(layer.shape);
+  const Rotation rotation = rotation_at(layer, attention_position(row));
   add_bias(scratch_.attention.queries[row], layer.attention.query_bias, shape.query_width());
   for (int head = 0; head < shape.heads; ++head) {
     const std::span query(scratch_.attention.queries[row] + head * (shape.query_width() / shape.heads),
@@ -103,11 +114,11 @@ void Pass::prepare_queries(const model::Layer& layer, int row) {
 }
 
 void Pass::cache_keys_and_values(const model::Layer& layer, int row) {
-  const AttentionShape& shape = shape_.attention;
+  const AttentionShape& shape = shape_.attention_of(layer.shape);
   const auto& work = scratch_.attention;
   const int size = shape.head_size;
   const int position = attention_position(row);
-  const Rotation rotation(shape.rope, position);
+  const Rotation rotation = rotation_at(layer, position);
   const Sequence& sequence = sequence_of(row);
   add_bias(work.keys[row], layer.attention.key_bias, shape.kv_width());
   add_bias(work.values[row], layer.attention.value_bias, shape.kv_width());
@@ -115,13 +126,14 @@ void Pass::cache_keys_and_values(const model::Layer& layer, int row) {
     const std::span key(work.keys[row] + head * size, size);
     const std::span value(work.values[row] + head * size, size);
     norm_and_rotate(key, layer.attention.key_norm, shape_.epsilon, rotation);
+    norm_in_place(value.data(), layer.attention.value_norm, shape_.epsilon, size);
     encode_entry(sequence.kv_format(), key, sequence.key(layer.index, head, position));
     encode_entry(sequence.kv_format(), value, sequence.value(layer.index, head, position));
   }
 }
 
 void Pass::attend(const model::Layer& layer, int row, int first_head, int heads, int thread) {
-  const AttentionShape& shape = shape_.attention;
+  const AttentionShape& shape = shape_.attention_of(layer.shape);
   const Sequence& sequence = sequence_of(row);
   const int size = shape.head_size;
   const int kv_head = first_head / (shape.heads / shape.kv_heads);
@@ -135,6 +147,7 @@ void Pass::attend(const model::Layer& layer, int row, int first_head, int heads,
     queries[h] = {
         .values = scratch_.attention.queries[row] + (first_head + h) * (shape.query_width() / shape.heads),
         .output = scores[h]};
+    if (const float* sinks = layer.attention.sinks) softmax[h] = {sinks[first_head + h], 1};
   }
 
   const auto as_floats = [&](const uint8_t* entries, int count) {
@@ -165,7 +178,7 @@ void Pass::attend(const model::Layer& layer, int row, int first_head, int heads,
     }
     read(length / block * block, length);
   } else {
-    read(0, length);
+    read(shape.window > 0 ? std::max(length - shape.window, 0) : 0, length);
   }
 
   for (int h = 0; h < heads; ++h) {
@@ -190,7 +203,7 @@ void Pass::cache_block_key(const model::Layer& layer, int row) {
 
   float* key = memory.block_keys[position / block];
   rms_norm(key, sum, layer.indexer.key_norm, shape_.epsilon, size);
-  Rotation(shape_.attention.rope, position / block * block).apply(key);
+  rotation_at(layer, position / block * block).apply(key);
 }
 
 // Does nothing while the budget covers every block.
@@ -202,7 +215,7 @@ void Pass::choose_blocks(const model::Layer& layer, int row, int thread) {
   if (blocks <= wanted) return;
 
   float* queries = scratch_.indexer.queries[row];
-  const Rotation rotation(shape_.attention.rope, position);
+  const Rotation rotation = rotation_at(layer, position);
   for (int head = 0; head < shape.heads; ++head) {
     norm_and_rotate(std::span(queries + head * shape.head_size, shape.head_size), layer.indexer.query_norm,
                     shape_.epsilon, rotation);

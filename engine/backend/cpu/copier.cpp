@@ -2,10 +2,47 @@
 
 #include <algorithm>
 #include <cassert>
+#include <functional>
 
 #include "engine/backend/cpu/kv_codec.h"
 
 namespace strata::cpu {
+namespace {
+
+struct Saver {
+  std::span<uint8_t> rest;
+  bool finite = true;
+
+  void operator()(std::span<const uint8_t> piece, Format format) {
+    finite &= all_finite(format, piece);
+    std::ranges::copy(piece, rest.begin());
+    rest = rest.subspan(piece.size());
+  }
+};
+
+struct Loader {
+  std::span<const uint8_t> rest;
+
+  void operator()(std::span<uint8_t> piece, Format /*format*/) {
+    std::ranges::copy(rest.first(piece.size()), piece.begin());
+    rest = rest.subspan(piece.size());
+  }
+};
+
+template <class Visit>
+void each_entries(const Sequence& sequence, int layer, const AttentionShape& shape, int from, int to,
+                  const Visit& visit) {
+  while (from < to) {
+    const int count = std::min(to - from, Sequence::kPageTokens - from % Sequence::kPageTokens);
+    for (int head = 0; head < shape.kv_heads; ++head) {
+      for (uint8_t* entries : {sequence.key(layer, head, from), sequence.value(layer, head, from)})
+        visit(std::span(entries, count * sequence.entry_bytes(layer)), sequence.kv_format());
+    }
+    from += count;
+  }
+}
+
+}  // namespace
 
 template <class Visit>
 void Copier::each_piece(const Sequence& sequence, int from, int to, const Visit& visit) const {
@@ -23,20 +60,25 @@ void Copier::each_piece(const Sequence& sequence, int from, int to, const Visit&
                       reinterpret_cast<uint8_t*>(keys[to / block])),
             Format::F32);
     }
-    if (shape.recurrent) continue;
-    for (int first = from; first < to;) {
-      const int count = std::min(to - first, Sequence::kPageTokens - first % Sequence::kPageTokens);
-      for (int head = 0; head < shape_.attention.kv_heads; ++head) {
-        for (uint8_t* entries : {sequence.key(layer, head, first), sequence.value(layer, head, first)}) {
-          visit(std::span(entries, count * sequence.entry_bytes()), sequence.kv_format());
-        }
-      }
-      first += count;
-    }
+    if (!shape.recurrent && !shape.sliding) each_entries(sequence, layer, shape_.attention, from, to, visit);
   }
 }
 
-uint64_t Copier::state_bytes() const { return sequences_[0].state().size(); }
+template <class Visit>
+void Copier::each_window_piece(const Sequence& sequence, int length, const Visit& visit) const {
+  const int from = std::max(length - shape_.sliding_attention.window, 0);
+  for (int layer = 0; layer < shape_.layer_count(); ++layer) {
+    if (shape_.layers[layer].sliding)
+      each_entries(sequence, layer, shape_.sliding_attention, from, length, visit);
+  }
+}
+
+uint64_t Copier::state_bytes() const {
+  uint64_t bytes = sequences_[0].state().size();
+  each_window_piece(sequences_[0], std::min(shape_.sliding_attention.window, context_),
+                    [&](std::span<uint8_t> piece, Format) { bytes += piece.size(); });
+  return bytes;
+}
 
 uint64_t Copier::history_bytes(int from, int to) const {
   uint64_t bytes = 0;
@@ -46,33 +88,33 @@ uint64_t Copier::history_bytes(int from, int to) const {
 
 bool Copier::save_state(int sequence, std::span<uint8_t> bytes) {
   assert(bytes.size() == state_bytes());
-  std::ranges::copy(sequences_[sequence].state(), bytes.begin());
-  return all_finite(Format::F32, bytes);
+  const Sequence& saved = sequences_[sequence];
+  Saver save{bytes};
+  save(saved.state(), Format::F32);
+  each_window_piece(saved, saved.first_draft(), std::ref(save));
+  std::ranges::fill(save.rest, 0);  // A short text does not fill its windows.
+  return save.finite;
 }
 
 bool Copier::save_history(int sequence, int from, int to, std::span<uint8_t> bytes) {
   assert(bytes.size() == history_bytes(from, to));
-  bool finite = true;
-  each_piece(sequences_[sequence], from, to, [&](std::span<uint8_t> piece, Format format) {
-    finite &= all_finite(format, piece);
-    std::ranges::copy(piece, bytes.begin());
-    bytes = bytes.subspan(piece.size());
-  });
-  return finite;
+  Saver save{bytes};
+  each_piece(sequences_[sequence], from, to, std::ref(save));
+  return save.finite;
 }
 
 void Copier::load_history(int sequence, int from, int to, std::span<const uint8_t> bytes) {
   assert(bytes.size() == history_bytes(from, to));
   memory_.hold(sequence, to);
-  each_piece(sequences_[sequence], from, to, [&](std::span<uint8_t> piece, Format) {
-    std::ranges::copy(bytes.first(piece.size()), piece.begin());
-    bytes = bytes.subspan(piece.size());
-  });
+  Loader load{bytes};
+  each_piece(sequences_[sequence], from, to, std::ref(load));
 }
 
 void Copier::resume(int sequence, int length, std::span<const uint8_t> state) {
   assert(state.size() == state_bytes());
-  std::ranges::copy(state, sequences_[sequence].state().begin());
+  Loader load{state};
+  load(sequences_[sequence].state(), Format::F32);
+  each_window_piece(sequences_[sequence], length, std::ref(load));
   sequences_[sequence].set_first_draft(length);
   lengths_.set_length(sequence, length);
 }

@@ -10,9 +10,13 @@ namespace strata::cpu {
 
 class Copier final : public backend::SequenceCopier {
  public:
-  // All three must outlive it.
-  Copier(const model::Shape& shape, SequenceMemory& memory, backend::RowChecker& lengths)
-      : shape_(shape), memory_(memory), sequences_(memory.sequences()), lengths_(lengths) {}
+  // What is passed by reference must outlive it.
+  Copier(const model::Shape& shape, int context, SequenceMemory& memory, backend::RowChecker& lengths)
+      : shape_(shape),
+        context_(context),
+        memory_(memory),
+        sequences_(memory.sequences()),
+        lengths_(lengths) {}
 
   [[nodiscard]] uint64_t state_bytes() const override;
   [[nodiscard]] uint64_t history_bytes(int from, int to) const override;
@@ -25,8 +29,12 @@ class Copier final : public backend::SequenceCopier {
   // Calls `visit(bytes, format)` for each contiguous piece of those positions' history.
   template <class Visit>
   void each_piece(const Sequence& sequence, int from, int to, const Visit& visit) const;
+  // The same for the sliding layers' windows in a sequence of that length. They are part of its state.
+  template <class Visit>
+  void each_window_piece(const Sequence& sequence, int length, const Visit& visit) const;
 
   const model::Shape& shape_;
+  int context_;
   SequenceMemory& memory_;
   std::span<const Sequence> sequences_;
   backend::RowChecker& lengths_;

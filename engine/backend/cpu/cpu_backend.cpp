@@ -24,7 +24,7 @@ class CpuBackend final : public backend::Backend {
         loaded_(model, load, plan_.expert_home),
         memory_(model.shape(), plan_),
         checker_(model.shape().vocabulary, plan_.limits.context, plan_.sequences),
-        copier_(loaded_.model.shape(), memory_, checker_),
+        copier_(loaded_.model.shape(), plan_.limits.context, memory_, checker_),
         pool_(workers),
         pass_(std::make_unique<cpu::Pass>(loaded_, memory_.sequences(), plan_.limits, pool_, isa)),
         chunk_tokens_(cpu::chunk_tokens_for(options.prefill_chunk, plan_.limits.context)) {

@@ -43,7 +43,7 @@ void Pass::deltanet(const model::Layer& layer) {
   pool_.run(shape.value_heads, [&](int head, int thread) {
     for (int row = 0; row < row_count(); ++row) run_deltanet_head(layer, row, head, thread);
   });
-  add_projection(work.output, weights.output);
+  add_projection(layer, work.output, weights.output);
 }
 
 void Pass::update_head(const model::Layer& layer, const DeltaUpdates& updates, int token, int head,
@@ -52,7 +52,7 @@ void Pass::update_head(const model::Layer& layer, const DeltaUpdates& updates, i
   const DeltaNetShape& shape = shape_.deltanet;
   const int size = shape.head_size;
   const float* qkv = updates.qkv[token];
-  const int key_head = head % shape.key_heads;
+  const int key_head = shape.key_head(head);
   kernels_.delta_rule(
       {.query = qkv + key_head * size,
        .key = qkv + (shape.key_heads + key_head) * size,
@@ -91,7 +91,7 @@ void Pass::run_deltanet_head(const model::Layer& layer, int row, int head, int t
   if (shape.sigmoid_gate) {
     kernels_.gate_by_sigmoid(output, gates, size);
   } else {
-    kernels_.swiglu(gates, output, size);
+    kernels_.activate(Activation::swiglu, gates, output, size);
     std::copy_n(gates, size, output);
   }
 }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "engine/backend/workers/expert_runner.h"
 #include "engine/model/model.h"
 
 namespace strata::cpu {
@@ -19,7 +20,8 @@ class ExpertStore {
   ExpertStore(const model::Model& model, const model::LoadContext& load, Home home = Home::ram);
 
   [[nodiscard]] Home home() const { return mappings_.empty() ? Home::ram : Home::file; }
-  [[nodiscard]] Expert expert(int layer, int expert) const;
+  // A task without rows.
+  [[nodiscard]] backend::ExpertTask task(int layer, int expert) const;
 
  private:
   struct StoredLayer {
@@ -27,6 +29,10 @@ class ExpertStore {
     uint64_t gate_stride;  // from one expert's matrix to the next one's
     uint64_t up_stride;
     uint64_t down_stride;
+    ExpertBiases first_biases;
+    uint64_t inner_bias_stride;  // likewise, in floats
+    uint64_t down_bias_stride;
+    uint64_t down_row_stride = 0;  // see ExpertTask
   };
 
   void read(const model::Model& model, const model::LoadContext& load);

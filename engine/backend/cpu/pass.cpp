@@ -25,7 +25,8 @@ backend::ExpertLimits expert_limits(const model::Shape& shape, const PassLimits&
   return {.width = shape.width,
           .inner_width = std::max(shape.mixture.width, shape.mixture.shared_width),
           .tasks = kExpertBatch,
-          .inputs = limits.rows};
+          .inputs = limits.rows,
+          .activation = shape.mixture.activation};
 }
 
 // Rows that are worth a claim, and that stay in the L2 cache while many vectors pass.
@@ -42,6 +43,9 @@ HostModel::HostModel(model::Model checked, const model::LoadContext& load, Exper
       weights(model.dense_at(dense_memory.data())),
       embedding(model.embedding_at(embedding_memory.data())),
       draft_embedding(model.draft_embedding_at(embedding_memory.data())),
+      rope_frequencies(model.read_rope_frequencies()),
+      sliding_rope_frequencies(model.shape().family->sliding ? model.read_rope_frequencies({.sliding = true})
+                                                             : std::vector<double>()),
       experts(model, load, expert_home),
       ngrams(model) {}
 
@@ -91,7 +95,8 @@ void Pass::project(const Vectors& input, std::initializer_list<Projection> proje
   assert(projections.size() <= kMostProjections);
   if (count < 0) count = row_count();
   const Projection* projection = projections.begin();
-  const Table<Stripe> quantized = scratch_.quantized.cut(stripes_for(input.width()));
+  const int width = projection->matrix.columns;  // The input's vectors may have room for more.
+  const Table<Stripe> quantized = scratch_.quantized.cut(stripes_for(width));
   int chunk_ends[kMostProjections];
   int chunks = 0;
   bool has_blocks = false;
@@ -105,8 +110,7 @@ void Pass::project(const Vectors& input, std::initializer_list<Projection> proje
     chunk_ends[p] = chunks;
   }
   if (has_blocks) {
-    pool_.run(count,
-              [&](int v, int /*thread*/) { kernels_.quantize(input[v], input.width(), quantized[v]); });
+    pool_.run(count, [&](int v, int /*thread*/) { kernels_.quantize(input[v], width, quantized[v]); });
   }
   pool_.run(chunks, [&](int chunk, int /*thread*/) {
     size_t p = 0;
@@ -186,18 +190,20 @@ void Pass::read_streams(const HyperConnection& connection) {
   });
 }
 
-void Pass::add_result(int row) {
+void Pass::add_result(int row, const float* norm) {
+  norm_in_place(scratch_.result[row], norm, shape_.epsilon, shape_.width);
   for (int stream = 0; stream < shape_.streams; ++stream) {
     add_scaled(scratch_.residual[row] + stream * shape_.width, scratch_.result[row],
                scratch_.stream_weights[row][stream] * shape_.scales.residual, shape_.width);
   }
 }
 
-void Pass::add_projection(const Vectors& input, const Matrix& matrix, const float* bias) {
+void Pass::add_projection(const model::Layer& layer, const Vectors& input, const Matrix& matrix,
+                          const float* bias) {
   project(input, {{matrix, scratch_.result}});
   each_row([&](int row) {
     add_bias(scratch_.result[row], bias, shape_.width);
-    add_result(row);
+    add_result(row, layer.mixer_result_norm);
   });
 }
 
@@ -215,6 +221,8 @@ void Pass::read_out(const Matrix& output) {
     project(scratch_.result, {{output, scratch_.logits}}, count);
     pool_.run(count, [&](int i, int /*thread*/) {
       backend::Readout& readout = *wanting[i]->readout;
+      if (const float cap = shape_.scales.logit_cap; cap > 0)
+        kernels_.soft_cap(scratch_.logits[i], cap, shape_.vocabulary);
       const std::span<const float> logits(scratch_.logits[i], shape_.vocabulary);
       if (!readout.logits.empty()) std::ranges::copy(logits, readout.logits.begin());
       readout.choice = samplers_[i].choose(logits, readout.sampler, wanting[i]->position(),

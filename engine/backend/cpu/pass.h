@@ -14,6 +14,7 @@
 #include "engine/backend/cpu/expert_store.h"
 #include "engine/backend/cpu/scratch.h"
 #include "engine/backend/cpu/sequence.h"
+#include "engine/backend/cpu/vector_math.h"
 #include "engine/backend/read_failure.h"
 #include "engine/backend/workers/expert_runner.h"
 #include "kernels/cpu/sampler.h"
@@ -31,6 +32,8 @@ struct HostModel {
   model::Weights weights;
   Matrix embedding;
   Matrix draft_embedding;
+  std::vector<double> rope_frequencies;
+  std::vector<double> sliding_rope_frequencies;
   ExpertStore experts;
   model::NgramTable ngrams;
 };
@@ -76,25 +79,31 @@ class Pass final : public model::Operations {
   void cache_keys(const model::Layer& layer) override;
 
   void begin(std::span<const backend::Row> rows, bool drafting);
-  // Multiplies the first `count` vectors of `input`, or every row's, by each matrix.
+  // Multiplies the first `count` vectors of `input`, or every row's, by each matrix. The first is never
+  // empty.
   void project(const Vectors& input, std::initializer_list<Projection> projections, int count = -1);
   // Replaces each row's vector by the silu of its convolution with its sequence's earlier ones.
   void convolve(const Vectors& vectors, const Convolution& convolution);
-  void add_result(int row);
-  void add_projection(const Vectors& input, const Matrix& matrix, const float* bias = nullptr);
+  void add_result(int row, const float* norm);
+  // Ends a mixer.
+  void add_projection(const model::Layer& layer, const Vectors& input, const Matrix& matrix,
+                      const float* bias = nullptr);
 
   void run_deltanet_head(const model::Layer& layer, int row, int head, int thread);
   void update_head(const model::Layer& layer, const DeltaUpdates& updates, int token, int head, float* state,
                    float* output);
   void replay_deltanet(const model::Layer& layer, const Sequence& sequence, int drafts);
 
+  [[nodiscard]] Rotation rotation_at(const model::Layer& layer, int position) const;
   void cache_keys_and_values(const model::Layer& layer, int row);
   void prepare_queries(const model::Layer& layer, int row);
   void attend(const model::Layer& layer, int row, int first_head, int heads, int thread);
   void cache_block_key(const model::Layer& layer, int row);
   void choose_blocks(const model::Layer& layer, int row, int thread);
 
-  void route(int row, int thread);
+  // The residual through another norm than the input's, or the input if `norm` is null.
+  const Vectors& input_through(const float* norm);
+  void route(const model::Mixture& weights, int row, int thread);
   void run_experts(const model::Layer& layer);
 
   void recall_state(int row);

@@ -27,6 +27,7 @@ RamPlan plan_for(const model::Model& model, const backend::BackendOptions& optio
                .expert_home = home,
                .state_bytes = arenas.state.used_bytes() * options.sequences,
                .journal_bytes = arenas.journal.used_bytes() * options.sequences,
+               .window_bytes = arenas.windows.used_bytes() * options.sequences,
                .context_bytes = arenas.cache.used_bytes(),
                .cache_tokens = context,
                .weights = {{"dense weights", model.dense_bytes()}, {"embedding", model.embedding_bytes()}}};
@@ -72,7 +73,7 @@ void refuse_context(const model::Model& model, const backend::BackendOptions& op
 std::vector<backend::MemoryUse> RamPlan::ram() const {
   std::vector<backend::MemoryUse> all = weights;
   const uint64_t other_contexts = context_bytes / limits.context * (cache_tokens - limits.context);
-  all.insert(all.end(), {{"KV cache", context_bytes + other_contexts},
+  all.insert(all.end(), {{"KV cache", context_bytes + other_contexts + window_bytes},
                          {"recurrent state", state_bytes + journal_bytes},
                          {"scratch", scratch_bytes}});
   return all;

@@ -19,6 +19,7 @@ struct RamPlan {
   ExpertStore::Home expert_home = ExpertStore::Home::ram;
   uint64_t state_bytes = 0;  // of all the sequences: see SequenceArenas
   uint64_t journal_bytes = 0;
+  uint64_t window_bytes = 0;
   uint64_t context_bytes = 0;  // of one full sequence's KV cache
   int64_t cache_tokens = 0;    // that the sequences may hold together: a context at least
   uint64_t scratch_bytes = 0;

@@ -1,6 +1,7 @@
 #include "engine/backend/cpu/scratch.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace strata::cpu {
 
@@ -18,8 +19,11 @@ Scratch::Scratch(const model::Model& model, const PassLimits& limits, Arena& are
   const int pairs = shape.draft ? limits.rows * shape.streams : 0;
   if (shape.draft) draft = {vectors(wide), Vectors(arena, pairs, 2 * shape.width)};
 
-  const int widest_input = std::max(
-      {wide, shape.stream_rank, shape.ngrams.width(), shape.deltanet.value_width(), shape.attention.width()});
+  const auto larger = [&](auto size) {
+    return std::max(std::invoke(size, shape.attention), std::invoke(size, shape.sliding_attention));
+  };
+  const int widest_input = std::max({wide, shape.stream_rank, shape.ngrams.width(),
+                                     shape.deltanet.value_width(), larger(&AttentionShape::width)});
   const size_t stripes =
       std::max(rows * stripes_for(widest_input), static_cast<size_t>(pairs) * stripes_for(2 * shape.width));
   quantized = {arena, stripes, 1};
@@ -36,9 +40,9 @@ Scratch::Scratch(const model::Model& model, const PassLimits& limits, Arena& are
   const DeltaNetShape& net = shape.deltanet;
   deltanet = {DeltaUpdates(arena, rows, net), vectors(net.value_width()), vectors(net.value_width()),
               Vectors(arena, limits.threads, net.head_size * net.head_size)};
-  attention = {vectors(shape.attention.query_width()), vectors(shape.attention.kv_width()),
-               vectors(shape.attention.kv_width()), vectors(shape.attention.width()),
-               Vectors(arena, limits.threads, Sequence::kPageTokens * shape.attention.head_size)};
+  attention = {vectors(larger(&AttentionShape::query_width)), vectors(larger(&AttentionShape::kv_width)),
+               vectors(larger(&AttentionShape::kv_width)), vectors(larger(&AttentionShape::width)),
+               Vectors(arena, limits.threads, Sequence::kPageTokens * larger(&AttentionShape::head_size))};
 
   int most_blocks = 0;
   int most_chosen = 0;
@@ -57,6 +61,8 @@ Scratch::Scratch(const model::Model& model, const PassLimits& limits, Arena& are
   mixture = {vectors(experts.experts),          vectors(1),
              {arena, threads, experts.experts}, {arena, rows, experts.used},
              {arena, rows, experts.used},       {arena, rows * (experts.used + 1), shape.width}};
+  if (shape.family->feed_forward.shared_expert == model::SharedExpert::normed_apart)
+    mixture.other_input = vectors(shape.width);
 
   logits = {arena, kMaxWindow, shape.vocabulary};
 }

@@ -77,6 +77,7 @@ struct Scratch {
     Table<ExpertChoice> routes;
     Table<ExpertChoice> by_expert;  // the same, sorted
     Vectors outputs;                // by row, then by place; the shared expert's comes last
+    Vectors other_input;            // the router's or the shared expert's, where they have their own
   } mixture;
 
   struct {

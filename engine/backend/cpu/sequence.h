@@ -23,6 +23,15 @@ struct DeltaUpdates {
   Vectors beta;
 };
 
+// Where an attention layer's keys and values lie: in pages, each of which has every head's keys and then its
+// values.
+struct KvPages {
+  uint8_t* first = nullptr;
+  size_t stride = 0;  // from one page to the next
+  int count = 0;      // A sliding layer has too few for the context, and goes round them.
+  size_t entry_bytes = 0;
+};
+
 // The parts that a layer does not have are empty.
 struct LayerMemory {
   Vectors states;              // DeltaNet's, by value head
@@ -31,21 +40,22 @@ struct LayerMemory {
   Recent ngram_inputs;         // the n-grams' convolution's
   Vectors block_keys;          // the indexer's, by complete block
   int block_tokens = 0;
-  Recent open_block;    // the sum of the raw keys since the last of those
-  int cache_index = 0;  // counts the attention layers
+  Recent open_block;  // the sum of the raw keys since the last of those
+  KvPages pages;
 };
 
 // Where the blocks of a back end's memory begin, or how large they must be.
 struct SequenceArenas {
   Arena state;    // overwritten by every token
   Arena journal;  // what drafts would write there
+  Arena windows;  // the sliding layers' keys and values
   Arena cache;    // grows with the conversation
 };
 
 class Sequence {
  public:
-  // The keys and values lie in pages of this many positions. A page holds every layer and head, so the
-  // memory that is touched grows with the conversation, even in huge pages.
+  // The keys and values lie in pages of this many positions. The pages of all the layers that do not slide
+  // lie together, so the memory that is touched grows with the conversation, even in huge pages.
   static constexpr int kPageTokens = 64;
 
   Sequence(const model::Shape& shape, int context, backend::KvFormat kv, SequenceArenas& arenas);
@@ -58,17 +68,17 @@ class Sequence {
 
   // Of a key or a value: F16, or Q8_0 for int8.
   [[nodiscard]] Format kv_format() const { return kv_format_; }
-  [[nodiscard]] size_t entry_bytes() const { return cache_.width(); }
+  [[nodiscard]] size_t entry_bytes(int layer) const { return layers_[layer].pages.entry_bytes; }
 
   // Those of the page's later positions follow.
   [[nodiscard]] uint8_t* key(int layer, int kv_head, int position) const {
-    const size_t page = position / kPageTokens;
-    const size_t head = (page * cached_layers_ + layers_[layer].cache_index) * kv_heads_ + kv_head;
-    return cache_[head * 2 * kPageTokens + position % kPageTokens];
+    const KvPages& pages = layers_[layer].pages;
+    return pages.first + position / kPageTokens % pages.count * pages.stride +
+           (kv_head * 2 * kPageTokens + position % kPageTokens) * pages.entry_bytes;
   }
 
   [[nodiscard]] uint8_t* value(int layer, int kv_head, int position) const {
-    return key(layer, kv_head, position) + kPageTokens * entry_bytes();
+    return key(layer, kv_head, position) + kPageTokens * entry_bytes(layer);
   }
 
   // Gives back the RAM of the history at the positions from <= p < to.
@@ -84,10 +94,8 @@ class Sequence {
   std::vector<LayerMemory> layers_;
   Recent carried_;
   int* first_draft_;
-  int cached_layers_ = 0;
-  int kv_heads_;
   Format kv_format_;
-  Table<uint8_t> cache_;
+  KvPages history_;  // of all the layers that do not slide
   std::span<uint8_t> state_;
 };
 

@@ -6,11 +6,14 @@ namespace strata::cpu {
 
 SequenceMemory::SequenceMemory(const model::Shape& shape, const RamPlan& plan)
     : room_tokens_(plan.cache_tokens),
-      memory_(plan.state_bytes + plan.journal_bytes + plan.sequences * plan.context_bytes),
+      memory_(plan.state_bytes + plan.journal_bytes + plan.window_bytes +
+              plan.sequences * plan.context_bytes),
       held_(plan.sequences) {
-  SequenceArenas arenas{.state = Arena(memory_.data()),
-                        .journal = Arena(memory_.data() + plan.state_bytes),
-                        .cache = Arena(memory_.data() + plan.state_bytes + plan.journal_bytes)};
+  SequenceArenas arenas{
+      .state = Arena(memory_.data()),
+      .journal = Arena(memory_.data() + plan.state_bytes),
+      .windows = Arena(memory_.data() + plan.state_bytes + plan.journal_bytes),
+      .cache = Arena(memory_.data() + plan.state_bytes + plan.journal_bytes + plan.window_bytes)};
   sequences_.reserve(plan.sequences);
   for (int i = 0; i < plan.sequences; ++i)
     sequences_.emplace_back(shape, plan.limits.context, plan.kv, arenas);

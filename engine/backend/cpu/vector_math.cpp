@@ -37,12 +37,11 @@ std::span<uint64_t> select_best(std::span<uint64_t> ranks, size_t count) {
   return ranks.first(count);
 }
 
-Rotation::Rotation(const Rope& rope, int position) : rope_(rope) {
+Rotation::Rotation(const Rope& rope, std::span<const double> frequencies, int position) : rope_(rope) {
   assert(rope.size <= 2 * kMostPairs);
   // In fp32 the angles at position 65,536 would be out by 0.004.
-  const double ratio = std::pow(rope.base, -2.0 / rope.size);
-  double angle = position;
-  for (int i = 0; i < rope.size / 2; ++i, angle *= ratio) {
+  for (int i = 0; i < rope.size / 2; ++i) {
+    const double angle = position * frequencies[i];
     cos_[i] = static_cast<float>(std::cos(angle));
     sin_[i] = static_cast<float>(std::sin(angle));
   }

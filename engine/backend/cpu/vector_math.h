@@ -26,13 +26,18 @@ inline void add_bias(float* to, const float* bias, int length) {
 // `to` may be `from`.
 void rms_norm(float* to, const float* from, const float* weights, float epsilon, int length, int count = 1);
 
+// Null `weights` leave the values as they are.
+inline void norm_in_place(float* values, const float* weights, float epsilon, int length) {
+  if (weights != nullptr) rms_norm(values, values, weights, epsilon, length);
+}
+
 // Reorders sampling::rank values so that the `count` best come first, and returns those.
 std::span<uint64_t> select_best(std::span<uint64_t> ranks, size_t count);
 
 // RoPE at one position.
 class Rotation {
  public:
-  Rotation(const Rope& rope, int position);
+  Rotation(const Rope& rope, std::span<const double> frequencies, int position);
   void apply(float* head) const;
 
  private:

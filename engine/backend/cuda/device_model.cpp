@@ -1,6 +1,5 @@
 #include "engine/backend/cuda/device_model.h"
 
-#include <cmath>
 #include <numbers>
 
 #include "engine/base/error.h"
@@ -21,11 +20,9 @@ DeviceMemory upload(const Gpu& gpu, const void* data, size_t bytes) {
   return memory;
 }
 
-DeviceMemory upload_rope_frequencies(const Gpu& gpu, const Rope& rope) {
-  std::vector<double> frequencies(rope.size / 2);
-  for (int pair = 0; pair < std::ssize(frequencies); ++pair) {
-    frequencies[pair] = std::pow(rope.base, -2.0 * pair / rope.size) / (2 * std::numbers::pi);
-  }
+DeviceMemory upload_rope_frequencies(const Gpu& gpu, const model::Model& model) {
+  std::vector<double> frequencies = model.read_rope_frequencies();
+  for (double& frequency : frequencies) frequency /= 2 * std::numbers::pi;
   return upload(gpu, frequencies.data(), frequencies.size() * sizeof(double));
 }
 
@@ -38,6 +35,19 @@ void require_gpu_support(const model::Model& model) {
                   problem);
   };
   const model::Shape& shape = model.shape();
+  const model::Family& family = *shape.family;
+  const model::FeedForwardFeatures& network = family.feed_forward;
+  require(!family.sliding, "sliding-window attention");
+  require(!family.attention.sinks, "attention sinks");
+  require(!family.attention.normed_values, "normed values");
+  require(!shape.deltanet.grouped_heads, "DeltaNet heads that are grouped by key head");
+  require(network.router != model::RouterKind::none || shape.mixture.experts == 1,
+          "a dense feed-forward network of this size");
+  require(network.activation == Activation::swiglu, "activations other than SwiGLU");
+  require(!network.biases && !network.expert_scales, "experts with biases or scales");
+  require(network.shared_expert != model::SharedExpert::normed_apart, "a shared expert with its own norms");
+  require(!family.normed_results && !family.layer_scales, "norms or scales after a layer");
+  require(shape.scales.logit_cap == 0, "capped logits");
   require(attention_supports(shape.attention.head_size),
           fmt::format("attention heads of {} values", shape.attention.head_size));
   require(shape.deltanet.head_size == 0 || shape.deltanet.head_size == kDeltaNetHeadSize,
@@ -68,7 +78,7 @@ DeviceModel::DeviceModel(const Gpu& gpu, const model::Model& model, StateSize si
             model.dense_bytes() + model.embedding_bytes() + expert_ram_.bytes()},
       dense_(upload(gpu, model.read_dense(load_).data(), model.dense_bytes())),
       weights_(model.dense_at(dense_.get())),
-      rope_frequencies_(upload_rope_frequencies(gpu, shape().attention.rope)),
+      rope_frequencies_(upload_rope_frequencies(gpu, model)),
       sequences_(gpu, shape(), size),
       ngrams_(model_),
       embedding_memory_(model.read_embedding(load_)),

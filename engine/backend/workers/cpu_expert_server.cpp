@@ -32,7 +32,8 @@ CpuExpertServer::CpuExpertServer(const ExpertHomes& homes, const MailboxView& ma
       mail_(mail),
       pool_(pool_cpus(cpus)),
       runner_(pool_, {homes.model.shape().width, homes.model.shape().mixture.width,
-                      kMaxWindow * homes.model.shape().mixture.used}),
+                      kMaxWindow * homes.model.shape().mixture.used, kMaxWindow,
+                      homes.model.shape().mixture.activation}),
       overflow_(homes.model.shape().mixture.used * largest_expert_bytes(homes.cache.sizes())),
       workers_(most_workers()),
       spares_taken_(homes.cache.sizes().classes.size()) {
@@ -140,6 +141,7 @@ void CpuExpertServer::answer() {
 void CpuExpertServer::add_task(const ExpertUse& use, const uint8_t* expert) {
   const ExpertLayout& layout = homes_.model.experts()[mail_.mailbox->layer].layout;
   ExpertTask& task = tasks_.emplace_back(layout.at(expert), use.row_count);
+  task.biases = layout.biases_at(expert);
   for (int r = 0; r < use.row_count; ++r) {
     const size_t output = static_cast<size_t>(use.rows[r]) * mail_.places + use.places[r];
     task.rows[r] = {use.rows[r], mail_.outputs + output * homes_.model.shape().width};

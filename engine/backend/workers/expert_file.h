@@ -1,7 +1,8 @@
-// Reads routed experts from the model's file. An expert is three ranges there, and one piece in memory.
+// Reads routed experts from the model's file. An expert is a few ranges there, and one piece in memory.
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <span>
 
 #include "engine/backend/expert_cache/slabs.h"
@@ -41,7 +42,11 @@ class ExpertFile final : public ExpertReader {
   void load(std::span<const ExpertRead> experts, const model::LoadContext& load) const;
 
  private:
+  using ReadRanges = std::function<void(std::span<const gguf::TensorRead>)>;
+
+  void read_by(const ReadRanges& read, std::span<const ExpertRead> experts) const;
   [[nodiscard]] std::vector<gguf::TensorRead> ranges_of(std::span<const ExpertRead> experts) const;
+  void read_down_slices(const ReadRanges& read, int layer, std::span<const ExpertRead> experts) const;
 
   const model::Model& model_;
   gguf::DirectReader reader_{kDepth, kPieceBytes};

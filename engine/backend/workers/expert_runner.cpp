@@ -23,6 +23,11 @@ void prefetch_rows(const Matrix& matrix, int first, int last, size_t most_bytes)
   for (size_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(start + at, 0, 2);
 }
 
+// A null `bias` adds nothing.
+void add_bias(float* values, const float* bias, int first, int count) {
+  for (int i = 0; bias != nullptr && i < count; ++i) values[i] += bias[first + i];
+}
+
 }  // namespace
 
 ExpertRunner::ExpertRunner(Pool& pool, const ExpertLimits& limits, cpu::Isa isa)
@@ -91,7 +96,7 @@ float* ExpertRunner::inner(int task, int row) {
 }
 
 void ExpertRunner::run_inner_chunk(int task, int first) {
-  const auto& [expert, row_count, rows] = tasks_[task];
+  const auto& [expert, row_count, rows, biases, down_row_stride] = tasks_[task];
   if (first >= expert.gate.rows) return;  // This expert is narrower than another.
   // So that the up rows do not start with a wait for RAM.
   prefetch_rows(expert.up, first, first + kInnerChunkRows, 1024);
@@ -112,20 +117,22 @@ void ExpertRunner::run_inner_chunk(int task, int first) {
   multiply(expert.gate, gates, std::span(rows).first(row_count));
   multiply(expert.up, ups, std::span(rows).first(row_count));
   for (int r = 0; r < row_count; ++r) {
-    kernels_.swiglu(gates[r].values, ups[r].values, kInnerChunkRows);
+    add_bias(gates[r].values, biases.gate, first, kInnerChunkRows);
+    add_bias(ups[r].values, biases.up, first, kInnerChunkRows);
+    kernels_.activate(limits_.activation, gates[r].values, ups[r].values, kInnerChunkRows);
     std::ranges::copy(gates[r].values, inner(task, r) + first);
   }
   inner_rows_[task].value.fetch_add(kInnerChunkRows, std::memory_order_release);
 }
 
 void ExpertRunner::run_down_chunk(int task, int first, int last, ThreadScratch& scratch) {
-  const auto& [expert, row_count, rows] = tasks_[task];
+  const auto& [expert, row_count, rows, biases, down_row_stride] = tasks_[task];
   const int inner_width = expert.gate.rows;
   const int stripes = cpu::stripes_for(inner_width);
   if (scratch.batch != batch_ || scratch.task != task) {
     const std::atomic<int>& done = inner_rows_[task].value;
     const bool must_wait = done.load(std::memory_order_relaxed) != inner_width;
-    prefetch_rows(expert.down, first, last, must_wait ? 32768 : 1024);
+    if (down_row_stride == 0) prefetch_rows(expert.down, first, last, must_wait ? 32768 : 1024);
     if (!pool_.await(done, inner_width)) return;
     for (int r = 0; r < row_count && !is_float(expert.down.format); ++r) {
       kernels_.quantize(inner(task, r), inner_width, &scratch.stripes[r * stripes]);
@@ -136,7 +143,16 @@ void ExpertRunner::run_down_chunk(int task, int first, int last, ThreadScratch& 
   cpu::MatvecOperand products[kMaxWindow];
   for (int r = 0; r < row_count; ++r)
     products[r] = {inner(task, r), &scratch.stripes[r * stripes], rows[r].output};
-  kernels_.multiply(expert.down, first, last, products, row_count);
+  if (down_row_stride == 0) {
+    kernels_.multiply(expert.down, first, last, products, row_count);
+  } else {
+    for (int row = first; row < last; ++row) {
+      for (int r = 0; r < row_count; ++r) products[r].output = rows[r].output + row;
+      const Matrix alone{expert.down.data + row * down_row_stride, expert.down.format, inner_width, 1};
+      kernels_.multiply(alone, 0, 1, products, row_count);
+    }
+  }
+  for (int r = 0; r < row_count; ++r) add_bias(rows[r].output + first, biases.down, first, last - first);
 }
 
 }  // namespace strata::backend

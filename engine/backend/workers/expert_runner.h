@@ -18,13 +18,15 @@ namespace strata::backend {
 
 struct ExpertRow {
   int input = 0;            // which of the batch's input vectors
-  float* output = nullptr;  // receives down.rows values, each written once and never read
+  float* output = nullptr;  // receives down.rows values
 };
 
 struct ExpertTask {
   Expert expert;
   int row_count = 0;
   std::array<ExpertRow, kMaxWindow> rows;
+  ExpertBiases biases;
+  size_t down_row_stride = 0;  // in bytes, where down's rows do not lie back to back
 };
 
 // The largest batch that a runner takes.
@@ -33,6 +35,7 @@ struct ExpertLimits {
   int inner_width = 0;  // gate.rows
   int tasks = 0;
   int inputs = kMaxWindow;
+  Activation activation = Activation::swiglu;
 };
 
 class ExpertRunner {
@@ -76,7 +79,7 @@ class ExpertRunner {
   uint64_t batch_ = 0;
   std::vector<uint64_t> quantized_in_;  // by input: the last batch that quantised it
   std::vector<cpu::Stripe> input_stripes_;
-  std::vector<Line> inner_;          // swiglu(gate . x, up . x), by task and row
+  std::vector<Line> inner_;          // activation(gate . x, up . x), by task and row
   std::vector<Counter> inner_rows_;  // by task: how many of its gate's rows are done
   std::vector<ThreadScratch> scratch_;
 };

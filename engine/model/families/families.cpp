@@ -1,15 +1,21 @@
 #include <algorithm>
 
+#include "engine/model/families/gemma4.h"
+#include "engine/model/families/gpt_oss.h"
 #include "engine/model/families/granitemoe.h"
 #include "engine/model/families/llama.h"
+#include "engine/model/families/qwen3.h"
+#include "engine/model/families/qwen35.h"
 #include "engine/model/families/qwen35moe.h"
 #include "engine/model/families/qwen3moe.h"
+#include "engine/model/families/qwen3next.h"
 #include "engine/model/families/qwen4exp.h"
 
 namespace strata::model {
 namespace {
 
-constexpr Family kFamilies[] = {kQwen4Exp, kQwen35Moe, kQwen3Moe, kGraniteMoe, kLlama};
+constexpr Family kFamilies[] = {kQwen4Exp, kQwen35Moe, kQwen35, kQwen3Next,  kQwen3Moe,
+                                kQwen3,    kGptOss,    kGemma4, kGraniteMoe, kLlama};
 
 }  // namespace
 

@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "kernels/shapes.h"
+
 namespace strata::model {
 
 enum class Residual {
@@ -23,6 +25,7 @@ enum class RouterKind {
 enum class SharedExpert {
   none,
   sigmoid_gated,  // weighed by the sigmoid of a router row of its own
+  normed_apart,   // it, the router and the routed experts have their own norms, before and after
 };
 
 // Which values of a head RoPE rotates together.
@@ -38,6 +41,18 @@ struct AttentionFeatures {
   bool gated = false;         // each head's output is weighed by the sigmoid of as many more query values
   bool biases = false;        // a file may have one for each of the four projections
   RopePairs rope_pairs = RopePairs::adjacent;
+  bool rope_factors = false;     // a file may have a divisor for each of RoPE's frequencies
+  bool native_yarn = false;      // it was trained with YaRN, whose ramp is not rounded to whole pairs
+  bool sinks = false;            // each head's softmax has one more score, which is a weight
+  bool unscaled_scores = false;  // they are not divided by the root of the head's size
+  bool normed_values = false;    // by an RMS norm without weights
+  bool keys_as_values = false;   // a layer without a value matrix uses its key matrix
+};
+
+// Some layers of such a family attend only to a window of the last positions.
+struct SlidingFeatures {
+  int period;             // for files that do not say: every such layer attends to everything
+  bool own_rope = false;  // YaRN and RoPE's factors leave the sliding layers alone
 };
 
 struct IndexerFeatures {
@@ -47,6 +62,7 @@ struct IndexerFeatures {
 // Most layers of such a family mix tokens with a gated DeltaNet, and only the others with attention.
 struct DeltaNetFeatures {
   OutputGate output_gate;
+  bool grouped_heads = false;  // the converter keeps the checkpoint's order, by key head
 };
 
 struct FeedForwardFeatures {
@@ -54,6 +70,9 @@ struct FeedForwardFeatures {
   std::string_view width_key = "feed_forward_length";  // the key that holds one expert's inner width
   RouterKind router = RouterKind::none;
   SharedExpert shared_expert = SharedExpert::none;
+  Activation activation = Activation::swiglu;
+  bool biases = false;         // on the router and on every expert's three matrices
+  bool expert_scales = false;  // each routed expert's output has a factor
 };
 
 // The keys that hold a family's constant factors. An empty one means 1, and so does one that a file lacks.
@@ -61,18 +80,23 @@ struct ScaleKeys {
   std::string_view embedding;
   std::string_view residual;  // of what each sub-layer adds
   std::string_view logit_divisor;
+  std::string_view logit_cap;  // for this one, no cap
 };
 
 struct Family {
   std::string_view name;  // general.architecture
   Residual residual = Residual::plain;
   AttentionFeatures attention;
+  std::optional<SlidingFeatures> sliding;
   std::optional<IndexerFeatures> indexer;
   std::optional<DeltaNetFeatures> deltanet;
   FeedForwardFeatures feed_forward;
   ScaleKeys scales;
-  bool ngrams = false;       // a file may name layers that add hashed n-gram embeddings
-  bool draft_layer = false;  // a file may have one
+  bool widened_embedding = false;  // it is multiplied by the root of its width
+  bool normed_results = false;     // each sub-layer's result has a norm
+  bool layer_scales = false;       // a file may have a factor for the residual after each layer
+  bool ngrams = false;             // a file may name layers that add hashed n-gram embeddings
+  bool draft_layer = false;        // a file may have one
 };
 
 // Null for a family that Strata does not run.

@@ -1,4 +1,4 @@
-// SmolLM2, and other dense models of Llama's design.
+// Llama 3, SmolLM2, and other dense models of that design.
 #pragma once
 
 #include "engine/model/families/family.h"
@@ -7,7 +7,7 @@ namespace strata::model {
 
 inline constexpr Family kLlama{
     .name = "llama",
-    .attention = {.biases = true},
+    .attention = {.biases = true, .rope_factors = true},
 };
 
 }  // namespace strata::model

@@ -28,10 +28,7 @@ std::vector<uint8_t> saved_state(Backend& backend) {
 class Drafts : public testing::TestWithParam<const char*> {
  protected:
   static ModelSpec spec() {
-    const std::string family = GetParam();
-    return {.architecture = family,
-            .format_of = mixed_format,
-            .draft_layer = family == "qwen4exp" || family == "qwen35moe"};
+    return {.architecture = GetParam(), .format_of = mixed_format, .draft_layer = is_hybrid(GetParam())};
   }
 };
 INSTANTIATE_TEST_SUITE_P(, Drafts, testing::ValuesIn(kArchitectures), kNamed);

@@ -74,9 +74,8 @@ TEST_P(FusedLayout, GivesTheSameBitsFromRamAndFromTheMappedFile) {
   const Logits expected = all_logits(file);
   EXPECT_GT(join(file, "attn_qkv.weight", {"attn_q.weight", "attn_k.weight", "attn_v.weight"}), 0);
   join(file, "attn_qkv.bias", {"attn_q.bias", "attn_k.bias", "attn_v.bias"});
-  EXPECT_EQ(join(file, "ffn_gate_up_exps.weight", {"ffn_gate_exps.weight", "ffn_up_exps.weight"}) +
-                join(file, "ffn_gate_up.weight", {"ffn_gate.weight", "ffn_up.weight"}),
-            2);
+  const std::string ending = is_dense(GetParam()) ? ".weight" : "_exps.weight";
+  EXPECT_EQ(join(file, "ffn_gate_up" + ending, {"ffn_gate" + ending, "ffn_up" + ending}), 2);
   const TinyModel fused(file);
   EXPECT_TRUE(identical(all_logits(*fused.open()), expected));
 
@@ -85,6 +84,26 @@ TEST_P(FusedLayout, GivesTheSameBitsFromRamAndFromTheMappedFile) {
   const auto mapped = fused.open({.context = 256, .ram_bytes = needed - 1});
   EXPECT_TRUE(mapped->reads_experts_from_file());
   EXPECT_TRUE(identical(all_logits(*mapped), expected));
+}
+
+TEST(Layouts, AnOlderQwen3NextHasOneMatrixThatGoesByKeyHead) {
+  ModelFile file = quantised("qwen3next");
+  const Logits expected = all_logits(file);
+  const TensorData qkv = file.tensors.extract("blk.0.attn_qkv.weight").mapped();
+  const TensorData gate = file.tensors.extract("blk.0.attn_gate.weight").mapped();
+  TensorData& joined =
+      file.tensors["blk.0.ssm_in.weight"] = {qkv.format, {256, qkv.shape[1] + gate.shape[1]}, {}};
+  const size_t head_bytes = bytes_of(qkv.format, size_t{128} * 256);
+  const auto append = [&](const TensorData& from, int first_head, int heads) {
+    std::copy_n(&from.bytes[first_head * head_bytes], heads * head_bytes, std::back_inserter(joined.bytes));
+  };
+  for (int head = 0; head < 2; ++head) {  // Each has two value heads.
+    append(qkv, head, 1);
+    append(qkv, 2 + head, 1);
+    append(qkv, 4 + 2 * head, 2);
+    append(gate, 2 * head, 2);
+  }
+  EXPECT_TRUE(identical(all_logits(file), expected));
 }
 
 TEST(Layouts, ANormOfSeveralStreamsMayHaveARowForEach) {

@@ -196,7 +196,10 @@ TEST_P(EachIsa, GatesAndAddsAsScalarDoes) {
     EXPECT_TRUE(identical(actual, expected));
     EXPECT_FALSE(identical(actual, start));
   };
-  expect_same([&](const cpu::Kernels& k, float* values) { k.swiglu(values, other.data(), 1001); });
+  for (const Activation activation : {Activation::swiglu, Activation::geglu, Activation::clamped_swiglu})
+    expect_same(
+        [&](const cpu::Kernels& k, float* values) { k.activate(activation, values, other.data(), 1001); });
+  expect_same([&](const cpu::Kernels& k, float* values) { k.soft_cap(values, 30, 1001); });
   expect_same([&](const cpu::Kernels& k, float* values) { k.gate_by_sigmoid(values, other.data(), 1001); });
   expect_same([&](const cpu::Kernels& k, float* values) { k.gate_by_sigmoid(values, values, 1001); });
   expect_same([&](const cpu::Kernels& k, float* values) { k.add_rows(rows.matrix, other.data(), values); });

@@ -47,10 +47,47 @@ TEST(Model, RefusesDimensionsThatMakeNoSenseByName) {
               HasSubstr("per_layer_token_embd.weight has the shape"));
 }
 
-TEST(Model, RefusesRopeScalingButNotItsAbsence) {
-  EXPECT_THAT(refusal_of_key("rope.scaling.type", std::string("yarn")), HasSubstr("is 'yarn'"));
+TEST(Model, RefusesRopeScalingOtherThanYarn) {
+  EXPECT_THAT(refusal_of_key("rope.scaling.type", std::string("linear")), HasSubstr("is 'linear'"));
   EXPECT_THAT(refusal_of_key("rope.scaling.factor", 4.0F), HasSubstr("does not support RoPE scaling"));
   EXPECT_EQ(refusal_of_key("rope.scaling.type", std::string("none")), "");
+  for (const char* key : {"attn_factor", "yarn_ext_factor", "yarn_log_multiplier", "factor"}) {
+    const auto spoil = [&](ModelFile& file) {
+      file.keys["qwen3.rope.scaling.type"] = std::string("yarn");
+      file.keys["qwen3.rope.scaling.factor"] = 4.0F;
+      file.keys[std::string("qwen3.rope.scaling.") + key] = 0.5F;
+    };
+    EXPECT_THAT(refusal("qwen3", spoil), HasSubstr(std::string("rope.scaling.") + key));
+  }
+}
+
+TEST(Model, NamesEverySupportedArchitectureWhenItRefusesAnother) {
+  const std::string message =
+      refusal("llama", [](ModelFile& file) { file.keys["general.architecture"] = std::string("mamba"); });
+  for (const char* name : kArchitectures) EXPECT_THAT(message, HasSubstr(name));
+}
+
+TEST(Model, RefusesTheOtherKindsOfGemma) {
+  EXPECT_THAT(refusal("gemma4", [](ModelFile& file) { file.keys.erase("gemma4.expert_count"); }),
+              HasSubstr("only the mixtures of experts"));
+  for (const std::string key :
+       {"gemma4.attention.shared_kv_layers", "gemma4.embedding_length_per_layer_input"})
+    EXPECT_THAT(refusal("gemma4", [&](ModelFile& file) { file.keys[key] = 1U; }), HasSubstr(key));
+}
+
+TEST(Model, SlicesADenseNetworkByItsWidthsAlone) {
+  const auto slices = [](uint32_t width, uint32_t inner_width) {
+    ModelFile file = make_model({.architecture = "llama"});
+    file.keys["llama.embedding_length"] = width;
+    file.keys["llama.feed_forward_length"] = inner_width;
+    const TemporaryFolder folder;
+    const MixtureShape shape = read_shape(gguf::Files(file.write(folder / "tiny.gguf"))).mixture;
+    EXPECT_EQ(shape.used, shape.experts);
+    return std::pair(shape.experts, shape.width);
+  };
+  EXPECT_EQ(slices(5120, 17408), std::pair(17, 1024));  // Qwen3.8-27B
+  EXPECT_EQ(slices(4096, 14336), std::pair(28, 512));   // Llama 3 8B
+  EXPECT_EQ(slices(576, 1536), std::pair(1, 1536));     // SmolLM2-135M
 }
 
 TEST(Model, RefusesATensorThatItWouldHaveToIgnore) {
@@ -60,8 +97,8 @@ TEST(Model, RefusesATensorThatItWouldHaveToIgnore) {
   };
   EXPECT_THAT(refusal_of_tensor("qwen3moe", "blk.0.attn_q.bias"),
               HasSubstr("blk.0.attn_q.bias is not part of qwen3moe"));
-  EXPECT_THAT(refusal_of_tensor("llama", "rope_freqs.weight"),
-              HasSubstr("rope_freqs.weight is not part of llama"));
+  EXPECT_THAT(refusal_of_tensor("qwen3", "rope_freqs.weight"),
+              HasSubstr("rope_freqs.weight is not part of qwen3"));
   EXPECT_THAT(refusal_of_tensor("llama", "blk.0.attn_qkv.weight"),
               HasSubstr("blk.0.attn_qkv.weight has the shape"));
 }
