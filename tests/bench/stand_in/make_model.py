@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write a full-size stand-in for a real model: its tensors, types and routing, with random weights.
 
-    make_model.py flash|35b /dev/shm/model [--layers N] [--seed N] [--draft-layer]
+    make_model.py GEOMETRY /dev/shm/model [--layers N] [--seed N] [--draft-layer]
 
 Two tensors are not random. The embeddings of consecutive token ids drift as the hidden states of
 real text do, so the model's own routers pick experts with realistic skew and reuse. The output head
@@ -45,6 +45,7 @@ FORMATS = {
     "F32": Format(0, 1, 4),
     "F16": Format(1, 1, 2),
     "BF16": Format(30, 1, 2),
+    "Q5_1": Format(7, 32, 24, 9.23, centre=-15.5),
     "Q8_0": Format(8, 32, 34, 73.9),
     "Q4_K": Format(12, 256, 144, 257.4, centre=7.5),
     "Q5_K": Format(13, 256, 176, 526.5, centre=15.5),
@@ -56,6 +57,7 @@ FORMATS = {
     "IQ3_S": Format(21, 256, 110, 140.1),
     "IQ2_S": Format(22, 256, 82, 56.6),
     "IQ4_XS": Format(23, 256, 136, 1246.7),
+    "MXFP4": Format(39, 32, 17, 5.85),
     "Q2_0": Format(42, 64, 18, 1.22),
 }
 
@@ -66,8 +68,9 @@ TOPIC_TOKENS = 832
 EMBEDDING_RMS = 8.0  # all layers together then add about a third of the embedding's variance
 NGRAM_TABLE = "per_layer_token_embd.weight"
 PIECE_BYTES = 16 << 20
-SPECIAL_TOKENS = {248044: "<|endoftext|>", 248045: "<|im_start|>", 248046: "<|im_end|>"}
-ADDED_TOKENS = {248058: "<tool_call>", 248059: "</tool_call>", 248068: "<think>", 248069: "</think>"}
+# By distance from the vocabulary's end, where Qwen3.5 has them.
+SPECIAL_TOKENS = {276: "<|endoftext|>", 275: "<|im_start|>", 274: "<|im_end|>"}
+ADDED_TOKENS = {262: "<tool_call>", 261: "</tool_call>", 252: "<think>", 251: "</think>"}
 
 
 @dataclass
@@ -102,6 +105,9 @@ def random_blocks(type_name: str, row_length: int, seed: int) -> np.ndarray:
         return as_bytes(values, np.float32 if type_name == "F32" else np.float16)
     blocks = source.integers(0, 256, (count, fmt.size), np.uint8)
     scale = rms / fmt.rms * source.uniform(0.7, 1.3, (count, 1))
+    if type_name == "MXFP4":  # Its scale is a power of two.
+        blocks[:, :1] = 128 + np.rint(np.log2(scale))
+        return blocks.ravel()
     if fmt.centre:
         blocks[:, 2:4] = as_bytes(scale * fmt.centre, np.float16)
     else:
@@ -112,7 +118,7 @@ def random_blocks(type_name: str, row_length: int, seed: int) -> np.ndarray:
 
 def fill_random(out: np.ndarray, tensor: Tensor, seed: int) -> None:
     source = rng(seed, tensor.name)
-    if "norm" in tensor.name:
+    if any(part in tensor.name for part in ("norm", "scale", "rope_freqs")):
         out[:] = as_bytes(np.ones(tensor.shape), np.float32)
     elif tensor.name.endswith("ssm_a"):
         out[:] = as_bytes(-source.uniform(0.02, 1, tensor.shape), np.float32)
@@ -124,15 +130,17 @@ def fill_random(out: np.ndarray, tensor: Tensor, seed: int) -> None:
             piece[:] = pool[start : start + piece.size]
 
 
-def encode_q8_0(rows: np.ndarray) -> np.ndarray:
+def encode_q8_0(rows: np.ndarray, rms: float) -> np.ndarray:
     blocks = np.empty((rows.size // 32, 34), np.uint8)
-    blocks[:, :2] = as_bytes([EMBEDDING_RMS / 32], np.float16)
+    blocks[:, :2] = as_bytes([rms / 32], np.float16)
     blocks[:, 2:] = as_bytes(np.rint(rows * 32).clip(-127, 127), np.int8).reshape(-1, 32)
     return blocks.ravel()
 
 
 def encode_signs(rows: np.ndarray, type_name: str) -> np.ndarray:
-    """Q5_K or Q6_K blocks in which each weight keeps only its sign, in the format's top bit."""
+    """Q8_0, Q5_K or Q6_K blocks in which each weight keeps only its sign."""
+    if type_name == "Q8_0":
+        return encode_q8_0(np.sign(rows), 0.016)
     positive = (rows > 0).astype(np.uint8)
     blocks = np.zeros((rows.size // 256, FORMATS[type_name].size), np.uint8)
     if type_name == "Q5_K":
@@ -148,10 +156,10 @@ def encode_signs(rows: np.ndarray, type_name: str) -> np.ndarray:
 
 
 def fill_topic(
-    embeddings: np.ndarray, head: np.ndarray, head_type: str, width: int, first: int, seed: int
+    embeddings: np.ndarray, head: np.ndarray, head_type: str, rms: float, first: int, seed: int
 ) -> None:
     """Write one topic's embedding rows, and the head rows that make each token predict the next."""
-    vocabulary = len(embeddings)
+    vocabulary, width = len(embeddings), embeddings.shape[1] // 34 * 32
     count, source = min(TOPIC_TOKENS, vocabulary - first), rng(seed, "topic", first)
     drift = source.standard_normal((count, width), np.float32)
     for t in range(1, count):
@@ -160,7 +168,7 @@ def fill_topic(
     centre = STATIC**0.5 * rng(seed, "static").standard_normal(width, np.float32)
     centre += TOPIC**0.5 * source.standard_normal(width, np.float32)
     rows = centre + DRIFT**0.5 * drift + FRESH**0.5 * fresh
-    embeddings[first : first + count] = encode_q8_0(rows).reshape(count, -1)
+    embeddings[first : first + count] = encode_q8_0(rows, rms).reshape(count, -1)
     head[(np.arange(count) + first + 1) % vocabulary] = encode_signs(fresh, head_type).reshape(count, -1)
 
 
@@ -169,8 +177,10 @@ def tokenizer(size: int) -> Metadata:
     visible = {*range(33, 127), *range(161, 173), *range(174, 256)}
     spare = iter(range(256, 512))
     tokens = [chr(b if b in visible else next(spare)) for b in range(256)] + ["\u0120\u0120"]
-    tokens += [SPECIAL_TOKENS.get(n) or ADDED_TOKENS.get(n) or f"\u0120{n}" for n in range(257, size)]
-    kinds = [3 if n in SPECIAL_TOKENS else 4 if n in ADDED_TOKENS else 1 for n in range(size)]
+    tokens += [
+        SPECIAL_TOKENS.get(size - n) or ADDED_TOKENS.get(size - n) or f"\u0120{n}" for n in range(257, size)
+    ]
+    kinds = [3 if size - n in SPECIAL_TOKENS else 4 if size - n in ADDED_TOKENS else 1 for n in range(size)]
     return {
         "tokenizer.ggml.tokens": ("str[]", tokens),
         "tokenizer.ggml.token_type": ("i32[]", kinds),
@@ -218,9 +228,16 @@ def create_file(path: Path, metadata: Metadata, tensors: list[Tensor]) -> np.nda
         return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
 
 
+def load_geometry(name: str) -> Any:
+    return json.loads((HERE / f"{name}.json").read_text())
+
+
 def read_geometry(name: str, layers: int | None) -> tuple[Metadata, list[Tensor]]:
-    """A layer tensor's types are listed by layer and repeat; "-" means that the layer lacks it."""
-    geometry = json.loads((HERE / f"{name}.json").read_text())
+    """A layer tensor's types are listed by layer and repeat; "-" means that the layer lacks it.
+
+    A word after its name tells apart the entries of a tensor whose shape depends on the layer.
+    """
+    geometry = load_geometry(name)
     tensors = [Tensor(key, *entry) for key, entry in geometry["tensors"].items()]
     metadata: Metadata = {key: tuple(entry) for key, entry in geometry["metadata"].items()}
     metadata |= tokenizer(geometry["tensors"]["token_embd.weight"][0][1])
@@ -230,16 +247,18 @@ def read_geometry(name: str, layers: int | None) -> tuple[Metadata, list[Tensor]
     depth = metadata[f"{arch}.block_count"][1]
     if layers is None:
         layers = depth
-    if layers not in range(4, depth + 1, 4):
-        raise SystemExit(f"--layers must be a multiple of 4 from 4 to {depth}, not {layers}")
+    period = geometry.get("layer_period", 4)
+    if layers not in range(period, depth + 1, period):
+        raise SystemExit(f"--layers must be a multiple of {period} up to {depth}, not {layers}")
     metadata[f"{arch}.block_count"] = ("u32", layers)
-    if ratios := metadata.get(f"{arch}.attention.compress_ratios"):
-        metadata[f"{arch}.attention.compress_ratios"] = (ratios[0], ratios[1][:layers])
+    for key, (kind, value) in metadata.items():
+        if key.startswith(f"{arch}.attention.") and kind.endswith("[]"):
+            metadata[key] = (kind, value[:layers])
     for layer in range(layers):
         for key, (shape, listed) in geometry["layer_tensors"].items():
             types = listed.split()
             if (type_name := types[layer % len(types)]) != "-":
-                tensors.append(Tensor(f"blk.{layer}.{key}", shape, type_name))
+                tensors.append(Tensor(f"blk.{layer}.{key.split()[0]}", shape, type_name))
     return metadata, tensors
 
 
@@ -290,9 +309,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("geometry", choices=["flash", "35b"])
+    parser.add_argument("geometry", choices=sorted(path.stem for path in HERE.glob("*.json")))
     parser.add_argument("output", help="path of the model, without .gguf")
-    parser.add_argument("--layers", type=int, help="keep only the first N layers (a multiple of 4)")
+    parser.add_argument(
+        "--layers", type=int, help="keep only the first N layers (whole periods of its kinds of layer)"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--ngram-table", action="store_true", help="fill the n-gram table, else a hole of zeros"
@@ -315,14 +336,15 @@ def main() -> None:
     embedding.type = "Q8_0"
     data = create_files(stem, metadata, tensors)
 
-    width, vocabulary = embedding.shape
+    vocabulary = embedding.shape[1]
+    rms = load_geometry(args.geometry).get("embedding_rms", EMBEDDING_RMS)
     inputs, outputs = (data[t.name].reshape(vocabulary, -1) for t in (embedding, head))
     plain = [t for t in tensors if t not in (embedding, head) and (args.ngram_table or t.name != NGRAM_TABLE)]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         jobs = [pool.submit(fill_random, data[t.name], t, args.seed) for t in plain]
         topics = range(0, vocabulary, TOPIC_TOKENS)
         jobs += [
-            pool.submit(fill_topic, inputs, outputs, head.type, width, first, args.seed) for first in topics
+            pool.submit(fill_topic, inputs, outputs, head.type, rms, first, args.seed) for first in topics
         ]
         for job in jobs:
             job.result()
