@@ -34,6 +34,30 @@ def test_slips_in_the_tags_stay_out_of_the_values(saying):
         assert (turn.answer, turn.arguments()) == ("", [("note", {"title": "Seeds", "days": 3})])
 
 
+def test_a_repeated_parameter_is_sent_once(saying):
+    daemon = saying(
+        "<tool_call>\n<function=note>\n<parameter=title>\nBulbs",
+        "<parameter=days>\n3\n</parameter>\n",
+        "<parameter=title>\nSeeds\n</parameter>\n</function>\n</tool_call>",
+    )
+    for dialect in DIALECTS:
+        ((_, arguments),) = dialect.ask(daemon, tools=NOTE).calls
+        assert json.loads(arguments, object_pairs_hook=list) == [("title", "Seeds"), ("days", 3)]
+
+
+def test_a_misspelt_end_tag_stays_out_of_a_strict_call(saying):
+    daemon = saying(
+        "<tool_call>",
+        "\n<function=note>\n<parameter=title>\n",
+        "Seeds\n</title>\n",
+        "<parameter=days>\n3\n</parameter>\n</function>",
+        "\n</tool_call>",
+    )
+    for dialect in DIALECTS:
+        turn = dialect.read_whole(daemon.post(dialect.path, strict_body(dialect, NOTE)))
+        assert turn.arguments() == [("note", {"title": "Seeds", "days": 3})]
+
+
 def test_a_call_in_a_fence_is_text(saying):
     pieces = ["```\n", *tagged_call("note", title="Seeds", days=3), "\n```\nI have not done it."]
     daemon = saying(*pieces)

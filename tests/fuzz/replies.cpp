@@ -1,6 +1,7 @@
 // What a model writes: reasoning, an answer and tool calls, which must not depend on where tokens cut them.
 // The bits of the first byte say what the request asked for.
 #include "engine/serve/reply/reply_parser.h"
+#include "engine/text/grammar/argument_check.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace strata::fuzz {
@@ -15,7 +16,7 @@ constexpr const char* kParameters = R"({"properties": {
 
 Request request_for(unsigned bits) {
   static const auto kTools = std::make_shared<tools::Toolbox>(
-      std::vector<tools::Tool>{{"f", kParameters}, {"g", kParameters, true}});
+      std::vector<tools::Tool>{{"f", kParameters}, {"g", kParameters, true}}, grammar::stays_valid);
   static const auto kFormat = grammar::Grammar::json_object();
   Request request;
   if ((bits & 1) != 0) request.tools = kTools;

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "engine/base/error.h"
+#include "engine/text/grammar/argument_check.h"
 #include "engine/text/grammar/constraint.h"
 #include "engine/text/tools/call_parser.h"
 #include "tests/fuzz/fuzz.h"
@@ -58,8 +59,8 @@ std::optional<std::string> walk(const Grammar& grammar, std::minstd_rand& random
 void try_call(const tools::Tool& tool, const CallSyntax& syntax, std::minstd_rand& random) {
   const auto text = walk(Grammar::tool_calls({&tool, 1}, syntax, grammar::CallCount::one), random);
   if (!text) return;
-  tools::CallParser parser(std::make_shared<tools::Toolbox>(std::span(&tool, 1)), syntax,
-                           tools::Constrained::all_tools);
+  tools::CallParser parser(std::make_shared<tools::Toolbox>(std::span(&tool, 1), grammar::stays_valid),
+                           syntax, tools::Constrained::all_tools);
   tools::Segments events;
   parser.feed(tools::Part::answer, *text, events);
   parser.finish(tools::Ending::natural, events);

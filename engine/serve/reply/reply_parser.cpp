@@ -31,6 +31,7 @@ void append_text(Part part, std::string_view text, tools::Segments& out) {
 
 ReplyParser::ReplyParser(const Request& request, const text::ReplySyntax& syntax)
     : splitter_(request.reasoning, syntax.reasoning),
+      toolbox_(request.tools),
       may_be_json_(request.constraint.has_value()),
       stop_strings_(request.stop_strings) {
   if (request.tools)
@@ -41,7 +42,7 @@ ReplyParser::ReplyParser(const Request& request, const text::ReplySyntax& syntax
 void ReplyParser::feed(std::string_view bytes, tools::Segments& out) {
   ReplyText text;
   splitter_.feed(bytes, text);
-  find_stop(find_calls(text), out);
+  find_stop(without_repeats(find_calls(text)), out);
 }
 
 void ReplyParser::finish(tools::Ending ending, tools::Segments& out) {
@@ -49,7 +50,7 @@ void ReplyParser::finish(tools::Ending ending, tools::Segments& out) {
   splitter_.finish(text);
   tools::Segments pieces = find_calls(text);
   if (calls_) calls_->finish(ending, pieces);
-  find_stop(std::move(pieces), out);
+  find_stop(without_repeats(std::move(pieces)), out);
   release_answer(out);
 }
 
@@ -82,6 +83,27 @@ void ReplyParser::find_calls_in(Part part, std::string_view text, tools::Segment
   } else {
     append_text(part, text, out);
   }
+}
+
+tools::Segments ReplyParser::without_repeats(tools::Segments pieces) {
+  tools::Segments out;
+  const auto send = [&](std::string json) {
+    if (!json.empty()) out.emplace_back(tools::Arguments{std::move(json)});
+  };
+  for (tools::Segment& piece : pieces) {
+    if (const auto* arguments = std::get_if<tools::Arguments>(&piece)) {
+      send(arguments_->feed(arguments->json));
+      continue;
+    }
+    if (const auto* start = std::get_if<tools::CallStarted>(&piece)) {
+      arguments_.emplace(*toolbox_, start->name);
+    } else if (auto* end = std::get_if<tools::CallEnded>(&piece)) {
+      send(arguments_->finish());
+      end->complete &= !arguments_->contradicted();
+    }
+    out.push_back(std::move(piece));
+  }
+  return out;
 }
 
 void ReplyParser::find_stop(tools::Segments pieces, tools::Segments& out) {

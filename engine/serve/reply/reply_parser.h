@@ -1,7 +1,7 @@
 // Turns the bytes that a model generates into reasoning, an answer and tool calls, and ends the answer at a
 // stop string:
 //
-//   bytes -> ReasoningSplitter -> tools::CallParser -> stop strings -> pieces
+//   bytes -> ReasoningSplitter -> tools::CallParser -> tools::UniqueArguments -> stop strings -> pieces
 //
 // Stop strings come last, so they see the answer's text as the client will, and nothing of a call. What comes
 // out is valid UTF-8, and but for the places where it is cut does not depend on where tokens cut the bytes.
@@ -15,6 +15,7 @@
 #include "engine/serve/reply/reasoning_splitter.h"
 #include "engine/serve/request/request.h"
 #include "engine/text/tools/call_parser.h"
+#include "engine/text/tools/unique_arguments.h"
 
 namespace strata::serve {
 
@@ -39,12 +40,15 @@ class ReplyParser {
  private:
   tools::Segments find_calls(const ReplyText& text);
   void find_calls_in(tools::Part part, std::string_view text, tools::Segments& out);
+  tools::Segments without_repeats(tools::Segments pieces);
   void find_stop(tools::Segments pieces, tools::Segments& out);
   void release_answer(tools::Segments& out);
 
   ReasoningSplitter splitter_;
+  std::shared_ptr<const tools::Toolbox> toolbox_;
   std::optional<tools::CallParser> calls_;
-  bool may_be_json_;  // the answer is constrained, and has not begun
+  std::optional<tools::UniqueArguments> arguments_;  // of the latest call
+  bool may_be_json_;                                 // the answer is constrained, and has not begun
   MarkerSearch stop_strings_;
   bool made_call_ = false;
   bool broke_call_ = false;  // some call ended with only a prefix of its arguments

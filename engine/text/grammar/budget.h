@@ -30,6 +30,7 @@ class Budget {
   static constexpr size_t kSteps = 2'000'000;
 
   Budget() = default;
+  static Budget of(size_t steps) { return {steps, nullptr}; }
   // For many schemas, each of which takes a part().
   static Budget pool() { return {kParts * kSteps, nullptr}; }
   // For an attempt that may fail by itself. It is charged to the pool alone, and leaves most of that to

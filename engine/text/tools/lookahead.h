@@ -27,6 +27,10 @@ class Lookahead {
   [[nodiscard]] bool undecided() const { return verdict_ == Verdict::undecided; }
   [[nodiscard]] size_t length() const { return length_; }
   [[nodiscard]] std::string_view name() const { return name_; }
+  // The text from here to where `later` has got, which went on from here.
+  [[nodiscard]] std::string_view text_before(const Lookahead& later) const {
+    return rest_.substr(0, later.length_ - length_);
+  }
 
   [[nodiscard]] Lookahead then(std::string_view literal) const {
     if (rest_.starts_with(literal)) return advanced(literal.size());
@@ -50,6 +54,13 @@ class Lookahead {
     if (const size_t found = near.find(goal); found < blocked) return advanced(found);
     if (blocked != std::string_view::npos || near.size() == kMaxReachBytes) return failed();
     return last_ ? advanced(near.size()) : starved();
+  }
+
+  // All before `stop`, or as much as is within reach.
+  [[nodiscard]] Lookahead run_before(char stop) const {
+    const std::string_view near = rest_.substr(0, kMaxReachBytes);
+    const size_t size = std::min(near.find(stop), near.size());
+    return size < near.size() || size == kMaxReachBytes || last_ ? advanced(size) : starved();
   }
 
   // After any white space.

@@ -192,6 +192,7 @@ bool Scanner::scan_parameters(Segments& out) {
     append_escaped(parameter.name(), arguments_);
     arguments_ += "\":";
     call_.parameter = *call_.parameters.emplace(parameter.name()).first;
+    call_.value.clear();
     value_ = TypedValue(toolbox_.types_of(call_.tool, parameter.name()));
     at_ = At::value_start;
   } else if (again.matched()) {
@@ -227,7 +228,9 @@ bool Scanner::scan_value_start() {
 bool Scanner::scan_value() {
   const auto [kind, bytes] = value_end_.next(ahead());
   if (kind == ValueEnd::Step::Kind::text) {
-    value_.feed(take(bytes > 0 ? bytes : rest_.find_first_of("\r\n<", 1)), arguments_);
+    const std::string_view text = take(bytes > 0 ? bytes : rest_.find_first_of("\r\n<", 1));
+    value_.feed(text, arguments_);
+    call_.value += text;
   } else if (kind == ValueEnd::Step::Kind::end) {
     take(bytes);
     value_.close(arguments_);

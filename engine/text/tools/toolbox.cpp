@@ -90,10 +90,10 @@ Types type_of(const json::Value& value) {
   return value.type() == json::Value::Type::null ? kNull : 0;
 }
 
-Toolbox::Toolbox(std::span<const Tool> tools) {
+Toolbox::Toolbox(std::span<const Tool> tools, MendingCheck check) : check_(check) {
   for (const Tool& tool : tools) {
     Parameters& parameters = tools_[tool.name];
-    parameters.strict = tool.strict;
+    parameters.tool = tool;
     has_strict_ |= tool.strict;
     if (tool.parameters.empty()) continue;
     const json::Document schema(tool.parameters, "the schema of the tool " + printable(tool.name));
@@ -112,7 +112,7 @@ Toolbox::Toolbox(std::span<const Tool> tools) {
 
 bool Toolbox::is_strict(std::string_view tool) const {
   const auto parameters = tools_.find(tool);
-  return parameters != tools_.end() && parameters->second.strict;
+  return parameters != tools_.end() && parameters->second.tool.strict;
 }
 
 bool Toolbox::takes(std::string_view tool, std::string_view parameter) const {
@@ -127,6 +127,11 @@ Types Toolbox::types_of(std::string_view tool, std::string_view parameter) const
   const auto named = parameters->second.named.find(parameter);
   const Types types = named == parameters->second.named.end() ? parameters->second.others : named->second;
   return types == 0 ? kAnyType : types;
+}
+
+bool Toolbox::allows(std::string_view tool, const Mending& mending) const {
+  const auto parameters = tools_.find(tool);
+  return check_ != nullptr && parameters != tools_.end() && check_(parameters->second.tool, mending);
 }
 
 }  // namespace strata::tools

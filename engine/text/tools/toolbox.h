@@ -32,10 +32,20 @@ Types types_named(std::string_view name);
 // One type, or none for an absent value.
 Types type_of(const json::Value& value);
 
+// A parameter's text as a grammar let it through, and the value that is left without a misspelt end tag.
+struct Mending {
+  std::string_view parameter;
+  std::string_view written;
+  std::string_view json;
+};
+// Whether the tool's schema allows that value too.
+using MendingCheck = bool (*)(const Tool& tool, const Mending& mending);
+
 class Toolbox {
  public:
-  // No schema is refused for what it says. An Error only if one is not JSON.
-  explicit Toolbox(std::span<const Tool> tools);
+  // No schema is refused for what it says. An Error only if one is not JSON. Without `check`, no value that
+  // a grammar has held is mended.
+  explicit Toolbox(std::span<const Tool> tools, MendingCheck check = nullptr);
 
   [[nodiscard]] bool has(std::string_view tool) const { return tools_.contains(tool); }
   [[nodiscard]] bool is_strict(std::string_view tool) const;
@@ -44,14 +54,16 @@ class Toolbox {
   [[nodiscard]] bool takes(std::string_view tool, std::string_view parameter) const;
   // kAnyType if the schema does not tell.
   [[nodiscard]] Types types_of(std::string_view tool, std::string_view parameter) const;
+  [[nodiscard]] bool allows(std::string_view tool, const Mending& mending) const;
 
  private:
   struct Parameters {
+    Tool tool;
     std::map<std::string, Types, std::less<>> named;
     Types others = kAnyType;
-    bool strict = false;
   };
   std::map<std::string, Parameters, std::less<>> tools_;
+  MendingCheck check_;
   bool has_strict_ = false;
 };
 

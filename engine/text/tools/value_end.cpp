@@ -1,6 +1,7 @@
 #include "engine/text/tools/value_end.h"
 
 #include "engine/text/tools/tags.h"
+#include "engine/text/tools/typed_value.h"
 
 namespace strata::tools {
 namespace {
@@ -9,36 +10,66 @@ using Kind = ValueEnd::Step::Kind;
 
 constexpr int kMaxEndTags = 4;               // In a row, between a value and </tool_call>.
 constexpr std::string_view kStem = "param";  // Of every spelling of the tags.
+constexpr std::string_view kBeforeMention = " \t`'\"(";
 
 Lookahead parameter_tag(const Lookahead& start) { return start.then(kOpenParameter).name_until('>'); }
+
+std::string as_json(std::string_view text, Types types) {
+  TypedValue value(types);
+  std::string json;
+  value.feed(text, json);
+  value.close(json);
+  return json;
+}
+
+// Of one of `types`, which has no string.
+bool starts_value(std::string_view text, Types types) {
+  const bool container = (types & (kArray | kObject)) != 0 && trimmed(text).find_first_of("[{(") == 0;
+  return container || !as_json(text, types).starts_with('"');
+}
 
 }  // namespace
 
 Lookahead ValueEnd::start(const Lookahead& ahead) {
   const Lookahead line_break = Lookahead::first_of({ahead.then("\r\n"), ahead.maybe("\n")});
   value_ = {.on_own_line = line_break.length() > 0, .after_crlf = line_break.length() > 1};
-  return line_break;
+  const Lookahead again = line_break.then(kOpenParameter).then(call_.parameter).then(">\n");
+  return call_.constrained ? line_break : Lookahead::first_of({again, line_break});
 }
 
 ValueEnd::Step ValueEnd::next(const Lookahead& ahead) {
   const Lookahead line_break = (value_.after_crlf ? ahead.maybe("\r") : ahead).then("\n");
   const Lookahead start = Lookahead::first_of({line_break, ahead});
   const Lookahead line = value_.empty ? start : line_break;
-  const Step step = call_.constrained ? next_constrained(ahead, line) : next_free(ahead, start, line);
+  const Step step = call_.constrained ? next_constrained(ahead, start, line) : next_free(ahead, start, line);
   if (step.kind == Kind::text) value_.empty = false;
   return step;
 }
 
 // The grammar must know at once that a value is over, so here a tag at the start of a line always ends it.
-ValueEnd::Step ValueEnd::next_constrained(const Lookahead& ahead, const Lookahead& line) {
-  const auto next_tag = [](const Lookahead& start) {
-    return Lookahead::first_of({start.then(kOpenParameter), start.then(kCloseFunction)});
+ValueEnd::Step ValueEnd::next_constrained(const Lookahead& ahead, const Lookahead& start,
+                                          const Lookahead& line) {
+  const auto next_tag = [](const Lookahead& at) {
+    return Lookahead::first_of({at.then(kOpenParameter), at.then(kCloseFunction)});
   };
   const Lookahead own_line = line.then(kCloseParameter);
   const Lookahead same_line = ahead.then(kCloseParameter);
   const Lookahead end = Lookahead::first_of({own_line, next_tag(line), next_tag(same_line.then("\n"))});
-  if (!end.matched()) return {end.undecided() ? Kind::wait : Kind::text};
-  return {Kind::end, own_line.matched() ? own_line.length() : same_line.matched() ? same_line.length() : 0};
+  if (end.undecided()) return {Kind::wait};
+  if (end.matched())
+    return {Kind::end, own_line.matched() ? own_line.length() : same_line.matched() ? same_line.length() : 0};
+
+  // To the grammar, a misspelt end tag is the last text of a value that lacks its end tag.
+  const Lookahead misspelt = misspelt_end_tag(start);
+  const Lookahead sequel = next_tag(misspelt.then("\n"));
+  if (sequel.undecided()) return {Kind::wait};
+  if (sequel.matched() && may_drop(ahead.text_before(misspelt))) return {Kind::end, misspelt.length()};
+  return next_text(ahead);
+}
+
+bool ValueEnd::may_drop(std::string_view misspelt) const {
+  const std::string json = as_json(call_.value, toolbox_.types_of(call_.tool, call_.parameter));
+  return toolbox_.allows(call_.tool, {call_.parameter, call_.value + std::string(misspelt), json});
 }
 
 ValueEnd::Step ValueEnd::next_free(const Lookahead& ahead, const Lookahead& start, const Lookahead& line) {
@@ -53,16 +84,21 @@ ValueEnd::Step ValueEnd::next_free(const Lookahead& ahead, const Lookahead& star
   const Lookahead misspelt = misspelt_end_tag(start);
   const Lookahead end = Lookahead::first_of(
       {sequel(end_tag, in_sentence), sequel_after_stray_text(in_sentence ? end_tag.failed() : end_tag),
-       sequel(misspelt, /*in_sentence=*/true), sequel_without_end_tag(start, line)});
+       sequel(misspelt, /*in_sentence=*/true), sequel_without_end_tag(start, line),
+       parameter_within_line(ahead)});
   const Lookahead example = line.then(kOpenFunction).name_until('>').then("\n");
-  const Lookahead start_tag = ahead.then("<").then(kStem);
-  const Lookahead namesake = ahead.then("<").then(call_.parameter);
-  for (const Lookahead& option : {end, example, start_tag, namesake}) {
-    if (option.undecided() && !end.matched()) return {Kind::wait};
-  }
   if (end.matched())
     return {Kind::end, end_tag.matched() ? end_tag.length() : misspelt.matched() ? misspelt.length() : 0};
-  if (example.matched()) value_.example = Example::function;
+  if (end.undecided() || example.undecided()) return {Kind::wait};
+  const Step step = next_text(ahead);
+  if (step.kind == Kind::text && example.matched()) value_.example = Example::function;
+  return step;
+}
+
+ValueEnd::Step ValueEnd::next_text(const Lookahead& ahead) {
+  const Lookahead start_tag = ahead.then("<").then(kStem);
+  const Lookahead namesake = ahead.then("<").then(call_.parameter);
+  if (start_tag.undecided() || namesake.undecided()) return {Kind::wait};
   value_.has_start_tag |= start_tag.matched();
   value_.has_namesake |= namesake.matched();
   return {Kind::text};
@@ -80,13 +116,37 @@ ValueEnd::Step ValueEnd::next_in_example(const Lookahead& ahead) {
   return {Kind::text, tag.length()};
 }
 
-// For <parameter=days>: </days>, </param>, </parameter=days>, </parameter and <parameter>.
+// Seeds<parameter=days>, unless the tag reads as a mention: it stands in a sentence, what follows is no
+// value of that parameter, or the call has another place for it.
+Lookahead ValueEnd::parameter_within_line(const Lookahead& ahead) const {
+  const Lookahead tag = if_expected(parameter_tag(ahead));
+  if (!tag.matched() || value_.has_start_tag) return tag.failed();
+  const Lookahead own_line = Lookahead::first_of({tag.then("\r\n"), tag.then("\n")});
+  const Lookahead lead = tag.run_before('<');
+  const Lookahead end_tag = tag.up_to(kCloseParameter, kOpenParameter).then(kCloseParameter);
+  const Lookahead elsewhere =
+      Lookahead::first_of({end_tag.next(kCloseParameter),
+                           end_tag.next(kOpenParameter).then(tag.name()).then(">"), tag.next("</")});
+  for (const Lookahead& part : {own_line, lead, end_tag, elsewhere}) {
+    if (part.undecided()) return part;
+  }
+  const Types types = toolbox_.types_of(call_.tool, tag.name());
+  const bool fits = (types & kString) != 0 ? call_.value.empty() || kBeforeMention.find(call_.value.back()) ==
+                                                                        std::string_view::npos
+                                           : starts_value(tag.text_before(lead), types);
+  if (!fits || elsewhere.matched()) return tag.failed();
+  return end_tag.matched() ? sequel(end_tag, /*in_sentence=*/!own_line.matched()) : own_line;
+}
+
+// For <parameter=days>: </days>, </param>, </parameter=days>, </parameter, <parameter> and <parameter=days>.
 Lookahead ValueEnd::misspelt_end_tag(const Lookahead& start) const {
   const Lookahead tag = start.end_tag();
   if (tag.matched() && tag.name() == call_.parameter) return value_.has_namesake ? tag.failed() : tag;
   if (value_.has_start_tag) return tag.failed();
-  return Lookahead::first_of({tag.name().starts_with(kStem) ? tag : tag.failed(), start.then("</parameter"),
-                              start.then("<parameter>")});
+  return Lookahead::first_of(
+      {tag.name().starts_with(kStem) ? tag : tag.failed(), start.then("</parameter"),
+       start.then("<parameter>"),
+       call_.constrained ? start.failed() : start.then(kOpenParameter).then(call_.parameter).then(">")});
 }
 
 // The call goes on, and no later </parameter> comes in time to end the value.

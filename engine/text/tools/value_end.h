@@ -23,6 +23,7 @@ struct OpenCall {
   bool constrained = false;  // A grammar has kept whatever would end a value out of its values.
   std::set<std::string, std::less<>> parameters;  // So far.
   std::string parameter;                          // The last of them.
+  std::string value;                              // Its text so far.
 };
 
 class ValueEnd {
@@ -37,7 +38,8 @@ class ValueEnd {
   ValueEnd(const Toolbox& toolbox, const text::CallSyntax& syntax, const OpenCall& call)
       : toolbox_(toolbox), syntax_(syntax), call_(call) {}
 
-  // After a start tag. Matches the line break that may follow it, which is no part of the value.
+  // After a start tag. Matches the line break that may follow it, and the same tag again, which are no part
+  // of the value.
   Lookahead start(const Lookahead& ahead);
   // What comes next in the value. The caller takes the step's bytes before it asks again.
   Step next(const Lookahead& ahead);
@@ -57,9 +59,12 @@ class ValueEnd {
     Example example = Example::none;
   };
 
-  static Step next_constrained(const Lookahead& ahead, const Lookahead& line);
+  Step next_constrained(const Lookahead& ahead, const Lookahead& start, const Lookahead& line);
   Step next_free(const Lookahead& ahead, const Lookahead& start, const Lookahead& line);
   Step next_in_example(const Lookahead& ahead);
+  Step next_text(const Lookahead& ahead);
+  [[nodiscard]] bool may_drop(std::string_view misspelt) const;
+  [[nodiscard]] Lookahead parameter_within_line(const Lookahead& ahead) const;
   [[nodiscard]] Lookahead misspelt_end_tag(const Lookahead& start) const;
   [[nodiscard]] Lookahead sequel_after_stray_text(const Lookahead& end_tag) const;
   [[nodiscard]] Lookahead sequel(const Lookahead& end_tag, bool in_sentence) const;

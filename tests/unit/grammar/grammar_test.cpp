@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/base/strings.h"
+#include "engine/text/grammar/argument_check.h"
 #include "engine/text/grammar/constraint.h"
 #include "engine/text/tokenizer/tokenizer.h"
 #include "engine/text/tools/call_parser.h"
@@ -462,7 +463,7 @@ std::string arguments_of(const std::string& schema, const std::string& parameter
   const std::vector<tools::Tool> offered = {{"f", schema, true}};
   const std::string call = "<tool_call>\n<function=f>\n" + parameters + "</function>\n</tool_call>";
   if (!matches(Grammar::tool_calls(offered, {}, CallCount::one), call)) return "barred";
-  tools::CallParser parser(std::make_shared<tools::Toolbox>(offered));
+  tools::CallParser parser(std::make_shared<tools::Toolbox>(offered, stays_valid));
   tools::Segments events;
   parser.feed(tools::Part::answer, call, events);
   parser.finish(tools::Ending::natural, events);
@@ -481,6 +482,37 @@ TEST(ToolGrammar, KeepsSlipsInTheTagsOutOfValues) {
     EXPECT_EQ(arguments_of(note, days + title), R"({"days":3,"title":"Seeds"})") << end;
     EXPECT_EQ(arguments_of(note, title), "barred") << end;
     EXPECT_EQ(arguments_of(note, fmt::format("{0}{1}{0}", title, days)), "barred") << end;
+  }
+}
+
+TEST(ToolGrammar, KeepsAMisspeltEndTagOutOfAValue) {
+  for (const char* title : {"", R"(, "minLength": 1)", R"(, "pattern": "^S")"}) {
+    const std::string note = fmt::format(
+        R"({{"properties": {{"title": {{"type": "string"{}}}, "days": {{"type": "integer"}}}}}})", title);
+    for (const char* tag :
+         {"\n</title>", "</title>", "\n</param>", "\n</parameter=title>", "\n</parameter", "\n<parameter>"}) {
+      const std::string start = fmt::format("<parameter=title>\nSeeds{}\n", tag);
+      EXPECT_EQ(arguments_of(note, start), R"({"title":"Seeds"})") << title << tag;
+      EXPECT_EQ(arguments_of(note, start + "<parameter=days>\n3\n</parameter>\n"),
+                R"({"title":"Seeds","days":3})");
+    }
+  }
+}
+
+TEST(ToolGrammar, DropsNoTagThatAValueOwnsOrNeeds) {
+  const std::string cases[][3] = {
+      {R"({"type": "string"})", "x\n</a>\n</parameter>", R"("x\n</a>")"},
+      {R"({"type": "string"})", "<a>x</a>", R"("<a>x</a>")"},
+      {R"({"type": "string", "pattern": ">$"})", "x</a>", R"("x</a>")"},
+      {R"({"type": "string", "minLength": 3})", "x</a>", R"("x</a>")"},
+      {R"({"enum": ["x</a>"]})", "x</a>", R"("x</a>")"},
+      {R"({"type": ["string", "integer"], "minimum": 10})", "5</a>", R"("5</a>")"},
+      {R"({"type": ["string", "null"]})", "null\n</a>", "null"}};
+  for (const auto& [schema, text, value] : cases) {
+    EXPECT_EQ(arguments_of(fmt::format(R"({{"properties": {{"a": {}}}}})", schema),
+                           fmt::format("<parameter=a>\n{}\n", text)),
+              fmt::format(R"({{"a":{}}})", value))
+        << schema;
   }
 }
 

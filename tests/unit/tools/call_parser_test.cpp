@@ -9,6 +9,7 @@
 
 #include "engine/base/strings.h"
 #include "engine/text/tools/json_stream.h"
+#include "engine/text/tools/lookahead.h"
 #include "tests/support/random.h"
 
 namespace strata::tools {
@@ -243,6 +244,38 @@ TEST(CallParser, EndsAValueAtAMisspeltEndTag) {
   }
   EXPECT_EQ(parse_note(fmt::format("<title>a</title>\n{}", kDays)),
             R"([note {"title":"Seeds\n<title>a</title>","days":3}])");
+}
+
+TEST(CallParser, TakesAParametersOwnStartTagAgainForMarkup) {
+  EXPECT_EQ(parse_note(fmt::format("<parameter=title>\n{}", kDays)), kWholeNote);
+  EXPECT_EQ(parse(call("text", "<parameter=text>\na")), R"([f {"text":"a"}])");
+}
+
+TEST(CallParser, EndsAValueAtTheNextParameterOnItsLine) {
+  for (const char* rest : {"\nSeeds<parameter=days>\n3\n</parameter>\n",
+                           "\nSeeds<parameter=days>3</parameter>\n", "Seeds<parameter=days>3</parameter>"}) {
+    EXPECT_EQ(
+        parse(fmt::format("<tool_call><function=note><parameter=title>{}</function></tool_call>", rest)),
+        kWholeNote)
+        << rest;
+  }
+  const std::string long_text(2 * kMaxReachBytes, 'a');
+  EXPECT_EQ(parse(call("count", "3<parameter=text>\n" + long_text)),
+            fmt::format(R"([f {{"count":3,"text":"{}"}}])", long_text));
+  EXPECT_EQ(
+      parse("<tool_call><function=f><parameter=text>\na<parameter=count>\n3\n</function>\n</tool_call>"),
+      R"([f {"text":"a","count":3}])");
+}
+
+TEST(CallParser, KeepsAParametersTagThatALineOnlyMentions) {
+  for (const std::string value :
+       {"See <parameter=count>", "See <parameter=count>\nfor more.", "See `<parameter=maybe>` too.",
+        "See <parameter=maybe> too.", "See <parameter=maybe>\ntoo.", "So: <parameter=count>3</parameter>",
+        "So: <parameter=count>\n3\n</parameter> it is.", "a<parameter=other>\nb", "a<parameter=text>\nb"}) {
+    EXPECT_EQ(parse(call("text", value)), "[f {\"text\":" + json::Writer().value(value).take() + "}]");
+  }
+  EXPECT_EQ(parse(call("text", "a<parameter=count>\n1\n</parameter>\n<parameter=count>\n2")),
+            R"([f {"text":"a<parameter=count>\n1","count":2}])");
 }
 
 TEST(CallParser, ReadsAMisspeltStartTag) {
