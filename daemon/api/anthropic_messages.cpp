@@ -178,7 +178,7 @@ std::string count_message_tokens(const Value& body, const serve::ServedModel& mo
                                  const Defaults& defaults) {
   return json::Writer()
       .begin_object()
-      .field("input_tokens", count_tokens(read_conversation(body, defaults), model))
+      .field("input_tokens", count_tokens(read_conversation(body, defaults), body, model))
       .end()
       .take();
 }

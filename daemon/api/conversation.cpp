@@ -4,9 +4,11 @@
 #include <set>
 #include <utility>
 
+#include "daemon/api/content.h"
 #include "daemon/api/fields.h"
 #include "daemon/api/formats.h"
 #include "daemon/api/options.h"
+#include "engine/text/grammar/argument_check.h"
 
 namespace strata::api {
 namespace {
@@ -56,11 +58,23 @@ std::vector<const ToolSet::Entry*> callable_tools(const Conversation& conversati
   return callable;
 }
 
+// In the system text, so that requests with the same schema share a prefix.
+void show_format(const Value& body, int context, text::Chat& chat) {
+  constexpr size_t kContextPerByte =
+      2;  // A huge schema, as of a long enum, must leave room for the question.
+  const std::string text = describe_format(body);
+  if (text.empty() || text.size() * kContextPerByte > static_cast<size_t>(context)) return;
+  if (chat.messages.front().speaker != text::Speaker::system)
+    chat.messages.insert(chat.messages.begin(), {.speaker = text::Speaker::system});
+  append_paragraph(chat.messages.front().content, text);
+}
+
 // Where a grammar holds the model to the choice, the prompt keeps all tools and so stays cached. Elsewhere
 // the model is shown only what it may call.
-text::Prompt render(Conversation& conversation, const serve::ServedModel& model,
+text::Prompt render(Conversation& conversation, const Value& body, const serve::ServedModel& model,
                     text::ChatFormat::Partings partings) {
   text::Chat& chat = conversation.chat;
+  show_format(body, model.context, chat);
   if (conversation.choice.mode == Mode::required) {
     for (const ToolSet::Entry& entry : conversation.tools.entries()) chat.tools.push_back(entry.definition);
   } else {
@@ -161,7 +175,7 @@ Omissions read_omissions(const Value& body, const Conversation& conversation) {
 }
 
 serve::Request make_request(Conversation& conversation, const Value& body, const serve::ServedModel& model) {
-  const text::Prompt prompt = render(conversation, model, text::ChatFormat::Partings::find);
+  const text::Prompt prompt = render(conversation, body, model, text::ChatFormat::Partings::find);
   serve::Request request = read_generation_options(
       body, model, with_defaults(model.chat_sampling.of(prompt.thinks), conversation.defaults));
   if (prompt.thinks)
@@ -176,7 +190,7 @@ serve::Request make_request(Conversation& conversation, const Value& body, const
 
   std::vector<tools::Tool> callable;
   for (const ToolSet::Entry* entry : callable_tools(conversation)) callable.push_back(entry->tool);
-  if (!callable.empty()) request.tools = std::make_shared<tools::Toolbox>(callable);
+  if (!callable.empty()) request.tools = std::make_shared<tools::Toolbox>(callable, grammar::stays_valid);
   request.constraint = constraint(conversation, callable, model.chat_format.traits());
   if (!request.constraint && request.tools && request.tools->has_strict())
     request.strict_calls = Grammar::strict_calls(callable, model.chat_format.traits().syntax.calls);
@@ -187,9 +201,10 @@ serve::Request make_request(Conversation& conversation, const Value& body, const
   return request;
 }
 
-int count_tokens(Conversation conversation, const serve::ServedModel& model) {
-  return static_cast<int>(
-      render(conversation, model, text::ChatFormat::Partings::skip).encode(model.tokenizer).tokens.size());
+int count_tokens(Conversation conversation, const Value& body, const serve::ServedModel& model) {
+  return static_cast<int>(render(conversation, body, model, text::ChatFormat::Partings::skip)
+                              .encode(model.tokenizer)
+                              .tokens.size());
 }
 
 }  // namespace strata::api

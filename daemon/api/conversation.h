@@ -36,6 +36,6 @@ Omissions read_omissions(const json::Value& body, const Conversation& conversati
 serve::Request make_request(Conversation& conversation, const json::Value& body,
                             const serve::ServedModel& model);
 
-int count_tokens(Conversation conversation, const serve::ServedModel& model);
+int count_tokens(Conversation conversation, const json::Value& body, const serve::ServedModel& model);
 
 }  // namespace strata::api

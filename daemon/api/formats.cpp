@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "daemon/api/content.h"
 #include "daemon/api/fields.h"
 
 namespace strata::api {
@@ -12,6 +13,9 @@ using grammar::Grammar;
 using json::Value;
 using Format = std::optional<Grammar>;
 
+// The object that has the schema, its name and its description.
+Value definition_of(const Value& format) { return format["json_schema"] ? format["json_schema"] : format; }
+
 // {"type": "text" | "json_object" | "json_schema"}, with the schema beside the type or inside "json_schema".
 Format read_typed(const Value& format, bool /*after_reasoning*/) {
   const std::string_view type = format["type"].text();
@@ -19,7 +23,7 @@ Format read_typed(const Value& format, bool /*after_reasoning*/) {
   if (type == "json_object" && !format["schema"]) return Grammar::json_object();
   if (type != "json_schema" && type != "json_object")
     format["type"].reject("text, json_object or json_schema");
-  const Value schema = (format["json_schema"] ? format["json_schema"] : format)["schema"];
+  const Value schema = definition_of(format)["schema"];
   if (!schema) schema.reject("a JSON schema");
   return Grammar::json_schema(schema);
 }
@@ -97,6 +101,22 @@ Format read_format(const Value& body, bool after_reasoning) {
     });
   }
   return result;
+}
+
+std::string describe_format(const Value& body) {
+  std::string text;
+  for (const FormatField& field : kFormatFields) {
+    if (field.read != read_typed) continue;
+    if_given(body, field.name, [&](const Value& outer) {
+      const Value format = field.member == nullptr ? outer : outer[field.member];
+      if (!format || format["type"].text() != "json_schema") return;
+      const Value definition = definition_of(format);
+      if (!definition["schema"]) return;
+      text = "Give your final answer as JSON that follows this schema:\n" + definition["schema"].dump();
+      append_paragraph(text, definition["description"].text_or(""));
+    });
+  }
+  return text;
 }
 
 }  // namespace strata::api

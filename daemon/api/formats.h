@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "engine/base/json/reader.h"
 #include "engine/text/grammar/grammar.h"
@@ -10,5 +11,9 @@ namespace strata::api {
 
 // Empty for free text. An Error if the body has two formats.
 std::optional<grammar::Grammar> read_format(const json::Value& body, bool after_reasoning);
+
+// What the model is told of the answer's schema, or nothing. OpenAI and Anthropic show it to their models, so
+// their clients count on its descriptions. The fields of other servers only constrain, here as there.
+std::string describe_format(const json::Value& body);
 
 }  // namespace strata::api

@@ -181,7 +181,8 @@ std::string count_response_tokens(const Value& body, const serve::ServedModel& m
                                   const Defaults& defaults) {
   json::Writer out;
   out.begin_object().field("object", "response.input_tokens");
-  return out.field("input_tokens", count_tokens(read_conversation(body, read_tools(body), defaults), model))
+  return out
+      .field("input_tokens", count_tokens(read_conversation(body, read_tools(body), defaults), body, model))
       .end()
       .take();
 }

@@ -4,7 +4,7 @@ import json
 
 import gguf
 import pytest
-from dialects import CHAT, DIALECTS, Turn, object_of
+from dialects import CHAT, DIALECTS, RESPONSES, Turn, object_of
 from gguf_edit import Gguf
 from harness import ROOT
 
@@ -120,3 +120,30 @@ def test_an_earlier_call_is_shown_as_the_trained_granite_writes_it(lister, diale
 
     as_text = length(Turn(answer='<tool_call>[{"name": "rest", "arguments": {}}]'))
     assert length(Turn(calls=[("rest", "{}")])) == as_text
+
+
+def test_the_model_reads_a_formats_schema(start_daemon, seeded_model, folder):
+    template = (
+        "{% for message in messages %}{{ message.role }}: {{ message.content }}|{% endfor %}"
+        "{{ raise_exception(messages[0].content) if tell }}"
+    )
+    daemon = start_daemon(with_template(seeded_model, template, folder), "--context", 512)
+    schema = object_of(colour={"type": "string", "description": "In hex"})
+    shown = json.dumps(schema, separators=(",", ":"))
+
+    def first_message(dialect, history="Hi", **fields):
+        return dialect.refusal(daemon, history, chat_template_kwargs={"tell": True}, **fields)
+
+    for dialect in DIALECTS:
+        assert shown in first_message(dialect, schema=schema)
+    both = first_message(CHAT, [("system", "Be brief."), ("user", "Hi")], schema=schema)
+    assert both.index("Be brief.") < both.index(shown)
+    described = {"type": "json_schema", "json_schema": {"schema": schema, "description": "A paint"}}
+    assert "A paint" in first_message(CHAT, response_format=described)
+
+    counted = daemon.post("/v1/responses/input_tokens", RESPONSES.body(schema=schema))["input_tokens"]
+    assert counted == RESPONSES.whole(daemon, schema=schema, max_tokens=1).prompt_tokens
+
+    plain = CHAT.whole(daemon, max_tokens=1).prompt_tokens
+    assert CHAT.whole(daemon, max_tokens=1, json_schema=schema).prompt_tokens == plain
+    assert CHAT.whole(daemon, max_tokens=1, schema={"enum": list(range(200))}).prompt_tokens == plain
