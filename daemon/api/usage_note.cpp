@@ -12,7 +12,9 @@ UsageNote::UsageNote(std::string model, std::span<const serve::Request> choices)
 void UsageNote::add(const serve::ReplyEvent& last) {
   const auto* finished = std::get_if<serve::Finished>(&last);
   if (finished == nullptr) {
-    ending_ = "failed";
+    const auto* error = std::get_if<serve::RequestError>(&last);
+    const bool overflows = error != nullptr && error->kind() == serve::RequestError::Kind::context_overflow;
+    ending_ = overflows ? "too long for the context" : "failed";
     return;
   }
   ending_ = finished->reason == serve::FinishReason::length       ? "reached the token limit"

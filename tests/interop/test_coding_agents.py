@@ -49,11 +49,11 @@ def home():
 def start(home):
     with daemon_starter() as start_daemon:
 
-        def start(first_call, second_call):
+        def start(first_call, second_call, context=CONTEXT):
             before = ["I will look.", "</think>", "\n\n", *first_call, "\n", *second_call]
             after = ["They have answered.", "</think>", "\n\n", ANSWER]
             model = tool_user(Models(lambda: home / "tiny.gguf"), before, after, "--context", CONTEXT)
-            return start_daemon(model, "--listen", "127.0.0.1:0", "--context", CONTEXT)
+            return start_daemon(model, "--listen", "127.0.0.1:0", "--context", context)
 
         yield start
 
@@ -99,23 +99,57 @@ def test_claude_code(start, home):
     check_three_prompts_were_read_as_one(daemon)
 
 
+def codex_items(daemon, home, *arguments, context=CONTEXT):
+    """The last item of each type in one turn."""
+    (settings,) = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
+    settings = settings.replace(":8080", f":{daemon.port()}").replace(str(CONTEXT), str(context))
+    (home / ".codex").mkdir(exist_ok=True)
+    (home / ".codex/config.toml").write_text(PRIVATE_CODEX + settings)
+    events = events_of([CODEX, "exec", "--json", "--skip-git-repo-check", *arguments], home, {})
+    return {event["item"]["type"]: event["item"] for event in events if event["type"] == "item.completed"}
+
+
+def codex_records(home, kind):
+    (history,) = home.glob(".codex/sessions/**/*.jsonl")
+    records = map(json.loads, history.read_text().splitlines())
+    return [record["payload"] for record in records if record["type"] == kind]
+
+
 def test_codex(start, home):
     daemon = start(
         tagged_call("exec_command", cmd=COMMAND), tagged_call("view_image", path=home / "leaf.png")
     )
-    (settings,) = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
-    (home / ".codex").mkdir()
-    (home / ".codex/config.toml").write_text(PRIVATE_CODEX + settings.replace(":8080", f":{daemon.port()}"))
-
-    def items(*arguments):
-        events = events_of([CODEX, "exec", "--json", "--skip-git-repo-check", *arguments], home, {})
-        return {event["item"]["type"]: event["item"] for event in events if event["type"] == "item.completed"}
-
-    first = items("Ask the shell.")
+    first = codex_items(daemon, home, "Ask the shell.")
     assert first["command_execution"]["aggregated_output"] == "4242\n"
     assert first["agent_message"]["text"] == ANSWER
-    (history,) = home.glob(".codex/sessions/**/*.jsonl")
-    assert '"input_image"' in history.read_text()
+    assert '"input_image"' in json.dumps(codex_records(home, "response_item"))
 
-    assert items("resume", "--last", "And now?")["agent_message"]["text"] == ANSWER
+    assert codex_items(daemon, home, "resume", "--last", "And now?")["agent_message"]["text"] == ANSWER
     check_three_prompts_were_read_as_one(daemon)
+
+
+def last_prompt_tokens(daemon):
+    return int(re.findall(r"(\d+) prompt tokens", daemon.log())[-1])
+
+
+@pytest.mark.parametrize("overflows", [False, True])
+def test_codex_compacts_a_full_context(start, home, overflows):
+    """If even the request for a summary is too long, Codex must understand the refusal and send less."""
+    (home / "notes").write_text("A long line of notes.\n" * 1500)
+    calls = tagged_call("exec_command", cmd="cat notes"), tagged_call("view_image", path=home / "leaf.png")
+    long_outputs = "--config=tool_output_token_limit=20000"
+    roomy = start(*calls)
+    codex_items(roomy, home, long_outputs, "Read the notes.")
+    full = last_prompt_tokens(roomy)
+    assert roomy.stop() == 0
+
+    (home / "notes").write_text("Few notes.\n")
+    context = full - 23_000 if overflows else full + 2000  # That request lacks the tools' 19,000.
+    daemon = start(*calls, context=context)
+    items = codex_items(daemon, home, long_outputs, "resume", "--last", "And now?", context=context)
+    assert items["command_execution"]["aggregated_output"] == "Few notes.\n"
+    assert items["agent_message"]["text"] == ANSWER
+    (compaction,) = codex_records(home, "compacted")
+    assert ANSWER in compaction["message"]
+    assert ("too long for the context" in daemon.log()) == overflows
+    assert last_prompt_tokens(daemon) < full - 30_000
