@@ -75,6 +75,22 @@ def picture(page, name):
         page.screenshot(path=f"{folder}/{name}.png")
 
 
+def test_a_conversation_outlasts_a_reload_until_a_new_chat(page, teacher):
+    visit(page, teacher)
+    ask(page, "Hi")
+    visit(page, teacher)
+    expect(page.locator(".question")).to_have_text("Hi")
+    expect(page.locator(".reply strong")).to_have_text("generator")
+    with page.expect_request("**/v1/chat/completions") as sent:
+        ask(page, "More")
+    contents = [message["content"] for message in sent.value.post_data_json["messages"]]
+    assert contents == ["Hi", "".join(ANSWER), "More"]
+
+    page.get_by_role("button", name="New chat").press("Enter")
+    visit(page, teacher)
+    expect(page.locator(".question")).to_have_count(0)
+
+
 def test_a_chat_from_the_keyboard_alone(page, teacher):
     visit(page, teacher)
     picture(page, "empty")

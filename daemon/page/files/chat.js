@@ -1,4 +1,4 @@
-// The conversation, which lives only in this tab.
+// The conversation, which lives only in this tab, and outlasts a reload.
 import { events, request } from "./api.js";
 import { byId, element, updateChildren } from "./dom.js";
 import { markdown } from "./markdown.js";
@@ -15,6 +15,8 @@ function keepingEndInView(change) {
   change();
   if (atEnd) scroller.scrollTop = scroller.scrollHeight;
 }
+
+const questionBubble = (text) => element("article", { className: "question" }, text);
 
 function describe({ generated_tokens, generated_ms, prompt_tokens, cached_tokens, prompt_ms }) {
   const cached = cached_tokens ? ` (${cached_tokens} cached)` : "";
@@ -108,10 +110,32 @@ function setRunning(controller) {
   byId("turns").ariaBusy = String(Boolean(running));
 }
 
+function save() {
+  try {
+    sessionStorage.setItem("messages", JSON.stringify(messages));
+  } catch {
+    sessionStorage.removeItem("messages"); // It is beyond the browser's quota.
+  }
+}
+
+function restore() {
+  messages = JSON.parse(sessionStorage.getItem("messages") ?? "[]");
+  for (const message of messages) {
+    if (message.role === "user") {
+      byId("turns").append(questionBubble(message.content));
+      continue;
+    }
+    const reply = new Reply();
+    reply.message = message;
+    byId("turns").append(reply.node);
+    reply.finish([]);
+  }
+}
+
 async function ask(text) {
   const history = messages; // "New chat" may replace that meanwhile.
   const question = { role: "user", content: text };
-  const bubble = element("article", { className: "question" }, text);
+  const bubble = questionBubble(text);
   const reply = new Reply();
   for (const unanswered of byId("turns").querySelectorAll(".unanswered")) unanswered.remove();
   byId("turns").append(bubble, reply.node);
@@ -125,7 +149,10 @@ async function ask(text) {
     running.signal.aborted ? reply.stop() : reply.fail(error.status ? error.message : `No reply: ${error.message}`);
   }
   setRunning(null);
-  if (!reply.isEmpty) return void history.push(question, reply.message);
+  if (!reply.isEmpty) {
+    history.push(question, reply.message);
+    return save();
+  }
   // The question is handed back, to be sent again or changed.
   for (const node of [bubble, reply.node]) node.classList.add("unanswered");
   if (history === messages) byId("question").value ||= text;
@@ -155,6 +182,7 @@ export async function listModels() {
 }
 
 export function startChat() {
+  restore();
   byId("composer").onsubmit = (event) => {
     event.preventDefault();
     running ? running.abort() : submit();
@@ -167,6 +195,7 @@ export function startChat() {
   byId("new").onclick = () => {
     running?.abort();
     messages = [];
+    save();
     byId("turns").replaceChildren();
     byId("announcer").textContent = "";
     byId("question").focus();
