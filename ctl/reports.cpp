@@ -30,16 +30,6 @@ void print_memory_plan(std::string_view name, const json::Value& plan, std::stri
   }
 }
 
-void print_addresses(const Client& daemon) {
-  print_row("socket", daemon.socket());
-  const json::Document answer = daemon.ask("/control/settings");
-  const std::string_view listen = answer.root()["settings"]["listen"]["value"].text_or("off");
-  if (listen.find(':') == std::string_view::npos)
-    return print_row("URL", "none; start stratad with --listen 127.0.0.1:8080 for one");
-  print_row("URL",
-            fmt::format("http://{}{}", listen, listen.ends_with(":0") ? " (the log has the port)" : ""));
-}
-
 void print_model(const json::Value& status) {
   const json::Value model = status["model"];
   print_row("model", fmt::format("{} ({}), loaded in {}", model["name"].text(), model["architecture"].text(),
@@ -217,7 +207,8 @@ void show_status(const Client& daemon, bool as_json) {
   print_row("stratad",
             fmt::format("{}, version {}, pid {}, up {}", status["state"].text(), status["version"].text(),
                         status["pid"].integer(), duration_of(status["uptime_seconds"])));
-  print_addresses(daemon);
+  print_row("socket", daemon.socket());
+  print_row("URL", status["url"].text_or("none; start stratad with --listen 127.0.0.1:8080 for one"));
   if (const json::Value loading = status["loading"]) {
     return print_row("weights", size_of(loading["loaded_bytes"]) + " of " + size_of(loading["total_bytes"]));
   }

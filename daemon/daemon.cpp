@@ -70,6 +70,7 @@ Daemon::Daemon(const settings::Settings& settings, std::function<settings::Setti
       watchdog_(loop_, engine_),
       engine_(settings, cpus, engine_observer(), {std::move(read_settings)}) {
   hang_up_.let_loop_end();
+  if (tcp_) router_.set_url(tcp_->url());
   loop_.start_pool(cpus.housekeeping);
   // Under socket activation a client has started the daemon by connecting, so it waits and gets no 503.
   if (activated) router_.hold();

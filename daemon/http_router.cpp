@@ -153,7 +153,7 @@ bool refuse_other_methods(std::string_view method, const http::Request& request,
 }
 
 void serve_control(http::Request request, const http::Exchange& exchange, serve::Engine& engine,
-                   loop::Loop& loop) {
+                   loop::Loop& loop, const std::optional<std::string>& url) {
   if (exchange.peer().tcp && request.path.starts_with("/control/")) {
     return exchange.respond(api::refusal(404, "control routes are served on the Unix socket only"));
   }
@@ -161,7 +161,7 @@ void serve_control(http::Request request, const http::Exchange& exchange, serve:
   const auto found = std::ranges::find(routes, request.path, &control::Route::path);
   if (found == routes.end()) return exchange.respond(no_such_route(request.path));
   if (refuse_other_methods(found->method, request, exchange)) return;
-  found->serve({std::move(request.body), exchange, engine, loop});
+  found->serve({std::move(request.body), exchange, engine, loop, url});
 }
 
 // Probes, reports and the operator's commands. None of them waits in the engine's queue.
@@ -207,7 +207,7 @@ void HttpRouter::serve(http::Request request, const http::Exchange& exchange) {
   if (const page::File* file = page::file_for(request)) return exchange.respond(page::response_with(*file));
   const std::string_view path = request.path.starts_with(kModelsFolder) ? kAnyModel : request.path;
   const ApiRoute* found = std::ranges::find(kRoutes, path, &ApiRoute::path);
-  if (found == std::end(kRoutes)) return serve_control(std::move(request), exchange, engine_, loop_);
+  if (found == std::end(kRoutes)) return serve_control(std::move(request), exchange, engine_, loop_, url_);
   if (refuse_other_methods(found->method, request, exchange)) return;
   if (held_ && found->answer != health) {
     held_->remove_if([](const auto& held) { return held.second.client_gone().stop_requested(); });

@@ -6,6 +6,7 @@
 
 #include <list>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "daemon/http/exchange.h"
@@ -24,6 +25,9 @@ class HttpRouter {
 
   [[nodiscard]] http::Handler handler();
 
+  // What the status reports as the TCP address.
+  void set_url(std::string url) { url_ = std::move(url); }
+
   // Between these two calls, a request that needs the model waits for it and does not get a 503.
   void hold() { held_.emplace(); }
   void release();
@@ -36,6 +40,7 @@ class HttpRouter {
   loop::SerialQueue huge_requests_;
   loop::SerialQueue generating_requests_;
   RequestLog log_;
+  std::optional<std::string> url_;
   std::optional<std::list<std::pair<http::Request, http::Exchange>>> held_;
 };
 

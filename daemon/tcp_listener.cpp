@@ -12,7 +12,7 @@ TcpListener::TcpListener(loop::Loop& loop, const settings::Settings& settings, h
       access_(settings.listen, address_.is_loopback(), http::read_api_key(settings.api_key_file),
               settings.allowed_origins),
       server_(loop, address_.bind(), behind_gate(std::move(routes)), {}, access_.has_key()) {
-  log::info("listening on http://{}", address_.text());
+  log::info("listening on {}", url());
 }
 
 http::Handler TcpListener::behind_gate(http::Handler routes) const {

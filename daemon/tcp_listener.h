@@ -16,6 +16,9 @@ class TcpListener {
   // Listens at once. An Error if it cannot, or if it needs a key and has none.
   TcpListener(loop::Loop& loop, const settings::Settings& settings, http::Handler routes);
 
+  // With the port that is really bound.
+  [[nodiscard]] std::string url() const { return "http://" + address_.text(); }
+
   void stop(std::chrono::milliseconds grace) { server_.stop(grace); }
 
  private:

@@ -134,9 +134,9 @@ void write_totals(json::Writer& out, const serve::Totals& totals) {
 
 }  // namespace
 
-std::string status_report(const serve::EngineStatus& status) {
+std::string status_report(const serve::EngineStatus& status, const std::optional<std::string>& url) {
   json::Writer out;
-  out.begin_object().field("version", settings::version()).field("pid", ::getpid());
+  out.begin_object().field("version", settings::version()).field("pid", ::getpid()).field("url", url);
   out.field("uptime_seconds", status.uptime_seconds).field("load_seconds", status.load_seconds);
   out.field("anonymous_bytes", anonymous_bytes());
   write_phase(out, status);

@@ -1,6 +1,7 @@
 // The bodies of the control routes' answers. docs/control.md explains every field.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "engine/serve/engine.h"
@@ -8,7 +9,7 @@
 namespace strata::control {
 
 // GET /control/status
-std::string status_report(const serve::EngineStatus& status);
+std::string status_report(const serve::EngineStatus& status, const std::optional<std::string>& url);
 
 // GET /control/threads
 std::string threads_report(const CpuPlan& plan);

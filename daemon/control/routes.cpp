@@ -41,7 +41,7 @@ serve::Callbacks<> answer_with_settings(const ControlRequest& request) {
 }
 
 void status(const ControlRequest& request) {
-  request.exchange.respond({.body = status_report(request.engine.status())});
+  request.exchange.respond({.body = status_report(request.engine.status(), request.url)});
 }
 
 void threads(const ControlRequest& request) {

@@ -4,6 +4,7 @@
 // done here: who may change things, which thread does the work, and the answer, errors included.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,6 +21,7 @@ struct ControlRequest {
   http::Exchange exchange;
   serve::Engine& engine;
   loop::Loop& loop;
+  std::optional<std::string> url;  // of the TCP listener
 };
 
 struct Route {

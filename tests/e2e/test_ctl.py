@@ -47,8 +47,15 @@ def test_status_describes_the_running_daemon(daemon, seeded_model):
 
 def test_a_daemon_that_is_starting_is_waited_for(start_daemon, seeded_model):
     daemon = start_daemon(seeded_model, "--listen", "127.0.0.1:0", wait=False)
-    assert "URL       http://127.0.0.1:0" in stratactl("status", "--socket", daemon.socket).stdout
+    text = stratactl("status", "--socket", daemon.socket).stdout
+    assert f"URL       http://127.0.0.1:{daemon.port()}\n" in text
     daemon.wait_until_ready()
+
+
+def test_status_has_the_address_that_is_bound(daemon, start_daemon, seeded_model):
+    assert report(daemon, "status")["url"] is None
+    by_name = start_daemon(seeded_model, "--listen", "localhost:0")
+    assert report(by_name, "status")["url"] == f"http://127.0.0.1:{by_name.port()}"
 
 
 def test_status_shows_the_prompt_cache_on_the_disk(mock):

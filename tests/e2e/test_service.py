@@ -41,6 +41,11 @@ def test_an_activated_daemon_lets_requests_wait_for_the_model(start_loading, fol
     assert not list(folder.glob("*.lock"))
 
 
+def test_an_activated_daemon_reports_the_port_that_it_has_bound(start_daemon, seeded_model, folder):
+    daemon = start_daemon(seeded_model, "--listen", "127.0.0.1:0", **activation(folder))
+    assert daemon.status()["url"] == f"http://127.0.0.1:{daemon.port()}"
+
+
 @pytest.mark.parametrize(
     ("flag", "cause"), [("--draft-model", "cannot open lots"), ("--context", "context must be")]
 )
