@@ -12,8 +12,6 @@ namespace {
 
 // CUDA's context, the step buffers and a short conversation.
 constexpr uint64_t kOtherVramBytes = kGiB;
-// The program, its tokenizer and its buffers.
-constexpr uint64_t kOtherRamBytes = 256 * kMiB;
 // Each miss moves a whole expert, so further bits cost speed unless all are in VRAM. These admit Q4_K_XL and
 // Q8_0.
 constexpr double kMostBits = 5.5;
@@ -52,15 +50,17 @@ Budgets find_budgets(const Client& daemon) {
 Fit estimate_fit(const ModelFacts& model, const Budgets& budgets) {
   const bool has_gpu = budgets.vram_bytes > 0;
   const uint64_t vram_room = less(budgets.vram_bytes, kOtherVramBytes);
-  const uint64_t ram_room = less(budgets.ram_bytes - budgets.ram_bytes / 20, kOtherRamBytes);
+  const uint64_t other_ram = kDaemonRamBytes + (has_gpu ? kGpuWorkingRamBytes : 0) +
+                             prompt_cache_share_bytes(budgets.ram_bytes, std::nullopt);
+  const uint64_t ram_room = less(budgets.ram_bytes, other_ram);
   const uint64_t fixed_vram = has_gpu ? model.dense_bytes : 0;
   const uint64_t fixed_ram = model.embedding_bytes + model.dense_bytes - fixed_vram;
   if (fixed_vram > vram_room || fixed_ram > ram_room) return {.too_large = true};
 
   const uint64_t in_vram = std::min(model.expert_bytes, vram_room - fixed_vram);
   const uint64_t in_ram = std::min(model.expert_bytes, ram_room - fixed_ram);
-  // Where RAM is short, it still keeps copies of an eighth of VRAM's experts.
-  const uint64_t only_in_ram = less(in_ram, in_vram / 8);
+  const uint64_t only_in_ram =
+      in_ram - std::min(in_vram / kVramExpertsPerReserved, in_ram / kRamSlotsPerReserved);
   return {.vram_bytes = fixed_vram + in_vram,
           .ram_bytes = fixed_ram + in_ram,
           .disk_bytes = less(model.expert_bytes - in_vram, only_in_ram),

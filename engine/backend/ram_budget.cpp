@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "engine/base/error.h"
-#include "engine/base/platform/headroom.h"
 #include "engine/base/platform/memory.h"
 
 namespace strata::backend {
@@ -19,8 +18,7 @@ RamBudget plan_ram_budget(std::optional<uint64_t> asked, std::optional<uint64_t>
     budget.note = fmt::format("the RAM budget is {}, not {}, since no more is available",
                               format_bytes(available_bytes), format_bytes(*asked));
   }
-  // The weights come first, so a large prompt-cache is planned for only in part.
-  budget.prompt_cache_bytes = prompt_cache ? std::min(*prompt_cache, budget.bytes / 4) : budget.bytes / 20;
+  budget.prompt_cache_bytes = prompt_cache_share_bytes(budget.bytes, prompt_cache);
   return budget;
 }
 

@@ -6,12 +6,9 @@
 #include <optional>
 #include <string>
 
-#include "engine/base/units.h"
+#include "engine/base/platform/headroom.h"
 
 namespace strata::backend {
-
-// The program, its tokenizer and the requests under way.
-inline constexpr uint64_t kDaemonRamBytes = 192 * kMiB;
 
 struct RamBudget {
   uint64_t bytes = UINT64_MAX;

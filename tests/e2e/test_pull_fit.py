@@ -13,6 +13,7 @@ FILE = "tiny-Q8_0.gguf"
 # GGUF's id of a type, and its bytes for 32 values.
 TYPES = {"Q2_K": (10, 10.5), "Q4_0": (2, 18), "Q8_0": (8, 34), "F16": (1, 64)}
 EXPERT_WIDTH = 1 << 16
+OTHER_RAM = 832 * MIB  # The daemon's own, and the GPU driver's.
 
 
 @pytest.fixture
@@ -112,8 +113,8 @@ def test_the_recommendation_follows_the_machine(pull, mock, expert_bytes):
     assert recommended(survey(pull, mock, 1000 * GIB, 1000 * GIB)) == ["Q8_0"]
     assert recommended(survey(pull, mock, GIB + q4 // 2, 1000 * GIB)) == ["Q4_0"]
     assert recommended(survey(pull, mock, 0, 1000 * GIB)) == ["Q4_0"]
-    assert recommended(survey(pull, mock, GIB + q4 // 8, 256 * MIB + q4 * 3 // 4)) == ["Q2_K"]
-    assert recommended(survey(pull, mock, GIB + q8 // 100, 300 * MIB)) == ["Q2_K"]
+    assert recommended(survey(pull, mock, GIB + q4 // 8, OTHER_RAM + q4 * 3 // 4)) == ["Q2_K"]
+    assert recommended(survey(pull, mock, GIB + q8 // 100, OTHER_RAM + 64 * MIB)) == ["Q2_K"]
     too_small = survey(pull, mock, GIB // 2, GIB)
     assert recommended(too_small) == []
     assert all(model["too_large"] for model in too_small.values())
@@ -121,7 +122,7 @@ def test_the_recommendation_follows_the_machine(pull, mock, expert_bytes):
 
 def test_experts_spill_from_vram_to_ram_to_the_disk(pull, mock, expert_bytes):
     in_vram, in_ram = expert_bytes["Q4_0"] // 2, expert_bytes["Q8_0"] // 2
-    models = survey(pull, mock, GIB + in_vram, (256 * MIB + in_ram) * 20 // 19)
+    models = survey(pull, mock, GIB + in_vram, (OTHER_RAM + in_ram) * 20 // 19)
     assert list(models) == list(TYPES)
     tiers = {
         name: [model[f"{tier}_bytes"] for tier in ("vram", "ram", "disk")] for name, model in models.items()

@@ -4,21 +4,19 @@
 
 #include "engine/backend/ram_budget.h"
 #include "engine/base/log.h"
+#include "engine/base/platform/headroom.h"
 #include "engine/base/units.h"
 
 namespace strata::cuda {
 namespace {
 
-// The driver, and the buffers for steps, prefill, the disk and the prompt cache's copies.
-constexpr uint64_t kWorkingBytes = 640 * kMiB;
-
 // The dense weights pass through RAM before the experts take it.
 std::vector<backend::RamSlab> plan(const model::Model& model, uint64_t budget_bytes) {
   budget_bytes = std::min(budget_bytes, available_ram_bytes());
-  const uint64_t other_bytes = model.embedding_bytes() + kWorkingBytes;
+  const uint64_t other_bytes = model.embedding_bytes() + kGpuWorkingRamBytes;
   std::vector<backend::RamSlab> slabs = backend::plan_ram_slabs(
       backend::expert_sizes(model), budget_bytes - std::min(budget_bytes, other_bytes));
-  backend::require_ram(std::max(other_bytes + slabs.back().end(), model.dense_bytes() + kWorkingBytes),
+  backend::require_ram(std::max(other_bytes + slabs.back().end(), model.dense_bytes() + kGpuWorkingRamBytes),
                        budget_bytes);
   return slabs;
 }
@@ -72,8 +70,9 @@ const uint8_t* ExpertRam::address_on_gpu(backend::Slot slot) const {
 }
 
 void ExpertRam::describe(backend::BackendStatus& status) const {
-  status.ram = {
-      {"embedding", model_.embedding_bytes()}, {"experts", bytes()}, {"driver and buffers", kWorkingBytes}};
+  status.ram = {{"embedding", model_.embedding_bytes()},
+                {"experts", bytes()},
+                {"driver and buffers", kGpuWorkingRamBytes}};
   status.disk_bytes = file_.bytes_read();
   if (!pinning_note_.empty()) status.notes.push_back(pinning_note_);
 }

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "engine/base/platform/headroom.h"
 #include "kernels/portable.h"
 
 namespace strata::backend {
@@ -22,10 +23,6 @@ constexpr double kMostLongRunUses = 512;
 // A read must bring an expert that is twice as hot as the one that it replaces, and this much more. Otherwise
 // chance would keep the disk busy.
 constexpr float kLeastGain = 0.25F;
-
-// The reserve is an eighth of VRAM's experts, but at most a quarter of RAM's.
-constexpr int kVramExpertsPerReserved = 8;
-constexpr int kRamSlotsPerReserved = 4;
 
 void for_each_in(const ExpertSizes& sizes, int size_class, const auto& visit) {
   for (const int layer : sizes.classes[size_class].layers) {

@@ -1,8 +1,9 @@
-// What an automatic budget leaves to other programs.
+// The shares of a memory budget that the weights do not get. The planners and `stratactl pull` go by them.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include "engine/base/units.h"
 
@@ -15,5 +16,19 @@ inline constexpr uint64_t kVramHeadroomBytes = 512 * kMiB;
 constexpr uint64_t ram_headroom_bytes(uint64_t available) {
   return std::min(available / 4, std::clamp(available / 16, 2 * kGiB, 4 * kGiB));
 }
+
+// The program, its tokenizer and the requests under way.
+inline constexpr uint64_t kDaemonRamBytes = 192 * kMiB;
+// With a GPU: the driver, and the buffers for steps, prefill, the disk and the prompt cache's copies.
+inline constexpr uint64_t kGpuWorkingRamBytes = 640 * kMiB;
+
+// What the prompt cache is sure of. The weights come first, so a large `asked` is planned for only in part.
+constexpr uint64_t prompt_cache_share_bytes(uint64_t ram_budget, std::optional<uint64_t> asked) {
+  return asked ? std::min(*asked, ram_budget / 4) : ram_budget / 20;
+}
+
+// Where RAM is short, it still keeps copies of an eighth of VRAM's experts, in up to a quarter of its slots.
+inline constexpr int kVramExpertsPerReserved = 8;
+inline constexpr int kRamSlotsPerReserved = 4;
 
 }  // namespace strata
