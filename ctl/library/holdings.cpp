@@ -1,8 +1,8 @@
 #include "ctl/library/holdings.h"
 
 #include "engine/settings/library.h"
+#include "engine/settings/live_settings.h"
 #include "engine/settings/local.h"
-#include "engine/settings/state_file.h"
 
 namespace strata::ctl {
 namespace {
@@ -41,13 +41,8 @@ Holdings of_daemon(const Client& daemon) {
 
 Holdings without_daemon() {
   const settings::Settings local = settings::local_settings();
-  std::string model = local.model;
-  const fs::path stored = local.state_dir / "settings.json";
-  if (::access(stored.c_str(), R_OK) == 0) {
-    settings::read_state_file(stored, [&](const json::Value& state) {
-      model = std::string(state["settings"]["model"].text_or(model));
-    });
-  }
+  const settings::SettingValues stored = settings::stored_run_time_values(local.state_dir);
+  const std::string model = stored.contains("model") ? stored.at("model") : local.model.native();
   return {.folder = local.models_dir,
           .default_model = default_file(model, {}, local.models_dir),
           .draft_model = local.backend.draft_model};

@@ -10,6 +10,8 @@
 namespace strata::settings {
 namespace {
 
+constexpr std::string_view kRunTimeFile = "settings.json";
+
 // Returns the name as the table spells it. An Error unless the setting can change at run time.
 std::string live_name(std::string_view name) {
   const Setting& setting = setting_named(name);
@@ -68,11 +70,16 @@ bool needs_reload(const Settings& before, const Settings& after) {
   });
 }
 
+SettingValues stored_run_time_values(const std::filesystem::path& state_dir) {
+  const std::filesystem::path file = state_dir / kRunTimeFile;
+  return ::access(file.c_str(), R_OK) == 0 ? read_values(file) : SettingValues();  // It may be the service's.
+}
+
 LiveSettings::LiveSettings(Settings at_start)
     : at_start_(std::move(at_start)),
       given_(at_start_),
       lock_(at_start_.state_dir),
-      run_time_file_(at_start_.state_dir / "settings.json") {
+      run_time_file_(at_start_.state_dir / kRunTimeFile) {
   try {
     knows_stored_ = lock_.take();
   } catch (const Error& error) {

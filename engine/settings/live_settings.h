@@ -35,6 +35,9 @@ void check_change(const SettingsChange& change);
 // Whether going from one to the other takes a new load of the model.
 bool needs_reload(const Settings& before, const Settings& after);
 
+// The run-time values that a daemon with this state folder would start with.
+SettingValues stored_run_time_values(const std::filesystem::path& state_dir);
+
 class LiveSettings {
  public:
   // Reads the run-time values, and logs each that overrides a flag, a variable or the file.
