@@ -8,6 +8,7 @@
 #include "ctl/reports.h"
 #include "ctl/terminal.h"
 #include "engine/base/strings.h"
+#include "engine/settings/locations.h"
 
 namespace strata::ctl {
 namespace {
@@ -19,7 +20,7 @@ constexpr std::string_view kHelp =
     "/exit, Ctrl-D  leaves\n"
     "/help          shows this\n"
     "Ctrl-C         stops a reply\n"
-    "Up, Down       recall what you typed\n"
+    "Up, Down       recall what you typed, in earlier chats too (--no-history saves nothing)\n"
     "\\              at the end of a line, continues the message\n";
 
 struct Message {
@@ -135,7 +136,7 @@ void converse(const Client& daemon, const ChatOptions& options) {
                          options.model.empty() ? status.root()["model"]["name"].text() : options.model,
                          device_in_status(status.root())));
   for (const json::Value& note : status.root()["backend"]["notes"].items()) print_note(note.text());
-  LineEditor editor;
+  LineEditor editor(TypedLines(options.no_history ? "" : settings::chat_history_file()));
   std::vector<Message> messages;
   for (std::optional<std::string> entry; (entry = read_entry(editor)) && entry != "/exit";) {
     if (entry == "/clear") {

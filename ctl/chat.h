@@ -18,6 +18,7 @@ struct ChatOptions {
   std::optional<double> temperature;
   std::optional<int64_t> seed;
   bool no_thinking = false;
+  bool no_history = false;  // What is typed is not saved, and earlier chats are not recalled.
 };
 
 // Returns the exit status.

@@ -12,8 +12,6 @@
 namespace strata::ctl {
 namespace {
 
-constexpr int kRememberedLines = 1000;
-
 // Asks the terminal to put marks around what is pasted, or to stop that. A signal handler may call it.
 void mark_pastes(bool on) {
   const std::string_view request = on ? "\x1b[?2004h" : "\x1b[?2004l";
@@ -54,10 +52,12 @@ EditLine* start_editor() {
 
 }  // namespace
 
-LineEditor::LineEditor() : history_(history_init(), history_end), editor_(start_editor(), el_end) {
+LineEditor::LineEditor(TypedLines typed)
+    : typed_(std::move(typed)), history_(history_init(), history_end), editor_(start_editor(), el_end) {
   HistEvent event;
   history(history_.get(), &event, H_SETSIZE, kRememberedLines);
   history(history_.get(), &event, H_SETUNIQUE, 1);
+  for (const std::string& line : typed_.read()) history(history_.get(), &event, H_ENTER, line.c_str());
 
   EditLine* editor = editor_.get();
   el_set(editor, EL_EDITOR, "emacs");
@@ -90,8 +90,10 @@ std::optional<std::string> LineEditor::read(std::string prompt) {
 
   std::string line(typed);
   if (line.ends_with('\n')) line.pop_back();
+  if (line.empty()) return line;
   HistEvent event;
-  if (!line.empty()) history(history_.get(), &event, H_ENTER, line.c_str());
+  history(history_.get(), &event, H_ENTER, line.c_str());
+  typed_.add(line);
   return line;
 }
 

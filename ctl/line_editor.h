@@ -6,6 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "ctl/typed_lines.h"
+
 struct editline;
 struct history;
 
@@ -13,7 +15,7 @@ namespace strata::ctl {
 
 class LineEditor {
  public:
-  LineEditor();
+  explicit LineEditor(TypedLines typed);
   LineEditor(const LineEditor&) = delete;
   LineEditor& operator=(const LineEditor&) = delete;
 
@@ -21,6 +23,7 @@ class LineEditor {
   std::optional<std::string> read(std::string prompt);
 
  private:
+  TypedLines typed_;
   std::string prompt_;
   std::unique_ptr<struct history, void (*)(struct history*)> history_;
   std::unique_ptr<editline, void (*)(editline*)> editor_;

@@ -75,6 +75,8 @@ CLI::App* add_chat_options(CLI::App* command, ChatOptions& options) {
   command->add_option("--temperature", options.temperature, "0 is greedy; the default is the model's");
   command->add_option("--seed", options.seed, "Makes replies repeatable");
   command->add_flag("--no-thinking", options.no_thinking, "Answer without reasoning first");
+  command->add_flag("--no-history", options.no_history, "Do not save what is typed")
+      ->envname("STRATACTL_NO_HISTORY");
   return command;
 }
 

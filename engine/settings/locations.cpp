@@ -77,6 +77,13 @@ fs::path default_models_dir(const Environment& environment) {
   return "/var/lib/strata/models";
 }
 
+fs::path chat_history_file(const Environment& environment) {
+  constexpr std::string_view kFile = "strata/chat-history.json";
+  if (const auto state = folder_in(environment, "XDG_STATE_HOME")) return *state / kFile;
+  if (const auto home = folder_in(environment, "HOME")) return *home / ".local/state" / kFile;
+  return {};
+}
+
 fs::path default_config(const Environment& environment) {
   return own_folder(environment, {"CONFIGURATION_DIRECTORY", "XDG_CONFIG_HOME", ".config", "/etc"}) /
          "strata.toml";

@@ -31,6 +31,9 @@ std::filesystem::path default_state_dir(const Environment& environment);
 // $XDG_DATA_HOME/strata/models or ~/.local/share/strata/models, for root too; or else /var/lib/strata/models.
 std::filesystem::path default_models_dir(const Environment& environment);
 
+// chat-history.json in $XDG_STATE_HOME/strata or ~/.local/state/strata, for root too; or else empty.
+std::filesystem::path chat_history_file(const Environment& environment = Environment::of_this_process());
+
 // strata.toml in $CONFIGURATION_DIRECTORY, $XDG_CONFIG_HOME/strata, ~/.config/strata or /etc/strata.
 std::filesystem::path default_config(const Environment& environment);
 

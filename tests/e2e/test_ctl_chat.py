@@ -125,6 +125,46 @@ def test_a_line_can_be_edited_recalled_and_pasted(mock):
     assert [text for _, text in conversation(mock.requests[-1])[::2]] == ["Beer", "Root Beer", "See: a\n\tb?"]
 
 
+def type_into_chat(mock, keys, *flags, **variables):
+    """Returns the message that the keys send, and what was shown up to its reply."""
+    mock.reply = lambda _: chat_reply("So.")
+    command = [STRATACTL, "chat", "--socket", mock.socket, *flags]
+    with Terminal(*command, env={"TERM": "xterm"} | variables) as terminal:
+        terminal.read_through(PROMPT)
+        terminal.type(f"{keys}\r")
+        shown = terminal.read_through("tokens/s]")
+    return conversation(mock.requests[-1])[-1][1], shown
+
+
+def test_what_was_typed_is_recalled_in_the_next_chat(mock, folder):
+    up = "\x1b[A"
+    type_into_chat(mock, "\x1b[200~Bär\rb\x1b[201~", HOME=folder)
+    type_into_chat(mock, "Oak", HOME=folder)
+    assert type_into_chat(mock, f"{up}{up}!", HOME=folder)[0] == "Bär\nb!"
+    file = folder / ".local/state/strata/chat-history.json"
+    assert file.stat().st_mode & 0o777 == 0o600
+
+    saved = file.read_text()
+    assert type_into_chat(mock, f"{up}Secret", "--no-history", HOME=folder)[0] == "Secret"
+    type_into_chat(mock, "Secret", HOME=folder, STRATACTL_NO_HISTORY="1")
+    stratactl("chat", "--socket", mock.socket, "Secret", env={"HOME": folder})
+    assert file.read_text() == saved
+
+
+def test_the_oldest_lines_make_way(mock, folder):
+    file = folder / "strata/chat-history.json"
+    file.parent.mkdir()
+    lines = [str(number) for number in range(1000)]
+    file.write_text(json.dumps({"version": 1, "lines": lines}))
+    type_into_chat(mock, "Oak", XDG_STATE_HOME=folder)
+    assert json.loads(file.read_text())["lines"] == [*lines[1:], "Oak"]
+
+
+def test_a_history_that_cannot_be_saved_ends_no_chat(mock, folder):
+    (folder / "file").touch()
+    assert "What you type is not saved" in type_into_chat(mock, "Oak", HOME=folder / "file")[1]
+
+
 def test_ctrl_c_stops_a_reply_and_a_refusal_ends_no_conversation(mock):
     replies = iter([[*chat_reply("So")[:-2], HOLD], [{"error": {"message": "too long"}}], chat_reply("Yes")])
     mock.reply = lambda _: next(replies)
