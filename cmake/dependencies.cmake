@@ -8,6 +8,7 @@ find_package(CLI11 REQUIRED)
 find_package(tomlplusplus REQUIRED)
 
 find_package(PkgConfig REQUIRED)
-foreach(library hwloc libuv libsystemd libpcre2-8 libutf8proc libcurl libcrypto libedit zlib)
+foreach(library hwloc libuv libsystemd libpcre2-8 libutf8proc libcurl libcrypto libedit zlib
+    libjpeg libpng libwebpdemux)
   pkg_check_modules(${library} REQUIRED QUIET IMPORTED_TARGET ${library})
 endforeach()
