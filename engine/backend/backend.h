@@ -8,12 +8,16 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "engine/backend/options.h"
 #include "engine/backend/status.h"
+#include "engine/base/error.h"
+#include "engine/image/pixels.h"
+#include "engine/model/vision/image_span.h"
 #include "kernels/limits.h"
 #include "kernels/sampling.h"
 
@@ -33,9 +37,27 @@ struct Row {
   std::span<const Token> text;  // the sequence from its start, ending with this row's token
   Readout* readout = nullptr;   // null when the logits are not wanted
   bool draft = false;           // only in a decode window, after all its sequence's other rows
+  // All that begin within the text, and perhaps later ones. The text has a placeholder for each of their
+  // tokens.
+  std::span<const model::ImageSpan> images;
+  // For a token of an image: its vector, in RAM. It takes the embedding's place, in the draft layer too.
+  const float* image_vector = nullptr;
 
   [[nodiscard]] Token token() const { return text.back(); }
   [[nodiscard]] int position() const { return static_cast<int>(text.size()) - 1; }
+  // What RoPE turns by at any position up to the row's own. The KV cache and the indexer's blocks go by
+  // position() all the same, so a back end need remember nothing of images.
+  [[nodiscard]] RotaryPosition rotary_at(int position) const {
+    return model::rotary_position(images, position);
+  }
+};
+
+// A run of the vision tower. Any other call of the back end may come between its stages.
+class ImageEncoding {
+ public:
+  virtual ~ImageEncoding() = default;
+  // Runs the next stage, and returns whether that was the last. It touches no sequence, even if it throws.
+  virtual bool advance() = 0;
 };
 
 // Copies a sequence to RAM and back, between steps, so that a prompt need not be read twice. The bytes mean
@@ -92,6 +114,17 @@ class Backend {
 
   // Reads 1 to chunk_tokens() consecutive rows of one sequence's prompt.
   virtual void prefill(std::span<const Row> chunk) = 0;
+
+  // Whether it has loaded BackendOptions::tower.
+  [[nodiscard]] virtual bool can_encode_images() const { return false; }
+
+  // Starts to fill `vectors` with one vector of the model's width for each token of a picture that has been
+  // fitted to the tower's limits. They depend on nothing but the pixels. Only one encoding may exist at a
+  // time. NOLINTNEXTLINE(performance-unnecessary-value-param): a back end with a tower keeps the pixels.
+  virtual std::unique_ptr<ImageEncoding> encode_image(std::shared_ptr<const image::Pixels> /*pixels*/,
+                                                      std::span<float> /*vectors*/) {
+    throw Error("the CUDA back end cannot read images; set device to cpu");
+  }
 
   // A hint, given before a chunk is read, that the chunk after it will be text[from] to the end of `text`.
   virtual void expect_chunk(std::span<const Token> /*text*/, int /*from*/) {}

@@ -11,6 +11,10 @@ namespace strata::gguf {
 class Files;
 }
 
+namespace strata::model {
+class Tower;
+}
+
 namespace strata::backend {
 
 struct DeviceChoice {
@@ -69,6 +73,7 @@ struct BackendOptions {
   std::filesystem::path draft_model;               // empty takes the model's own draft layer, if it has one
   std::shared_ptr<const gguf::Files> draft_files;  // draft_model, if the caller has it open already
   bool own_draft_layer = true;                     // whether one in the model's file may be loaded
+  std::shared_ptr<const model::Tower> tower;       // null for a model that is to read no images
 };
 
 // The context that "auto" aims for.

@@ -25,6 +25,7 @@ class Keys {
 
   // Each of these throws an Error that names a key which is missing or out of range.
   std::vector<int64_t> list(std::string_view key);
+  std::vector<double> numbers(std::string_view key) { return files_.numbers(mark_read(key)); }
   std::vector<uint64_t> unsigned_list(std::string_view key, size_t length);
   // The key may also list one value for each layer, which is the same in all that do not have 0.
   int within(std::string_view key, int least, int most);

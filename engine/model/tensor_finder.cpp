@@ -40,13 +40,17 @@ const gguf::Tensor& TensorFinder::named(const std::string& name) {
   return *tensor;
 }
 
-TensorRows TensorFinder::shaped(const std::string& name, int columns, int rows, int count) {
-  std::vector<uint64_t> wanted{static_cast<uint64_t>(columns), static_cast<uint64_t>(rows),
-                               static_cast<uint64_t>(count)};
+const gguf::Tensor* TensorFinder::shaped_as(const std::string& name, std::initializer_list<int> shape) {
+  std::vector<uint64_t> wanted(shape.begin(), shape.end());
   while (wanted.size() > 1 && wanted.back() == 1) wanted.pop_back();
   const gguf::Tensor& tensor = named(name);
   if (tensor.shape != wanted)
     refuse(name, fmt::format("has the shape {}, but the metadata asks for {}", tensor.shape, wanted));
+  return &tensor;
+}
+
+TensorRows TensorFinder::shaped(const std::string& name, int columns, int rows, int count) {
+  const gguf::Tensor& tensor = *shaped_as(name, {columns, rows, count});
   return {.tensor = &tensor, .bytes = tensor.bytes / count, .stride = tensor.bytes / count};
 }
 

@@ -41,6 +41,8 @@ class TensorFinder {
 
   // Of any shape.
   const gguf::Tensor& named(const std::string& name);
+  // Of this shape, contiguous dimension first.
+  const gguf::Tensor* shaped_as(const std::string& name, std::initializer_list<int> shape);
   // `count` matrices whose rows go to the kernels as they are stored.
   TensorRows matrices(const std::string& name, int columns, int rows, int count = 1);
   // The same for each part, which is cut out of the tensor `joined` if the file has that.

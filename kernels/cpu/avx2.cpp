@@ -227,7 +227,7 @@ STRATA_INLINE void set_iq3_codes(Groups& groups, const PackedCodebook& book, con
 
 }  // namespace
 
-const Kernels kAvx2Kernels{quantize,        multiply, activate,   soft_cap,
-                           gate_by_sigmoid, add_rows, delta_rule, masses};
+const Kernels kAvx2Kernels{quantize, multiply,   activate, soft_cap,       gate_by_sigmoid,
+                           add_rows, delta_rule, masses,   multiply_strip, weigh_strip};
 
 }  // namespace strata::cpu

@@ -50,6 +50,25 @@ struct DeltaStep {
   int size;  // a multiple of 32
 };
 
+// A strip is so many vectors side by side, as [value][lane]. No sum then crosses a register, so the vectors
+// may have any length.
+inline constexpr int kStripLanes = 32;
+
+// Floats that may be read across or down: value (r, c) is data[r * row_step + c * column_step].
+struct StridedMatrix {
+  const float* data;
+  int rows;
+  int columns;
+  int row_step;
+  int column_step;
+};
+
+// A softmax for each lane, which takes its scores a few at a time.
+struct StripSoftmax {
+  float highest[kStripLanes];
+  float total[kStripLanes];
+};
+
 // Every length of a vector or row is a multiple of 32.
 struct Kernels {
   // Fills stripes_for(length) stripes by exact::Quantizer. A value that is not finite makes every
@@ -78,6 +97,13 @@ struct Kernels {
 
   // sampling::mass of the logit in each sampling::rank. Any count will do.
   void (*masses)(const uint64_t* ranks, int count, float best, float temperature, uint64_t* masses);
+
+  // sums[r] = fma(matrix(r, c), strip[c], sums[r]) for each c in turn, in every lane. Any lengths will do.
+  void (*multiply_strip)(const StridedMatrix& matrix, const float* strip, float* sums);
+
+  // Turns a strip of `count` scores into weights, and rescales the strip of `size` sums, which holds values
+  // under the earlier weights. Any lengths will do.
+  void (*weigh_strip)(float* scores, int count, StripSoftmax& softmax, float* sums, int size);
 };
 
 // `isa` must be supported.

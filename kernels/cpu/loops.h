@@ -70,4 +70,31 @@ static void masses(const uint64_t* ranks, int count, float best, float temperatu
   }
 }
 
+static void weigh_strip(float* __restrict scores, int count, StripSoftmax& softmax, float* __restrict sums,
+                        int size) {
+  StripSoftmax next = softmax;
+  for (const float* row = scores; row < scores + count * kStripLanes; row += kStripLanes) {
+    for (int i = 0; i < kStripLanes; ++i)
+      next.highest[i] = row[i] > next.highest[i] ? row[i] : next.highest[i];
+  }
+  float shrink[kStripLanes];
+  for (int i = 0; i < kStripLanes; ++i) {
+    shrink[i] = exact::exp(softmax.highest[i] - next.highest[i]);
+    next.total[i] *= shrink[i];
+  }
+  for (float* row = sums; row < sums + size * kStripLanes; row += kStripLanes) {
+    for (int i = 0; i < kStripLanes; ++i) row[i] *= shrink[i];
+  }
+  // A smaller weight counts for nothing, and its products could be subnormal, which is slow.
+  constexpr float kLeastExponent = -40;
+  for (float* row = scores; row < scores + count * kStripLanes; row += kStripLanes) {
+    for (int i = 0; i < kStripLanes; ++i) {
+      const float exponent = row[i] - next.highest[i];
+      row[i] = exact::exp(exponent < kLeastExponent ? kLeastExponent : exponent);
+      next.total[i] += row[i];
+    }
+  }
+  softmax = next;
+}
+
 }  // namespace strata::cpu

@@ -79,9 +79,18 @@ void add_rows(const Matrix& rows, const float* weights, float* sum) {
   }
 }
 
+void multiply_strip(const StridedMatrix& matrix, const float* strip, float* sums) {
+  for (int r = 0; r < matrix.rows; ++r, sums += kStripLanes) {
+    for (int c = 0; c < matrix.columns; ++c) {
+      const float factor = matrix.data[r * matrix.row_step + c * matrix.column_step];
+      for (int i = 0; i < kStripLanes; ++i) sums[i] = fmaf(factor, strip[c * kStripLanes + i], sums[i]);
+    }
+  }
+}
+
 }  // namespace
 
-const Kernels kScalarKernels{quantize,        multiply, activate,   soft_cap,
-                             gate_by_sigmoid, add_rows, delta_rule, masses};
+const Kernels kScalarKernels{quantize, multiply,   activate, soft_cap,       gate_by_sigmoid,
+                             add_rows, delta_rule, masses,   multiply_strip, weigh_strip};
 
 }  // namespace strata::cpu

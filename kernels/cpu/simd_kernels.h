@@ -288,5 +288,44 @@ STRATA_INLINE void add_rows(const Matrix& rows, const float* weights, float* sum
   }
 }
 
+// Two registers of the lanes, for the rows from `first`.
+template <int Rows>
+STRATA_INLINE void multiply_strip_part(const StridedMatrix& matrix, int first, const float* strip,
+                                       float* sums) {
+  const float* column = matrix.data + first * matrix.row_step;
+  sums += first * kStripLanes;
+  Floats low[Rows];
+  Floats high[Rows];
+  STRATA_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    low[r] = load<Floats>(sums + r * kStripLanes);
+    high[r] = load<Floats>(sums + r * kStripLanes + kRegisterFloats);
+  }
+  for (int c = 0; c < matrix.columns; ++c, column += matrix.column_step, strip += kStripLanes) {
+    STRATA_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const Floats factor = column[r * matrix.row_step] - Floats{};
+      low[r] = multiply_add(factor, load<Floats>(strip), low[r]);
+      high[r] = multiply_add(factor, load<Floats>(strip + kRegisterFloats), high[r]);
+    }
+  }
+  STRATA_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    memcpy(sums + r * kStripLanes, &low[r], sizeof(Floats));
+    memcpy(sums + r * kStripLanes + kRegisterFloats, &high[r], sizeof(Floats));
+  }
+}
+
+// Eight sums keep two FMA units with a latency of four busy.
+STRATA_INLINE void multiply_strip(const StridedMatrix& matrix, const float* strip, float* sums) {
+  constexpr int kRows = 4;
+  for (int lane = 0; lane < kStripLanes; lane += 2 * kRegisterFloats) {
+    int r = 0;
+    for (; r + kRows <= matrix.rows; r += kRows)
+      multiply_strip_part<kRows>(matrix, r, strip + lane, sums + lane);
+    for (; r < matrix.rows; ++r) multiply_strip_part<1>(matrix, r, strip + lane, sums + lane);
+  }
+}
+
 }  // namespace
 }  // namespace strata::cpu

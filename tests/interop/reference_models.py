@@ -246,7 +246,9 @@ def make_model(family: Family) -> Any:
 class Margins(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Watches every top-k choice of a forward pass."""
 
-    least = float("inf")
+    def __init__(self) -> None:
+        super().__init__()
+        self.leads: list[float] = []
 
     def __torch_function__(
         self, function: Callable[..., Any], _: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -258,7 +260,7 @@ class Margins(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 scores = row[row > -1e30].sort(descending=True).values
                 if len(scores) > chosen:
                     lead = (scores[chosen - 1] - scores[chosen]) / (scores.std() + 1e-9)
-                    self.least = min(self.least, float(lead))
+                    self.leads.append(float(lead))
         return result
 
 
@@ -270,7 +272,7 @@ def choose_tokens(model: Any) -> list[int]:
         token = END_OF_TEXT if len(tokens) == 21 else int(torch.randint(END_OF_TEXT, ()))
         with Margins() as margins:
             model(torch.tensor([[*tokens, token]]), use_cache=False)
-        if margins.least >= LEAST_MARGIN:
+        if all(lead >= LEAST_MARGIN for lead in margins.leads):
             tokens.append(token)
         elif (refusals := refusals + 1) % 20 == 0:
             tokens = tokens[:-1]

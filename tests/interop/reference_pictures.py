@@ -20,7 +20,7 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_res
 
 WIDTH, HEIGHT = 19, 13
 ORIENTATION = 0x0112
-# Width and height: growing, shrinking, ties of the rounding, an axis that stays, either axis first, and the extreme shapes.
+# Width and height. They grow, shrink, tie in rounding, keep an axis, take either first, or are extreme.
 NOISE_SIZES = [
     (1, 1), (100, 100), (368, 336), (1920, 1080), (4000, 3000), (640, 333), (333, 640), (80, 2064), (3, 600),
     (2000, 10), (40, 7000), (90, 5000), (170, 30000), (30000, 170), (2050, 2070), (2100, 2100), (700, 2010),

@@ -1,1 +1,1 @@
-strata_library(strata_test_support strata_cpu_kernels strata_model strata_base strata_text)
+strata_library(strata_test_support strata_cpu_kernels strata_image strata_model strata_base strata_text)

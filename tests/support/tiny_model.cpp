@@ -43,6 +43,12 @@ void add_tokenizer(ModelFile& file, const ModelSpec& spec, const std::vector<std
     tokens.emplace_back(tag);
   }
   for (const std::string& word : words) tokens.push_back(spell(word));
+  if (spec.images) {
+    constexpr std::string_view kImageTags[] = {"<|vision_start|>", "<|image_pad|>", "<|vision_end|>"};
+    std::ranges::copy(kImageTags, tokens.end() - 3);
+    std::fill(types.end() - 3, types.end(), 3);
+    file.keys[spec.architecture + ".rope.dimension_sections"] = std::vector<int32_t>{11, 11, 10, 0};
+  }
   file.keys["tokenizer.ggml.model"] = "gpt2";
   file.keys["tokenizer.ggml.pre"] =
       spec.architecture == "qwen4exp" || spec.architecture.starts_with("qwen35") ? "qwen35" : "qwen2";
@@ -390,7 +396,9 @@ ModelFile make_model(const ModelSpec& spec) {
   if (std::ranges::count(kArchitectures, spec.architecture) == 0) {
     throw Error("there is no test model of the architecture {}", spec.architecture);
   }
-  ModelFile file = Builder(spec).build();
+  ModelSpec sized = spec;
+  if (spec.images) sized.width = 64;
+  ModelFile file = Builder(sized).build();
   std::vector<std::string> words(spec.vocabulary - kFixedTokens);
   for (size_t i = 0; i < words.size(); ++i)
     words[i] = {static_cast<char>('a' + i / 26 % 26), static_cast<char>('a' + i % 26)};
@@ -415,7 +423,7 @@ ModelFile take_draft_layer(ModelFile& model) {
 // The layer adds nothing, so the logits are the output matrix times the last token's embedding. That has
 // a one in column i + 1 for piece i, and in column 0 for any other token.
 ModelFile make_scripted_model(const std::vector<std::string>& pieces, const std::string& chat_template,
-                              std::string_view layer_drafts) {
+                              std::string_view layer_drafts, bool images) {
   std::vector<Token> script;
   std::vector<std::string> words;
   for (const std::string& piece : pieces) {
@@ -424,8 +432,9 @@ ModelFile make_scripted_model(const std::vector<std::string>& pieces, const std:
     script.push_back(is_new_tag ? tag : kFixedTokens + static_cast<Token>(words.size()));
     if (!is_new_tag) words.push_back(piece);
   }
+  if (images) words.resize(words.size() + 3);
 
-  const ModelSpec spec{.architecture = layer_drafts.empty() ? "llama" : "qwen35moe",
+  const ModelSpec spec{.architecture = layer_drafts.empty() && !images ? "llama" : "qwen35moe",
                        .layers = 1,
                        .width = round_up(static_cast<int>(script.size()) + 1, 64),
                        .vocabulary = kFixedTokens + static_cast<int>(words.size()),
@@ -433,6 +442,7 @@ ModelFile make_scripted_model(const std::vector<std::string>& pieces, const std:
                        .kv_heads = 1,
                        .attention_interval = 1,
                        .draft_layer = !layer_drafts.empty(),
+                       .images = images,
                        .chat_template = chat_template};
   ModelFile file = Builder(spec).build();
   add_tokenizer(file, spec, words);

@@ -74,6 +74,9 @@ struct ModelSpec {
   bool dense_draft_layer = false;  // has no indexer
   bool draft_vocabulary = false;   // the draft layer has an embedding and an output matrix of its own
 
+  // It suits tests/data/images/mmproj.gguf: the width is that one's, and the last three tokens mark images.
+  bool images = false;
+
   std::string chat_template;  // empty is plain ChatML
 };
 
@@ -94,9 +97,9 @@ ModelFile take_draft_layer(ModelFile& model);
 //
 // With `layer_drafts` it is a qwen35moe model with a draft layer. They have a letter for each piece and for
 // the end, and repeat as needed: r drafts right, w drafts wrong (the byte '?'), and u drafts right but with a
-// probability of only 0.3.
+// probability of only 0.3. With `images` it is one too, as in ModelSpec.
 ModelFile make_scripted_model(const std::vector<std::string>& pieces, const std::string& chat_template = {},
-                              std::string_view layer_drafts = {});
+                              std::string_view layer_drafts = {}, bool images = false);
 
 // The tokenizer of such a model: the bytes, the tags, and then `pieces`.
 text::Tokenizer byte_tokenizer(const std::vector<std::string>& pieces = {"x"});

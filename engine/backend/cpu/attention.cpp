@@ -83,9 +83,12 @@ void Pass::attention(const model::Layer& layer) {
   add_projection(layer, work.output, weights.output, weights.output_bias);
 }
 
-Rotation Pass::rotation_at(const model::Layer& layer, int position) const {
+Rotation Pass::rotation_at(const model::Layer& layer, int row, int position) const {
+  const std::vector<double>& frequencies =
+      layer.shape.sliding ? loaded_.sliding_rope_frequencies : loaded_.rope_frequencies;
+  const RotaryPosition rotary = rows_[row].rotary_at(position);
   return {shape_.attention_of(layer.shape).rope,
-          layer.shape.sliding ? loaded_.sliding_rope_frequencies : loaded_.rope_frequencies, position};
+          [&](int pair) { return loaded_.rotary_sections.position_of(pair, rotary) * frequencies[pair]; }};
 }
 
 void Pass::cache_keys(const model::Layer& layer) {
@@ -103,7 +106,7 @@ void Pass::cache_keys(const model::Layer& layer) {
 // They are scaled so that their products with keys are the scores.
 void Pass::prepare_queries(const model::Layer& layer, int row) {
   const AttentionShape& shape = shape_.attention_of(layer.shape);
-  const Rotation rotation = rotation_at(layer, attention_position(row));
+  const Rotation rotation = rotation_at(layer, row, attention_position(row));
   add_bias(scratch_.attention.queries[row], layer.attention.query_bias, shape.query_width());
   for (int head = 0; head < shape.heads; ++head) {
     const std::span query(scratch_.attention.queries[row] + head * (shape.query_width() / shape.heads),
@@ -118,7 +121,7 @@ void Pass::cache_keys_and_values(const model::Layer& layer, int row) {
   const auto& work = scratch_.attention;
   const int size = shape.head_size;
   const int position = attention_position(row);
-  const Rotation rotation = rotation_at(layer, position);
+  const Rotation rotation = rotation_at(layer, row, position);
   const Sequence& sequence = sequence_of(row);
   add_bias(work.keys[row], layer.attention.key_bias, shape.kv_width());
   add_bias(work.values[row], layer.attention.value_bias, shape.kv_width());
@@ -203,7 +206,7 @@ void Pass::cache_block_key(const model::Layer& layer, int row) {
 
   float* key = memory.block_keys[position / block];
   rms_norm(key, sum, layer.indexer.key_norm, shape_.epsilon, size);
-  rotation_at(layer, position / block * block).apply(key);
+  rotation_at(layer, row, position / block * block).apply(key);
 }
 
 // Does nothing while the budget covers every block.
@@ -215,7 +218,7 @@ void Pass::choose_blocks(const model::Layer& layer, int row, int thread) {
   if (blocks <= wanted) return;
 
   float* queries = scratch_.indexer.queries[row];
-  const Rotation rotation = rotation_at(layer, position);
+  const Rotation rotation = rotation_at(layer, row, position);
   for (int head = 0; head < shape.heads; ++head) {
     norm_and_rotate(std::span(queries + head * shape.head_size, shape.head_size), layer.indexer.query_norm,
                     shape_.epsilon, rotation);

@@ -6,8 +6,10 @@
 #include "engine/backend/cpu/copier.h"
 #include "engine/backend/cpu/pass.h"
 #include "engine/backend/cpu/ram_plan.h"
+#include "engine/backend/cpu/tower_pass.h"
 #include "engine/backend/limits.h"
 #include "engine/backend/ram_budget.h"
+#include "engine/backend/tower_weights.h"
 #include "engine/base/log.h"
 #include "engine/base/units.h"
 
@@ -21,13 +23,19 @@ class CpuBackend final : public backend::Backend {
       : plan_(std::move(plan)),
         ram_bytes_(options.ram_bytes),
         isa_(isa),
-        loaded_(model, load, plan_.expert_home),
+        loaded_(model, load, plan_.expert_home,
+                options.tower ? options.tower->shape().sections : RotarySections()),
+        tower_(options.tower),
         memory_(model.shape(), plan_),
         checker_(model.shape().vocabulary, plan_.limits.context, plan_.sequences),
         copier_(loaded_.model.shape(), plan_.limits.context, memory_, checker_),
         pool_(workers),
         pass_(std::make_unique<cpu::Pass>(loaded_, memory_.sequences(), plan_.limits, pool_, isa)),
         chunk_tokens_(cpu::chunk_tokens_for(options.prefill_chunk, plan_.limits.context)) {
+    if (tower_) {
+      tower_memory_ = backend::read_tower_weights(*tower_, load);
+      tower_weights_ = tower_->weights_at(tower_memory_.data());
+    }
     set_placement(options.placement);
     model.require_unchanged();
   }
@@ -63,6 +71,14 @@ class CpuBackend final : public backend::Backend {
   void prefill(std::span<const backend::Row> chunk) override {
     checker_.admit_chunk(chunk, chunk_tokens_);
     run(&cpu::Pass::run, chunk);
+  }
+
+  [[nodiscard]] bool can_encode_images() const override { return tower_ != nullptr; }
+
+  std::unique_ptr<backend::ImageEncoding> encode_image(std::shared_ptr<const image::Pixels> pixels,
+                                                       std::span<float> vectors) override {
+    if (!tower_) throw Error("the model has no vision tower");
+    return cpu::encode_image(tower_->shape(), tower_weights_, std::move(pixels), vectors, pool_, isa_);
   }
 
   [[nodiscard]] bool has_room(std::span<const int> lengths,
@@ -143,6 +159,9 @@ class CpuBackend final : public backend::Backend {
   uint64_t ram_bytes_;
   cpu::Isa isa_;
   cpu::HostModel loaded_;
+  std::shared_ptr<const model::Tower> tower_;
+  HostMemory tower_memory_;
+  model::TowerWeights tower_weights_;
   cpu::SequenceMemory memory_;
   backend::RowChecker checker_;
   cpu::Copier copier_;
@@ -169,7 +188,8 @@ std::unique_ptr<backend::Backend> open_cpu_backend(const model::Model& model,
   plan.notes.insert(plan.notes.begin(), notes.begin(), notes.end());
 
   const uint64_t mapped_bytes = plan.expert_home == ExpertStore::Home::file ? model.expert_bytes() : 0;
-  const model::LoadContext load{cpus.allowed, progress, model.loaded_bytes() - mapped_bytes};
+  const uint64_t tower_bytes = options.tower ? options.tower->bytes() : 0;
+  const model::LoadContext load{cpus.allowed, progress, model.loaded_bytes() - mapped_bytes + tower_bytes};
   return std::make_unique<CpuBackend>(model, options, std::move(plan), load, cpus.workers, isa);
 }
 

@@ -33,10 +33,9 @@ void Pass::keep_state(model::Carried state) {
 
 void Pass::join_state(const model::DraftLayer& draft) {
   const int width = shape_.width;
-  const Matrix& table = loaded_.draft_embedding;
   each_row([&](int row) {
     float* token = scratch_.input[row];
-    dequantize(table.format, table.row(rows_[row].token()), std::span(token, width));
+    look_up(loaded_.draft_embedding, row, token);
     float* state = scratch_.draft.states[row];
     rms_norm(state, state, draft.state_norm, shape_.epsilon, shape_.residual_width());
     for (int stream = 0; stream < shape_.streams; ++stream) {

@@ -36,7 +36,8 @@ int chunk_rows(const Matrix& matrix) {
 
 }  // namespace
 
-HostModel::HostModel(model::Model checked, const model::LoadContext& load, ExpertStore::Home expert_home)
+HostModel::HostModel(model::Model checked, const model::LoadContext& load, ExpertStore::Home expert_home,
+                     RotarySections sections)
     : model(std::move(checked)),
       dense_memory(model.read_dense(load)),
       embedding_memory(model.read_embedding(load)),
@@ -46,6 +47,7 @@ HostModel::HostModel(model::Model checked, const model::LoadContext& load, Exper
       rope_frequencies(model.read_rope_frequencies()),
       sliding_rope_frequencies(model.shape().family->sliding ? model.read_rope_frequencies({.sliding = true})
                                                              : std::vector<double>()),
+      rotary_sections(sections),
       experts(model, load, expert_home),
       ngrams(model) {}
 
@@ -146,11 +148,18 @@ void Pass::convolve(const Vectors& vectors, const Convolution& convolution) {
   });
 }
 
+void Pass::look_up(const Matrix& table, int row, float* to) const {
+  if (const float* vector = rows_[row].image_vector) {
+    std::copy_n(vector, shape_.width, to);
+  } else {
+    dequantize(table.format, table.row(rows_[row].token()), std::span(to, shape_.width));
+  }
+}
+
 void Pass::embed() {
   each_row([&](int row) {
     float* residual = scratch_.residual[row];
-    const Matrix& table = loaded_.embedding;
-    dequantize(table.format, table.row(rows_[row].token()), std::span(residual, shape_.width));
+    look_up(loaded_.embedding, row, residual);
     scale(residual, shape_.scales.embedding, shape_.width);
     for (int stream = 1; stream < shape_.streams; ++stream) {
       std::copy_n(residual, shape_.width, residual + stream * shape_.width);

@@ -23,7 +23,8 @@ namespace strata::cpu {
 
 // A model in RAM, but for experts that stay in the file.
 struct HostModel {
-  HostModel(model::Model checked, const model::LoadContext& load, ExpertStore::Home expert_home);
+  HostModel(model::Model checked, const model::LoadContext& load, ExpertStore::Home expert_home,
+            RotarySections sections);
   HostModel(const HostModel&) = delete;
 
   model::Model model;
@@ -34,6 +35,7 @@ struct HostModel {
   Matrix draft_embedding;
   std::vector<double> rope_frequencies;
   std::vector<double> sliding_rope_frequencies;
+  RotarySections rotary_sections;
   ExpertStore experts;
   model::NgramTable ngrams;
 };
@@ -79,6 +81,8 @@ class Pass final : public model::Operations {
   void cache_keys(const model::Layer& layer) override;
 
   void begin(std::span<const backend::Row> rows, bool drafting);
+  // The embedding of the row's token, or its image's vector.
+  void look_up(const Matrix& table, int row, float* to) const;
   // Multiplies the first `count` vectors of `input`, or every row's, by each matrix. The first is never
   // empty.
   void project(const Vectors& input, std::initializer_list<Projection> projections, int count = -1);
@@ -94,7 +98,7 @@ class Pass final : public model::Operations {
                    float* output);
   void replay_deltanet(const model::Layer& layer, const Sequence& sequence, int drafts);
 
-  [[nodiscard]] Rotation rotation_at(const model::Layer& layer, int position) const;
+  [[nodiscard]] Rotation rotation_at(const model::Layer& layer, int row, int position) const;
   void cache_keys_and_values(const model::Layer& layer, int row);
   void prepare_queries(const model::Layer& layer, int row);
   void attend(const model::Layer& layer, int row, int first_head, int heads, int thread);

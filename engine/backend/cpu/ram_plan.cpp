@@ -6,6 +6,7 @@
 
 #include "engine/backend/context_search.h"
 #include "engine/backend/cpu/pass.h"
+#include "engine/backend/cpu/tower_pass.h"
 #include "engine/backend/limits.h"
 #include "engine/base/error.h"
 #include "engine/base/units.h"
@@ -32,6 +33,8 @@ RamPlan plan_for(const model::Model& model, const backend::BackendOptions& optio
                .cache_tokens = context,
                .weights = {{"dense weights", model.dense_bytes()}, {"embedding", model.embedding_bytes()}}};
   if (home == ExpertStore::Home::ram) plan.weights.push_back({"experts", model.expert_bytes()});
+  if (const auto& tower = options.tower)
+    plan.weights.push_back({"vision tower", tower->bytes() + tower_scratch_bytes(tower->shape(), threads)});
   fit_scratch(plan, model, chunk_tokens_for(options.prefill_chunk, context));
   return plan;
 }

@@ -1,7 +1,6 @@
 #include "engine/backend/cpu/vector_math.h"
 
 #include <algorithm>
-#include <cassert>
 #include <functional>
 
 #include "kernels/exact.h"
@@ -35,16 +34,6 @@ void rms_norm(float* to, const float* from, const float* weights, float epsilon,
 std::span<uint64_t> select_best(std::span<uint64_t> ranks, size_t count) {
   std::nth_element(ranks.data(), ranks.data() + count, ranks.data() + ranks.size(), std::greater{});
   return ranks.first(count);
-}
-
-Rotation::Rotation(const Rope& rope, std::span<const double> frequencies, int position) : rope_(rope) {
-  assert(rope.size <= 2 * kMostPairs);
-  // In fp32 the angles at position 65,536 would be out by 0.004.
-  for (int i = 0; i < rope.size / 2; ++i) {
-    const double angle = position * frequencies[i];
-    cos_[i] = static_cast<float>(std::cos(angle));
-    sin_[i] = static_cast<float>(std::sin(angle));
-  }
 }
 
 void Rotation::apply(float* head) const {

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <array>
+#include <cassert>
+#include <cmath>
 #include <cstdint>
 #include <span>
 
@@ -37,7 +39,16 @@ std::span<uint64_t> select_best(std::span<uint64_t> ranks, size_t count);
 // RoPE at one position.
 class Rotation {
  public:
-  Rotation(const Rope& rope, std::span<const double> frequencies, int position);
+  // `angle_of(pair)` is in radians. In fp32 the angles at position 65,536 would be out by 0.004.
+  Rotation(const Rope& rope, const auto& angle_of) : rope_(rope) {
+    assert(rope.size <= 2 * kMostPairs);
+    for (int pair = 0; pair < rope.size / 2; ++pair) {
+      const double angle = angle_of(pair);
+      cos_[pair] = static_cast<float>(std::cos(angle));
+      sin_[pair] = static_cast<float>(std::sin(angle));
+    }
+  }
+
   void apply(float* head) const;
 
  private:

@@ -97,6 +97,7 @@ struct Family {
   bool layer_scales = false;       // a file may have a factor for the residual after each layer
   bool ngrams = false;             // a file may name layers that add hashed n-gram embeddings
   bool draft_layer = false;        // a file may have one
+  bool images = false;             // it reads them, given its vision tower
 };
 
 // Null for a family that Strata does not run.

@@ -11,6 +11,7 @@ inline constexpr Family kQwen35{
     .deltanet = DeltaNetFeatures{.output_gate = OutputGate::silu},
     .feed_forward = {.norm = "post_attention_norm"},
     .draft_layer = true,
+    .images = true,
 };
 
 }  // namespace strata::model

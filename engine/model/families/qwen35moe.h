@@ -14,6 +14,7 @@ inline constexpr Family kQwen35Moe{
                      .router = RouterKind::softmax_of_chosen,
                      .shared_expert = SharedExpert::sigmoid_gated},
     .draft_layer = true,
+    .images = true,
 };
 
 }  // namespace strata::model

@@ -16,6 +16,7 @@ inline constexpr Family kQwen4Exp{
                      .shared_expert = SharedExpert::sigmoid_gated},
     .ngrams = true,
     .draft_layer = true,
+    .images = true,
 };
 
 }  // namespace strata::model

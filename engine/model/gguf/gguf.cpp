@@ -163,6 +163,7 @@ double Files::number(std::string_view key) const { return state_->first().number
 bool Files::flag(std::string_view key) const { return state_->first().flag(key); }
 std::string_view Files::text(std::string_view key) const { return state_->first().text(key); }
 std::vector<int64_t> Files::integers(std::string_view key) const { return state_->first().integers(key); }
+std::vector<double> Files::numbers(std::string_view key) const { return state_->first().numbers(key); }
 std::vector<std::string_view> Files::texts(std::string_view key) const { return state_->first().texts(key); }
 
 }  // namespace strata::gguf

@@ -71,6 +71,7 @@ class Files {
   [[nodiscard]] std::optional<Scalar> scalar(std::string_view key) const;  // Nothing for a list.
   // A scalar counts as a list of one, and flags count as 0 and 1.
   [[nodiscard]] std::vector<int64_t> integers(std::string_view key) const;
+  [[nodiscard]] std::vector<double> numbers(std::string_view key) const;
   [[nodiscard]] std::vector<std::string_view> texts(std::string_view key) const;
 
  private:

@@ -382,9 +382,18 @@ double Shard::number(std::string_view key) const {
   const Entry& value = entry(key);
   if (value.is_list || value.type == ValueType::flag || value.type == ValueType::text)
     mistyped(key, "a number");
-  if (!is_real(value.type)) return static_cast<double>(integer_at(key, value, 0));
-  return value.type == ValueType::f32 ? load<float>(&header_[value.offset])
-                                      : load<double>(&header_[value.offset]);
+  return numbers(key).front();
+}
+
+std::vector<double> Shard::numbers(std::string_view key) const {
+  const Entry& list = entry(key);
+  std::vector<double> values(list.count);
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = !is_real(list.type)           ? static_cast<double>(integer_at(key, list, i))
+                : list.type == ValueType::f32 ? load<float>(&header_[list.offset + i * sizeof(float)])
+                                              : load<double>(&header_[list.offset + i * sizeof(double)]);
+  }
+  return values;
 }
 
 bool Shard::flag(std::string_view key) const {

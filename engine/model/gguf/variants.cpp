@@ -54,7 +54,7 @@ std::string quantisation_of(const Words& words) {
 
 bool is_auxiliary(const Variant& variant, std::string_view repository) {
   const std::string name = capitals(variant.stem);
-  if (name.find("MMPROJ") != std::string::npos) return true;
+  if (variant.tower) return true;
   if (name.find("IMATRIX") != std::string::npos && variant.quantisation.empty()) return true;
   // Where the repository is called so, such a word within a name is a whole model that includes its drafter.
   const auto is_named_by = [&](std::string_view word) {
@@ -84,6 +84,16 @@ bool answers_to(const Variant& variant, const std::string& wanted) {
   return !variant.auxiliary && (wanted.empty() || wanted == variant.quantisation);
 }
 
+// Those of one kind that `wanted` names, or all of that kind.
+std::vector<Variant> select_parts(std::vector<Variant> variants, bool Variant::*kind,
+                                  std::string_view wanted) {
+  const std::string name = capitals(wanted);
+  std::erase_if(variants, [&](const Variant& variant) {
+    return !(variant.*kind) || !(name.empty() || name == variant.quantisation || answers_to(variant, name));
+  });
+  return variants;
+}
+
 }  // namespace
 
 std::vector<Variant> find_variants(const std::vector<std::string>& paths, std::string_view repository) {
@@ -96,6 +106,7 @@ std::vector<Variant> find_variants(const std::vector<std::string>& paths, std::s
     if (!variant.paths.empty()) continue;
     variant.stem = stem;
     variant.quantisation = quantisation_of(words_of(stem));
+    variant.tower = capitals(stem).find("MMPROJ") != std::string::npos;
     variant.auxiliary = is_auxiliary(variant, repository);
     variant.draft_layer = capitals(base_name(stem)).starts_with("MTP-");
     if (shards == 0) variant.paths = {path};
@@ -118,16 +129,19 @@ std::vector<Variant> select_variants(const std::vector<Variant>& variants, std::
 
 std::optional<Variant> select_draft_layer(const std::vector<Variant>& variants, std::string_view wanted,
                                           const std::function<uint64_t(const Variant&)>& bytes_of) {
-  const std::string name = capitals(wanted);
-  std::vector<Variant> named = variants;
-  std::erase_if(named, [&](const Variant& variant) {
-    return !variant.draft_layer ||
-           !(name.empty() || name == variant.quantisation || answers_to(variant, name));
-  });
+  const std::vector<Variant> named = select_parts(variants, &Variant::draft_layer, wanted);
   if (named.empty()) return std::nullopt;
   return std::ranges::min(named, {}, [&](const Variant& variant) {
     return std::pair(!has_word(variant.stem, "SHARED"), bytes_of(variant));
   });
+}
+
+std::optional<Variant> select_tower(const std::vector<Variant>& variants, std::string_view wanted) {
+  static constexpr std::string_view kBestFirst[] = {"F16", "FP16", "BF16", "F32", "FP32", "", "Q8_0"};
+  const std::vector<Variant> named = select_parts(variants, &Variant::tower, wanted);
+  if (named.empty()) return std::nullopt;
+  return std::ranges::min(
+      named, {}, [](const Variant& variant) { return std::ranges::find(kBestFirst, variant.quantisation); });
 }
 
 bool has_word(std::string_view name, std::string_view word) {

@@ -17,6 +17,7 @@ struct Variant {
   std::vector<std::string> paths;  // All that its name promises, whether they exist or not.
   bool auxiliary = false;          // A vision tower, an importance matrix, or a drafter of any kind.
   bool draft_layer = false;
+  bool tower = false;
 };
 
 // Sorted by stem.
@@ -30,6 +31,10 @@ std::vector<Variant> select_variants(const std::vector<Variant>& variants, std::
 // embedding and output comes first, and then the smallest.
 std::optional<Variant> select_draft_layer(const std::vector<Variant>& variants, std::string_view wanted,
                                           const std::function<uint64_t(const Variant&)>& bytes_of);
+
+// The vision tower that `wanted` names, or any if it is empty. Of several, F16 comes first, since that is how
+// a tower is held, and then the other floats.
+std::optional<Variant> select_tower(const std::vector<Variant>& variants, std::string_view wanted);
 
 // Whether a name has that word, which is in capitals.
 bool has_word(std::string_view name, std::string_view word);

@@ -17,6 +17,7 @@ constexpr const char* kUsage = R"(usage: write_test_model [OPTION...] ARCHITECTU
   --context N      the trained context
   --format NAME    of a seeded model's matrices; F16 by default
   --shards N       writes a split set
+  --images         makes it suit tests/data/images/mmproj.gguf
   --draft          gives a seeded hybrid a draft layer
   --draft-apart    likewise, with dense attention and an embedding and output of its own
   --draft-script S gives a scripted model one: r drafts right, w wrong and u right but unsure
@@ -30,15 +31,12 @@ Format format_named(std::string_view name) {
 }
 
 void run(int argc, char** argv) {
-  constexpr option kOptions[] = {{"template", required_argument, nullptr, 't'},
-                                 {"context", required_argument, nullptr, 'c'},
-                                 {"format", required_argument, nullptr, 'f'},
-                                 {"shards", required_argument, nullptr, 's'},
-                                 {"draft", no_argument, nullptr, 'd'},
-                                 {"draft-apart", no_argument, nullptr, 'a'},
-                                 {"draft-script", required_argument, nullptr, 'g'},
-                                 {"draft-file", required_argument, nullptr, 'D'},
-                                 {}};
+  constexpr option kOptions[] = {
+      {"template", required_argument, nullptr, 't'},   {"context", required_argument, nullptr, 'c'},
+      {"format", required_argument, nullptr, 'f'},     {"shards", required_argument, nullptr, 's'},
+      {"images", no_argument, nullptr, 'i'},           {"draft", no_argument, nullptr, 'd'},
+      {"draft-apart", no_argument, nullptr, 'a'},      {"draft-script", required_argument, nullptr, 'g'},
+      {"draft-file", required_argument, nullptr, 'D'}, {}};
   ModelSpec spec;
   int shards = 1;
   std::string layer_drafts;
@@ -51,6 +49,7 @@ void run(int argc, char** argv) {
     if (letter == 's') shards = std::stoi(optarg);
     if (letter == 'd' || letter == 'D') spec.draft_layer = true;
     if (letter == 'a') spec.draft_layer = spec.dense_draft_layer = spec.draft_vocabulary = true;
+    if (letter == 'i') spec.images = true;
     if (letter == 'g') layer_drafts = optarg;
     if (letter == 'D') draft_path = optarg;
   }
@@ -59,7 +58,8 @@ void run(int argc, char** argv) {
   ModelFile file;
   std::string path;
   if (words.size() >= 2 && words[0] == "scripted") {
-    file = make_scripted_model({words.begin() + 2, words.end()}, spec.chat_template, layer_drafts);
+    file =
+        make_scripted_model({words.begin() + 2, words.end()}, spec.chat_template, layer_drafts, spec.images);
     file.keys[std::get<std::string>(file.keys.at("general.architecture")) + ".context_length"] =
         static_cast<uint32_t>(spec.context);
     path = words[1];
