@@ -1,5 +1,6 @@
 // What a model writes: reasoning, an answer and tool calls, which must not depend on where tokens cut them.
 // The bits of the first byte say what the request asked for.
+#include "engine/base/error.h"
 #include "engine/serve/reply/reply_parser.h"
 #include "engine/text/grammar/argument_check.h"
 #include "tests/fuzz/fuzz.h"
@@ -26,6 +27,23 @@ Request request_for(unsigned bits) {
   return request;
 }
 
+// The reader refuses other things too, such as a number that is out of range.
+void require_unique_keys(const tools::Segments& events) {
+  std::string arguments;
+  for (const tools::Segment& event : events) {
+    if (const auto* piece = std::get_if<tools::Arguments>(&event)) arguments += piece->json;
+    if (!std::holds_alternative<tools::CallEnded>(event)) continue;
+    const std::string object = std::exchange(arguments, {});
+    if (object.find('{', 1) != std::string::npos) continue;  // A nested object is the model's own.
+    try {
+      const json::Document document(object);
+    } catch (const Error& error) {
+      require(std::string_view(error.what()).find("twice") == std::string_view::npos, "no key repeats",
+              object);
+    }
+  }
+}
+
 std::string parse(unsigned bits, std::string_view reply, size_t token_bytes) {
   ReplySyntax syntax;
   if ((bits & 64) != 0) syntax.calls = {CallForm::json_list, "<tool_call>", "", "<|tool_call|>"};
@@ -34,6 +52,7 @@ std::string parse(unsigned bits, std::string_view reply, size_t token_bytes) {
   for (size_t at = 0; at < reply.size(); at += token_bytes)
     parser.feed(reply.substr(at, token_bytes), events);
   parser.finish((bits & 32) != 0 ? tools::Ending::natural : tools::Ending::cut, events);
+  require_unique_keys(events);
   return check_events(events);
 }
 

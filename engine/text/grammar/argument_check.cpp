@@ -13,6 +13,15 @@ bool admit_text(std::span<const Alternative> shapes, std::string_view text) {
   return std::ranges::any_of(shapes, [&](const Alternative& shape) { return shape.admits_text(text); });
 }
 
+// False too for a container that the shapes say anything about.
+bool admit(std::span<const Alternative> shapes, const json::Value& value) {
+  if (value.is_text()) return admit_text(shapes, value.text());
+  if (value.is_array() || value.is_object()) return (unrestricted_types(shapes) & tools::type_of(value)) != 0;
+  return std::ranges::any_of(shapes, [&](const Alternative& shape) {
+    return shape.admits({value.dump(), value});
+  });
+}
+
 }  // namespace
 
 bool stays_valid(const tools::Tool& tool, const tools::Mending& mending) {
@@ -25,9 +34,9 @@ bool stays_valid(const tools::Tool& tool, const tools::Mending& mending) {
     // It is not known which of a union's objects the call is.
     return std::ranges::all_of(shapes.of({reader.root()}), [&](const Alternative& object) {
       const std::vector<Alternative> values = shapes.of(object.property(mending.parameter));
-      if (!admit_text(values, mending.written)) return true;
-      return mended.root().is_text() ? admit_text(values, mended.root().text())
-                                     : (unrestricted_types(values) & tools::type_of(mended.root())) != 0;
+      if (mending.written) return !admit_text(values, *mending.written) || admit(values, mended.root());
+      const bool is_listed = std::ranges::count(object.all(&Schema::names), mending.parameter) > 0;
+      return is_listed && object.all(&Schema::property_names).empty() && admit(values, mended.root());
     });
   } catch (const Error&) {
     return !tool.strict;

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -32,10 +33,10 @@ Types types_named(std::string_view name);
 // One type, or none for an absent value.
 Types type_of(const json::Value& value);
 
-// A parameter's text as a grammar let it through, and the value that is left without a misspelt end tag.
+// A parameter's text as a grammar let it through, and the value that is left once a slip is taken out.
 struct Mending {
   std::string_view parameter;
-  std::string_view written;
+  std::optional<std::string_view> written;  // Empty if the grammar took it for a part of another value.
   std::string_view json;
 };
 // Whether the tool's schema allows that value too.

@@ -64,12 +64,34 @@ ValueEnd::Step ValueEnd::next_constrained(const Lookahead& ahead, const Lookahea
   const Lookahead sequel = next_tag(misspelt.then("\n"));
   if (sequel.undecided()) return {Kind::wait};
   if (sequel.matched() && may_drop(ahead.text_before(misspelt))) return {Kind::end, misspelt.length()};
-  return next_text(ahead);
+  const Lookahead parameter = valid_parameter_within_line(ahead);
+  if (parameter.undecided()) return {Kind::wait};
+  return parameter.matched() ? Step{Kind::end} : next_text(ahead);
 }
 
-bool ValueEnd::may_drop(std::string_view misspelt) const {
+// To the grammar it is more of this value, so both values must be checked here.
+Lookahead ValueEnd::valid_parameter_within_line(const Lookahead& ahead) const {
+  if (value_.has_start_tag || after_mention_mark()) return ahead.failed();
+  const Lookahead tag = if_expected(parameter_tag(ahead)).then("\n");
+  const Lookahead lines = tag.run_before('<');
+  const Lookahead end = lines.then(kCloseParameter);
+  if (!end.matched()) return end;
+  if (!tag.text_before(lines).ends_with('\n')) return end.failed();
+  const auto from = [&](const Lookahead& start) {
+    const std::string_view text = start.text_before(lines);
+    return text.substr(0, text.size() - 1);
+  };
+  const std::string json = as_json(from(tag), toolbox_.types_of(call_.tool, tag.name()));
+  return may_drop(from(ahead)) && toolbox_.allows(call_.tool, {tag.name(), {}, json}) ? end : end.failed();
+}
+
+bool ValueEnd::after_mention_mark() const {
+  return !call_.value.empty() && kBeforeMention.find(call_.value.back()) != std::string_view::npos;
+}
+
+bool ValueEnd::may_drop(std::string_view slip) const {
   const std::string json = as_json(call_.value, toolbox_.types_of(call_.tool, call_.parameter));
-  return toolbox_.allows(call_.tool, {call_.parameter, call_.value + std::string(misspelt), json});
+  return toolbox_.allows(call_.tool, {call_.parameter, call_.value + std::string(slip), json});
 }
 
 ValueEnd::Step ValueEnd::next_free(const Lookahead& ahead, const Lookahead& start, const Lookahead& line) {
@@ -131,9 +153,8 @@ Lookahead ValueEnd::parameter_within_line(const Lookahead& ahead) const {
     if (part.undecided()) return part;
   }
   const Types types = toolbox_.types_of(call_.tool, tag.name());
-  const bool fits = (types & kString) != 0 ? call_.value.empty() || kBeforeMention.find(call_.value.back()) ==
-                                                                        std::string_view::npos
-                                           : starts_value(tag.text_before(lead), types);
+  const bool fits =
+      (types & kString) != 0 ? !after_mention_mark() : starts_value(tag.text_before(lead), types);
   if (!fits || elsewhere.matched()) return tag.failed();
   return end_tag.matched() ? sequel(end_tag, /*in_sentence=*/!own_line.matched()) : own_line;
 }

@@ -63,7 +63,9 @@ class ValueEnd {
   Step next_free(const Lookahead& ahead, const Lookahead& start, const Lookahead& line);
   Step next_in_example(const Lookahead& ahead);
   Step next_text(const Lookahead& ahead);
-  [[nodiscard]] bool may_drop(std::string_view misspelt) const;
+  [[nodiscard]] bool may_drop(std::string_view slip) const;
+  [[nodiscard]] bool after_mention_mark() const;
+  [[nodiscard]] Lookahead valid_parameter_within_line(const Lookahead& ahead) const;
   [[nodiscard]] Lookahead parameter_within_line(const Lookahead& ahead) const;
   [[nodiscard]] Lookahead misspelt_end_tag(const Lookahead& start) const;
   [[nodiscard]] Lookahead sequel_after_stray_text(const Lookahead& end_tag) const;

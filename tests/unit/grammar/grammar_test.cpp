@@ -465,7 +465,7 @@ std::string arguments_of(const std::string& schema, const std::string& parameter
   if (!matches(Grammar::tool_calls(offered, {}, CallCount::one), call)) return "barred";
   tools::CallParser parser(std::make_shared<tools::Toolbox>(offered, stays_valid));
   tools::Segments events;
-  parser.feed(tools::Part::answer, call, events);
+  for (const char byte : call) parser.feed(tools::Part::answer, {&byte, 1}, events);
   parser.finish(tools::Ending::natural, events);
   EXPECT_EQ(events.size(), 3) << call;
   return std::get<tools::Arguments>(events.at(1)).json;
@@ -497,6 +497,18 @@ TEST(ToolGrammar, KeepsAMisspeltEndTagOutOfAValue) {
                 R"({"title":"Seeds","days":3})");
     }
   }
+}
+
+TEST(ToolGrammar, ReadsAParameterWithinALineIfBothValuesAreValid) {
+  const auto read = [](const char* title, const char* days) {
+    return arguments_of(
+        R"({"properties": {"title": {"type": "string", "minLength": 2}, "days": {"type": "integer", "maximum": 7}}})",
+        fmt::format("<parameter=title>\n{}<parameter=days>\n{}\n</parameter>\n", title, days));
+  };
+  EXPECT_EQ(read("Seeds", "3"), R"({"title":"Seeds","days":3})");
+  EXPECT_EQ(read("Seeds", "8"), R"({"title":"Seeds<parameter=days>\n8"})");
+  EXPECT_EQ(read("S", "3"), R"({"title":"S<parameter=days>\n3"})");
+  EXPECT_EQ(read("See ", "3"), R"({"title":"See <parameter=days>\n3"})");
 }
 
 TEST(ToolGrammar, DropsNoTagThatAValueOwnsOrNeeds) {
