@@ -25,7 +25,7 @@ def expected_logprobs(reference, tokens):
         yield row[following] - math.log(sum(map(math.exp, row)))
 
 
-def assert_agrees(daemon, reference, length=None):
+def assert_agrees(daemon, reference, length=None, limits=(LARGEST, RMS)):
     tokens = json.loads((reference / "tokens.json").read_text())
     answer = daemon.complete(tokens[:length], echo=True, logprobs=0, max_tokens=0)
     scores = answer["logprobs"]["token_logprobs"]
@@ -36,8 +36,8 @@ def assert_agrees(daemon, reference, length=None):
     ]
     rms = math.sqrt(sum(error**2 for error in errors) / len(errors))
     print(f"{reference.name}: log-probabilities differ by {max(errors):.5f} at most, rms {rms:.5f}")
-    assert max(errors) <= LARGEST
-    assert rms <= RMS
+    assert max(errors) <= limits[0]
+    assert rms <= limits[1]
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ TEXTS = [
 ]
 # A choice of an expert or a block is safe from rounding if it leads by this share of the scores' deviation.
 LEAST_MARGIN = 0.1
+MXFP4_STEPS = torch.tensor([0.0, 1, 2, 3, 4, 6, 8, 12])  # its magnitudes, in halves of its scale
 
 COMMON = {
     "vocab_size": VOCABULARY,
@@ -233,8 +234,10 @@ def make_model(family: Family) -> Any:
     if family.model == "GptOssForCausalLM":
         for layer in model.model.layers:
             layer.self_attn.sinks.copy_(draw(layer.self_attn.sinks.shape, 2) + 2)
-            layer.mlp.experts.gate_up_proj.mul_(4)  # so that some values are clamped
-            layer.mlp.experts.down_proj.div_(8)
+            experts = layer.mlp.experts
+            # MXFP4 holds these exactly. The first is large enough that some values are clamped.
+            for weights, step in ((experts.gate_up_proj, 2**-2), (experts.down_proj, 2**-7)):
+                weights.copy_(draw(weights.shape, 2).clamp(-4, 4) * step)
     if family.model == "Gemma4ForCausalLM":
         model.model.embed_tokens.weight.div_(4)  # It is also the output matrix.
         for index, layer in enumerate(model.model.layers):
@@ -294,6 +297,18 @@ def add_draft_layer(checkpoint: Path, family: Family) -> None:
     safetensors.torch.save_file(tensors, checkpoint / "model.safetensors", {"format": "pt"})
 
 
+def pack_experts_as_mxfp4(checkpoint: Path) -> None:
+    """As gpt-oss is published. The weights are whole multiples of one step, which becomes the scale."""
+    tensors = safetensors.torch.load_file(checkpoint / "model.safetensors")
+    for name in [name for name in tensors if name.endswith(("experts.gate_up_proj", "experts.down_proj"))]:
+        rows = tensors.pop(name).transpose(-1, -2).unflatten(-1, (-1, 32))
+        step = rows[rows > 0].min()
+        codes = torch.searchsorted(MXFP4_STEPS, (rows.abs() / step).contiguous()) + 8 * (rows < 0)
+        tensors[name + "_blocks"] = (codes[..., ::2] + 16 * codes[..., 1::2]).to(torch.uint8).contiguous()
+        tensors[name + "_scales"] = torch.full(rows.shape[:-1], 128 + int(step.log2()), dtype=torch.uint8)
+    safetensors.torch.save_file(tensors, checkpoint / "model.safetensors", {"format": "pt"})
+
+
 def convert(checkpoint: Path, family: Family, output: Path, *options: str) -> None:
     def run() -> None:
         converter = import_module("convert_hf_to_gguf")
@@ -330,6 +345,9 @@ def write_family(family: Family, folder: Path, checkpoint: Path, variants: bool)
     if not variants:
         return
     convert(checkpoint, family, folder / "fused.gguf", *without_draft, *family.fusing)
+    if family.model == "GptOssForCausalLM":
+        pack_experts_as_mxfp4(checkpoint)
+        convert(checkpoint, family, folder / "mxfp4.gguf")
     if family.draft_joins:
         add_draft_layer(checkpoint, family)
         convert(checkpoint, family, folder / "with-draft.gguf")

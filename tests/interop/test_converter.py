@@ -27,3 +27,8 @@ def test_a_draft_layer_loads_from_the_model_or_from_its_own_file(start_daemon, f
     for daemon in (inside, apart):
         assert daemon.status()["draft_layer"]
         assert_agrees(daemon, folder)
+
+
+def test_gpt_oss_runs_in_mxfp4(start_daemon, fresh):
+    """The weights are exact, but activations become int8: these are twice kInt8ActivationLimit."""
+    assert_agrees(start_daemon(fresh / "gpt-oss/mxfp4.gguf"), fresh / "gpt-oss", limits=(2 * 0.9, 2 * 0.12))

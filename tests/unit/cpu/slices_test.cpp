@@ -74,6 +74,7 @@ TEST(Slices, AreReadFromTheDiskInAnyOrder) {
   const std::vector<backend::ExpertId> wanted{5, 1, 3};
   std::vector<uint8_t> memory(wanted.size() * layout.bytes);
   std::vector<backend::ExpertRead> reads;
+  reads.reserve(wanted.size());
   for (const backend::ExpertId id : wanted) reads.push_back({id, &memory[reads.size() * layout.bytes]});
   backend::ExpertFile(model.model()).read(reads);
 
