@@ -1,4 +1,4 @@
-set(targets gguf http json lark prompts replies requests schemas templates)
+set(targets gguf http json lark marked_replies prompts replies requests schemas templates)
 
 if(NOT STRATA_FUZZ)
   # Never built. It tells the linters how to read these files.

@@ -7,6 +7,7 @@
 #include "engine/base/error.h"
 #include "engine/text/grammar/argument_check.h"
 #include "engine/text/grammar/constraint.h"
+#include "engine/text/readers/reader.h"
 #include "engine/text/tools/call_parser.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -28,6 +29,7 @@ grammar::TokenIndex make_vocabulary() {
   spellings.insert(spellings.end(), {"\"", "\"}", "\",", "\":", "}", "]", "]}", "é", "word", "12", "\\u00",
                                      "<tool_call>", "</tool_call>", "\n</parameter>\n", "\n</function>",
                                      "\n<parameter=", "</parameter>", "1,1"});
+  spellings.emplace_back(1, mark::kQuote);
   return {std::move(spellings), {&kStop, 1}};
 }
 
@@ -40,7 +42,7 @@ std::optional<std::string> walk(const Grammar& grammar, std::minstd_rand& random
     for (int step = 0; step < kMostTokens; ++step) {
       const std::span<const uint32_t> mask = constraint.allowed();
       // Most choices start among the long tokens, many of which close something.
-      auto token = static_cast<Token>(random() % 3 == 0 ? random() % kStop : kStop + random() % 20);
+      auto token = static_cast<Token>(random() % 3 == 0 ? random() % kStop : kStop + random() % 21);
       while ((mask[token / 32] >> token % 32 & 1) == 0) token = (token + 1) % (32 * std::ssize(mask));
       if (token == kStop) return text;
       grammar::Mask ahead;
@@ -59,11 +61,17 @@ std::optional<std::string> walk(const Grammar& grammar, std::minstd_rand& random
 void try_call(const tools::Tool& tool, const CallSyntax& syntax, std::minstd_rand& random) {
   const auto text = walk(Grammar::tool_calls({&tool, 1}, syntax, grammar::CallCount::one), random);
   if (!text) return;
-  tools::CallParser parser(std::make_shared<tools::Toolbox>(std::span(&tool, 1), grammar::stays_valid),
-                           syntax, tools::Constrained::all_tools);
+  const auto toolbox = std::make_shared<tools::Toolbox>(std::span(&tool, 1), grammar::stays_valid);
   tools::Segments events;
-  parser.feed(tools::Part::answer, *text, events);
-  parser.finish(tools::Ending::natural, events);
+  if (syntax.has_marks()) {
+    const auto reader = tools::Reader::make(syntax.form, {.toolbox = toolbox, .constrained = true});
+    reader->feed(*text, events);
+    reader->finish(tools::Ending::natural, events);
+  } else {
+    tools::CallParser parser(toolbox, syntax, tools::Constrained::all_tools);
+    parser.feed(tools::Part::answer, *text, events);
+    parser.finish(tools::Ending::natural, events);
+  }
   require(check_events(events).ends_with("[end]"), "a required call is read as a whole one", *text);
 }
 
@@ -73,8 +81,8 @@ void try_input(std::string_view input) {
   const json::Document schema(input);
   std::minstd_rand random(std::hash<std::string_view>()(input));
   const tools::Tool tool{.name = "f", .parameters = std::string(input), .strict = random() % 4 == 0};
-  if (random() % 2 == 0) {
-    try_call(tool, {static_cast<CallForm>(random() % 3)}, random);
+  if (random() % 3 != 0) {
+    try_call(tool, {static_cast<CallForm>(random() % 6)}, random);
   } else if (const auto text = walk(Grammar::json_schema(schema.root()), random)) {
     require_json(*text);
   }

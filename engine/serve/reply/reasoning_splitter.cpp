@@ -15,7 +15,7 @@ std::string_view without_leading_line_breaks(std::string_view text) {
 }  // namespace
 
 ReasoningSplitter::ReasoningSplitter(Reasoning reasoning, const text::ReasoningSyntax& syntax)
-    : state_(reasoning == Reasoning::none ? State::answer : State::undecided),
+    : state_(reasoning == Reasoning::possible ? State::undecided : State::answer),
       open_marker_(syntax.open()),
       reasoning_end_({std::string(syntax.close())}) {
   if (reasoning == Reasoning::open) state_ = State::before_reasoning;

@@ -1,6 +1,7 @@
 #include "engine/serve/reply/reply.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace strata::serve {
 namespace {
@@ -26,17 +27,30 @@ bool Reply::ready(std::chrono::milliseconds patience) {
 }
 
 void Reply::steer(backend::Readout& readout) {
-  if (given_.empty() && budget_is_spent()) given_ = token_info_.close_reasoning;
+  if (given_.empty() && budget_is_spent()) {
+    given_ = token_info_.close_reasoning;
+    if (parser_.reads_marks() && request_.thinking_budget == 0)
+      given_ = given_.last(1);  // No line needs ending.
+  }
   readout.sampler.given = given_.empty() ? kNoToken : given_.front();
   readout.allowed = {};
-  if (!given_.empty() || !is_constrained()) return;
+  if (!given_.empty()) return;
+  if (is_constrained()) readout.allowed = constraint_->allowed();
+  if (parser_.may_turn_to_reasoning()) bar_reasoning(readout);
+  if (!is_constrained()) return;
 
-  readout.allowed = constraint_->allowed();
   if (const std::optional<Token> think = way_into_reasoning()) {
-    first_mask_.assign(readout.allowed.begin(), readout.allowed.end());
-    grammar::allow(first_mask_, *think);
-    readout.allowed = first_mask_;
+    own_mask_.assign(readout.allowed.begin(), readout.allowed.end());
+    grammar::allow(own_mask_, *think);
+    readout.allowed = own_mask_;
   }
+}
+
+void Reply::bar_reasoning(backend::Readout& readout) {
+  if (!request_.thinking_budget || reasoning_tokens_ < *request_.thinking_budget) return;
+  own_mask_ = request_.tools ? token_info_.away_from_reasoning_with_tools : token_info_.away_from_reasoning;
+  for (size_t word = 0; word < readout.allowed.size(); ++word) own_mask_[word] &= readout.allowed[word];
+  if (!std::ranges::all_of(own_mask_, std::logical_not())) readout.allowed = own_mask_;
 }
 
 bool Reply::steer_ahead(std::span<const Token> drafts, backend::Readout& readout, grammar::Mask& storage) {
@@ -77,13 +91,20 @@ bool Reply::budget_is_spent() const {
          *request_.thinking_budget;
 }
 
+// Any mark but the one that closes the reasoning would lead where no mask has been.
+bool Reply::strays_from_reasoning(Token token) const {
+  const std::string_view spelling = token_info_.vocabulary.spelling(token);
+  return parser_.reads_marks() && spelling.size() == 1 && text::is_mark(spelling[0]) &&
+         spelling[0] != text::mark::kEnd;
+}
+
 Delta Reply::accept(const Choice& choice) {
   Delta delta{.token = choice};
   Token& token = delta.token.chosen.token;
   const bool was_reasoning = parser_.in_reasoning();
   bool stopped = (!request_.ignore_eos && token_info_.tokenizer.is_stop(token)) ||
                  (given_.empty() && std::ranges::binary_search(request_.stop_tokens, token));
-  if (stopped && was_reasoning && request_.constraint) {
+  if (was_reasoning && request_.constraint && (stopped || strays_from_reasoning(token))) {
     given_ = token_info_.close_reasoning;
     token = given_.front();
     stopped = false;
@@ -93,6 +114,8 @@ Delta Reply::accept(const Choice& choice) {
   if (in_strict_call_ || (request_.constraint && !was_reasoning && token != way_into_reasoning()))
     constraint_->accept(token);
   if (!stopped) read(token, delta.pieces);
+  if (request_.constraint && parser_.reads_marks() && was_reasoning && !parser_.in_reasoning())
+    constraint_->restart(text::empty_thought(token_info_.syntax.calls.form));
   ++tokens_;
   if (was_reasoning || parser_.in_reasoning()) ++reasoning_tokens_;
 
@@ -104,8 +127,9 @@ Delta Reply::accept(const Choice& choice) {
 }
 
 void Reply::read(Token token, tools::Segments& out) {
-  if (!has_text(token)) return;
-  const std::string_view bytes = token_info_.tokenizer.bytes(token);
+  if (!parser_.reads_marks() && !has_text(token)) return;
+  const std::string_view bytes =
+      parser_.reads_marks() ? token_info_.vocabulary.spelling(token) : token_info_.tokenizer.bytes(token);
   if (request_.strict_calls) return read_among_strict_calls(bytes, out);
   if (!constraint_ || !parser_.in_reasoning()) return parser_.feed(bytes, out);
   // A token that ends `</think>` and goes on has not been through the mask, so the rest of it is left out.

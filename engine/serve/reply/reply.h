@@ -4,6 +4,8 @@
 // reply that is constrained would stop within its reasoning, the tokens that close the reasoning are given to
 // the model, one a step. They count as generated.
 //
+// Where the syntax has channels the model could open its reasoning again, which is then barred.
+//
 // Without a constraint, a strict tool's call is held to its schema from the byte that opens it to its end.
 #pragma once
 
@@ -50,6 +52,8 @@ class Reply {
   [[nodiscard]] std::optional<Token> way_into_reasoning() const;
   [[nodiscard]] bool has_text(Token token) const;
   [[nodiscard]] bool budget_is_spent() const;
+  [[nodiscard]] bool strays_from_reasoning(Token token) const;
+  void bar_reasoning(backend::Readout& readout);
   void read(Token token, tools::Segments& out);
   void read_among_strict_calls(std::string_view bytes, tools::Segments& out);
   void finish(bool stopped, tools::Segments& out);
@@ -60,7 +64,7 @@ class Reply {
   std::optional<grammar::Constraint> constraint_;
   MaskWorker mask_worker_;  // after the constraint, which its thread uses
   bool in_strict_call_ = false;
-  grammar::Mask first_mask_;
+  grammar::Mask own_mask_;
   std::span<const Token> given_;  // the next tokens, whatever the model says
   int tokens_ = 0;
   int reasoning_tokens_ = 0;

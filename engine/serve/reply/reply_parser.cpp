@@ -27,35 +27,63 @@ void append_text(Part part, std::string_view text, tools::Segments& out) {
   if (!text.empty()) append(tools::Text{part, std::string(text)}, out);
 }
 
+// Null for a syntax without marks, and for a plain completion, which has neither reasoning nor tools.
+std::unique_ptr<tools::Reader> reader_for(const Request& request, const text::CallSyntax& syntax) {
+  if (!syntax.has_marks() || (request.reasoning == Reasoning::none && !request.tools)) return nullptr;
+  using Start = tools::Reader::Start;
+  const Start start = request.reasoning == Reasoning::open   ? Start::in_reasoning
+                      : request.reasoning == Reasoning::over ? Start::in_answer
+                                                             : Start::turn;
+  return tools::Reader::make(syntax.form, {request.tools, start, request.constraint.has_value()});
+}
+
 }  // namespace
 
 ReplyParser::ReplyParser(const Request& request, const text::ReplySyntax& syntax)
-    : splitter_(request.reasoning, syntax.reasoning),
+    : reader_(reader_for(request, syntax.calls)),
+      splitter_(request.reasoning, syntax.reasoning),
       toolbox_(request.tools),
       may_be_json_(request.constraint.has_value()),
       stop_strings_(request.stop_strings) {
-  if (request.tools)
+  if (request.tools && !reader_)
     calls_.emplace(request.tools, syntax.calls,
                    request.constraint ? tools::Constrained::all_tools : tools::Constrained::strict_tools);
 }
 
 void ReplyParser::feed(std::string_view bytes, tools::Segments& out) {
-  ReplyText text;
-  splitter_.feed(bytes, text);
-  find_stop(without_repeats(find_calls(text)), out);
+  find_stop(without_repeats(read(bytes)), out);
 }
 
 void ReplyParser::finish(tools::Ending ending, tools::Segments& out) {
-  ReplyText text;
-  splitter_.finish(text);
-  tools::Segments pieces = find_calls(text);
-  if (calls_) calls_->finish(ending, pieces);
-  find_stop(without_repeats(std::move(pieces)), out);
+  find_stop(without_repeats(read_rest(ending)), out);
   release_answer(out);
 }
 
 std::string ReplyParser::strict_opening() const {
+  if (reader_) return reader_->strict_opening();
   return calls_ ? calls_->strict_opening(in_reasoning() ? Part::reasoning : Part::answer) : "";
+}
+
+tools::Segments ReplyParser::read(std::string_view bytes) {
+  if (tools::Segments pieces; reader_) {
+    reader_->feed(bytes, pieces);
+    return pieces;
+  }
+  ReplyText text;
+  splitter_.feed(bytes, text);
+  return find_calls(text);
+}
+
+tools::Segments ReplyParser::read_rest(tools::Ending ending) {
+  if (tools::Segments pieces; reader_) {
+    reader_->finish(ending, pieces);
+    return pieces;
+  }
+  ReplyText text;
+  splitter_.finish(text);
+  tools::Segments pieces = find_calls(text);
+  if (calls_) calls_->finish(ending, pieces);
+  return pieces;
 }
 
 tools::Segments ReplyParser::find_calls(const ReplyText& text) {

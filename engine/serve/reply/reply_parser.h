@@ -3,10 +3,13 @@
 //
 //   bytes -> ReasoningSplitter -> tools::CallParser -> tools::UniqueArguments -> stop strings -> pieces
 //
+// Where the syntax has marks, a tools::Reader takes the place of the first two.
+//
 // Stop strings come last, so they see the answer's text as the client will, and nothing of a call. What comes
 // out is valid UTF-8, and but for the places where it is cut does not depend on where tokens cut the bytes.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,6 +17,7 @@
 #include "engine/serve/reply/marker_search.h"
 #include "engine/serve/reply/reasoning_splitter.h"
 #include "engine/serve/request/request.h"
+#include "engine/text/readers/reader.h"
 #include "engine/text/tools/call_parser.h"
 #include "engine/text/tools/unique_arguments.h"
 
@@ -28,8 +32,15 @@ class ReplyParser {
   // At the end of the reply: appends what was held back.
   void finish(tools::Ending ending, tools::Segments& out);
 
-  [[nodiscard]] bool in_reasoning() const { return splitter_.in_reasoning(); }
-  [[nodiscard]] bool in_character() const { return splitter_.in_character(); }
+  // If so, feed it what grammar::TokenIndex spells.
+  [[nodiscard]] bool reads_marks() const { return reader_ != nullptr; }
+  [[nodiscard]] bool in_reasoning() const {
+    return reader_ ? reader_->in_reasoning() : splitter_.in_reasoning();
+  }
+  [[nodiscard]] bool in_character() const {
+    return reader_ ? reader_->in_character() : splitter_.in_character();
+  }
+  [[nodiscard]] bool may_turn_to_reasoning() const { return reader_ && reader_->may_turn_to_reasoning(); }
   [[nodiscard]] bool made_call() const { return made_call_; }
   [[nodiscard]] bool broke_call() const { return broke_call_; }
   // As tools::CallParser's.
@@ -38,12 +49,15 @@ class ReplyParser {
   [[nodiscard]] const std::string& stop_string() const { return stop_strings_.found(); }
 
  private:
+  tools::Segments read(std::string_view bytes);
+  tools::Segments read_rest(tools::Ending ending);
   tools::Segments find_calls(const ReplyText& text);
   void find_calls_in(tools::Part part, std::string_view text, tools::Segments& out);
   tools::Segments without_repeats(tools::Segments pieces);
   void find_stop(tools::Segments pieces, tools::Segments& out);
   void release_answer(tools::Segments& out);
 
+  std::unique_ptr<tools::Reader> reader_;
   ReasoningSplitter splitter_;
   std::shared_ptr<const tools::Toolbox> toolbox_;
   std::optional<tools::CallParser> calls_;

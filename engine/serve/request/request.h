@@ -28,6 +28,7 @@ enum class Reasoning {
   none,      // all of it is the answer, tags included
   possible,  // if it starts with the marker that opens it
   open,      // the prompt has opened it
+  over,      // the prompt has gone on to the answer, in a syntax that has marks
 };
 
 struct Request {
@@ -56,7 +57,7 @@ struct Request {
 
   std::shared_ptr<const tools::Toolbox> tools;   // null leaves whatever looks like a call as text
   std::optional<grammar::Grammar> constraint;    // what the answer must be; reasoning is free
-  std::optional<grammar::Grammar> strict_calls;  // in its place, if some of the tools are strict
+  std::optional<grammar::Grammar> strict_calls;  // if some tools are strict; the same as any constraint
 
   std::optional<int> top_logprobs;  // reports log-probabilities, with this many alternatives
   bool score_prompt = false;        // reports the prompt's too, which bypasses the prompt cache

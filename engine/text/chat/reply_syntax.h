@@ -18,11 +18,14 @@ struct ReasoningSyntax {
   [[nodiscard]] std::string_view close() const { return trimmed(closing); }
 };
 
-// What stands between the markers.
+// What stands between the markers. The last three have markers of their own, which marks.h lists.
 enum class CallForm {
   xml,        // <function=NAME>, with a <parameter=NAME> for each argument
   json,       // {"name": ..., "arguments": {...}}
   json_list,  // A list of those objects, which holds all the calls of a reply.
+  harmony,    // A message to functions.NAME, whose content is JSON.
+  gemma,      // call:NAME{key:value}
+  bare_json,  // Llama 3's {"name": ..., "parameters": {...}}, which is the whole reply.
 };
 
 // The text around the calls of one reply, as a model writes it.
@@ -38,6 +41,10 @@ struct CallSyntax {
   std::string close = "</tool_call>";  // A list may have none.
   std::string other_open;              // What the model may write in place of `open`, or nothing.
 
+  [[nodiscard]] bool has_marks() const { return form >= CallForm::harmony; }
+  // Marks then set off the reasoning too.
+  [[nodiscard]] bool has_channels() const { return form == CallForm::harmony || form == CallForm::gemma; }
+  // Of a form without marks.
   [[nodiscard]] CallFrame frame() const {
     if (form == CallForm::json_list) return {open + "[", ", ", "]" + close};
     return {open + "\n", "\n" + close + "\n" + open + "\n", "\n" + close};

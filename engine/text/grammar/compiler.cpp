@@ -1,11 +1,14 @@
 #include "engine/text/grammar/compiler.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <deque>
 #include <set>
 #include <tuple>
 
 #include "engine/base/strings.h"
+#include "engine/text/chat/marks.h"
 #include "engine/text/grammar/alternatives.h"
 #include "engine/text/grammar/bare_text.h"
 #include "engine/text/grammar/pattern.h"
@@ -19,6 +22,35 @@ namespace {
 constexpr size_t kCounterBits = 32;
 constexpr size_t kMaxFieldsToMix =
     128;  // Each field in order is followed by a choice of all the movable ones.
+
+constexpr std::string_view kMarkedQuote(&text::mark::kQuote, 1);
+
+// The keys that Gemma 4 can write without quotes.
+const Automaton& bare_keys() {
+  static const Automaton kKeys = [] {
+    constexpr std::string_view kBarred = R"(\x00-\x1f:={}\[\](),"'<)";
+    Budget own;
+    return texts_matching(fmt::format("^[^{0} ]([^{0}]*[^{0} ])?$", kBarred), own);
+  }();
+  return kKeys;
+}
+
+std::string gemma_key(std::string_view name) {
+  return fmt::format("{0}{1}{0}", bare_keys().accepts(name) ? "" : kMarkedQuote, name);
+}
+
+std::string as_gemma_writes(const json::Value& value) {
+  if (value.is_text()) return fmt::format("{0}{1}{0}", kMarkedQuote, value.text());
+  std::vector<std::string> parts;
+  if (value.is_array()) {
+    for (const json::Value& item : value.items()) parts.push_back(as_gemma_writes(item));
+    return fmt::format("[{}]", fmt::join(parts, ","));
+  }
+  if (!value.is_object()) return value.dump();
+  for (const auto& [name, member] : value.members())
+    parts.push_back(gemma_key(name) + ':' + as_gemma_writes(member));
+  return fmt::format("{{{}}}", fmt::join(parts, ","));
+}
 
 // What an object may hold. The fields that are not movable come in this order.
 struct Layout {
@@ -116,8 +148,9 @@ class Compiler {
       if (has(tools::kArray | tools::kObject)) refuse_keywords_of_containers(shape);
       for (const auto& entry : *values) {
         budget_.spend(shape.parts.size());
-        if (!entry.second.is_text() && shape.admits(entry))
-          add(out_.literal(entry.second.dump(json::Spacing::python), kReturn));
+        if (entry.second.is_text() || !shape.admits(entry)) continue;
+        add(out_.literal(
+            is_gemma() ? as_gemma_writes(entry.second) : entry.second.dump(json::Spacing::python), kReturn));
       }
       return ways;
     }
@@ -158,10 +191,15 @@ class Compiler {
 
   // Branches of a union that have the same string share its nodes, so that a matcher follows them as one.
   NodeId quoted(const Alternative& shape) {
-    const NodeId text = string(shape, nullptr, Spelling::escaped);
+    const NodeId text = string(shape, nullptr, is_gemma() ? Spelling::raw : Spelling::escaped);
     NodeId& known = quoted_rules_[text];
-    if (known == kDead) known = out_.literal("\"", out_.call(text, out_.literal("\"", kReturn)));
+    if (known == kDead) known = in_quotes(text);
     return known;
+  }
+
+  NodeId in_quotes(NodeId text) {
+    const std::string_view quote = is_gemma() ? kMarkedQuote : "\"";
+    return out_.literal(quote, out_.call(text, out_.literal(quote, kReturn)));
   }
 
   // A rule for the shape's strings. `within` narrows them further, unless it is null, and must outlive this.
@@ -289,7 +327,8 @@ class Compiler {
     for (Layout::Field& field : layout.fields) field.movable = all || !field.required;
   }
 
-  // What follows the { of JSON if the spelling is escaped, and <parameter> tags if it is raw.
+  // What follows the { of JSON or of Gemma's object if the spelling is escaped, and <parameter> tags if it is
+  // raw.
   NodeId object(const Alternative& shape, Spelling spelling) {
     const bool is_json = spelling == Spelling::escaped;
     const auto separated = [&](NodeId next) { return is_json ? comma(next) : next; };
@@ -345,6 +384,9 @@ class Compiler {
       throw Error("the name \"{}\" cannot be written in a <parameter> tag; rename it", printable(field.name));
     }
     if (!field.possible) return kDead;
+    if (is_gemma())
+      return member(out_.literal(gemma_key(field.name), kReturn), field.name, shape.property(field.name),
+                    spelling);
     const std::string quoted = json::Writer().value(field.name).take();
     const NodeId name =
         out_.literal(spelling == Spelling::raw ? field.name : quoted.substr(1, quoted.size() - 2), kReturn);
@@ -353,6 +395,7 @@ class Compiler {
 
   // A rule for a name and its value. `name` is empty if the schema does not list it.
   NodeId member(NodeId name_rule, std::string_view name, const Schemas& schemas, Spelling spelling) {
+    if (is_gemma()) return out_.call(name_rule, out_.literal(":", space(value(schemas, kReturn))));
     if (spelling == Spelling::escaped)
       return out_.literal("\"", out_.call(name_rule, out_.literal("\":", space(value(schemas, kReturn)))));
     return out_.literal(tools::kOpenParameter,
@@ -366,11 +409,19 @@ class Compiler {
     Automaton& names = other_names_.emplace_back(inverse(one_of(listed, budget_), budget_));
     if (spelling == Spelling::raw)
       names = intersection(names, texts_matching(R"(^[\w.$-]{1,64}$)", budget_), budget_);
-    NodeId ways = kDead;
-    for (const Alternative& name : shapes_.of(shape.all(&Schema::property_names)))
-      ways = out_.either(ways, string(name, &names, spelling));
-    return ways;
+    const auto rule_of = [&](const Automaton& within) {
+      NodeId ways = kDead;
+      for (const Alternative& name : shapes_.of(shape.all(&Schema::property_names)))
+        ways = out_.either(ways, string(name, &within, is_gemma() ? Spelling::raw : spelling));
+      return ways;
+    };
+    if (!is_gemma()) return rule_of(names);
+    const Automaton& bare = other_names_.emplace_back(intersection(names, bare_keys(), budget_));
+    names = intersection(names, inverse(bare_keys(), budget_), budget_);
+    return out_.either(rule_of(bare), in_quotes(rule_of(names)));
   }
+
+  [[nodiscard]] bool is_gemma() const { return syntax_ == Syntax::gemma; }
 
   NodeId space(NodeId next) { return out_.call(space_, next); }
   NodeId comma(NodeId next) { return out_.literal(",", space(next)); }

@@ -3,7 +3,9 @@
 #include <optional>
 
 #include "engine/base/strings.h"
+#include "engine/text/chat/marks.h"
 #include "engine/text/grammar/compiler.h"
+#include "engine/text/grammar/marked_calls.h"
 #include "engine/text/grammar/pattern.h"
 #include "engine/text/grammar/regex.h"
 #include "engine/text/grammar/text_rules.h"
@@ -51,6 +53,11 @@ std::optional<Network> compile_arguments(const tools::Tool& tool, Syntax syntax,
   }
 }
 
+Syntax syntax_of(text::CallForm form) {
+  if (form == text::CallForm::xml) return Syntax::parameters;
+  return form == text::CallForm::gemma ? Syntax::gemma : Syntax::json_object;
+}
+
 // Any bytes, and the end anywhere.
 NodeId anything(Builder& out) {
   const NodeId loop = out.declare();
@@ -65,6 +72,22 @@ NodeId anything_not_starting_with(Builder& out, std::string_view text, NodeId re
     if (!is_plain(*byte)) entry = out.room(kUnlimited, entry);
   }
   return entry;
+}
+
+Network strict_marked_calls(std::span<const tools::Tool> tools, text::CallForm form) {
+  Budget frame_budget;
+  Budget own_budget = Budget::pool();
+  Builder out(frame_budget);
+  NodeId rest = anything(out);
+  if (form == text::CallForm::bare_json)
+    rest = out.call(TextRules(out).white_space(), out.literal("}", rest));
+  NodeId start = kDead;
+  for (const tools::Tool& tool : tools) {
+    if (!tool.strict) continue;
+    const NodeId arguments = out.append(compile_arguments(tool, syntax_of(form), own_budget).value());
+    start = out.either(start, out.literal(text::strict_heading(tool.name), out.call(arguments, rest)));
+  }
+  return out.finish(start);
 }
 
 }  // namespace
@@ -93,7 +116,7 @@ Grammar Grammar::tool_calls(std::span<const tools::Tool> tools, const text::Call
                             CallCount count) {
   if (tools.empty()) throw Error("a tool call is required, but there are no tools");
   const bool is_xml = calls.form == text::CallForm::xml;
-  const Syntax syntax = is_xml ? Syntax::parameters : Syntax::json_object;
+  const Syntax syntax = syntax_of(calls.form);
   // Apart, so that no lenient tool gets the request refused.
   Budget frame_budget;
   Budget strict_budget = Budget::pool();
@@ -101,14 +124,23 @@ Grammar Grammar::tool_calls(std::span<const tools::Tool> tools, const text::Call
   Builder out(frame_budget);
   const NodeId any_arguments = out.append(compile_text(kAnyObject, syntax, Strictness::strict, frame_budget));
 
+  std::vector<Callee> callees;
+  for (const tools::Tool& tool : tools) {
+    const auto own = compile_arguments(tool, syntax, tool.strict ? strict_budget : lenient_budget);
+    callees.push_back({tool.name, own ? out.append(*own) : any_arguments});
+  }
+  if (calls.has_marks()) {
+    const NodeId start = marked_calls(out, calls.form, callees, count == CallCount::one_or_more);
+    return Grammar(std::make_shared<Network>(out.finish(start)));
+  }
+
   const NodeId after_call = out.declare();
   const NodeId close = out.literal(is_xml ? tools::kCloseFunction : "}", after_call);
   NodeId named = kDead;
-  for (const tools::Tool& tool : tools) {
-    const auto own = compile_arguments(tool, syntax, tool.strict ? strict_budget : lenient_budget);
+  for (const auto& [name, arguments] : callees) {
     const std::string head =
-        is_xml ? tool.name + ">\n" : json::Writer().value(tool.name).take() + ", \"arguments\": ";
-    named = out.either(named, out.literal(head, out.call(own ? out.append(*own) : any_arguments, close)));
+        is_xml ? fmt::format("{}>\n", name) : json::Writer().value(name).take() + ", \"arguments\": ";
+    named = out.either(named, out.literal(head, out.call(arguments, close)));
   }
   const NodeId call = out.literal(is_xml ? tools::kOpenFunction : "{\"name\": ", named);
   const text::CallFrame frame = calls.frame();
@@ -121,6 +153,7 @@ Grammar Grammar::tool_calls(std::span<const tools::Tool> tools, const text::Call
 
 // The parser reads both forms, whatever the syntax, but only the model's own can get a tool refused.
 Grammar Grammar::strict_calls(std::span<const tools::Tool> tools, const text::CallSyntax& calls) {
+  if (calls.has_marks()) return Grammar(std::make_shared<Network>(strict_marked_calls(tools, calls.form)));
   Budget frame_budget;
   Budget own_budget = Budget::pool();
   Budget foreign_budget = Budget::pool();
@@ -168,6 +201,22 @@ Grammar Grammar::either(const Grammar& first, const Grammar& second) {
   Builder out(budget);
   const NodeId start = out.append(*first.network_);
   return Grammar(std::make_shared<Network>(out.finish(out.either(start, out.append(*second.network_)))));
+}
+
+Grammar Grammar::in_answer_channel(const Grammar& format, const text::CallSyntax& calls) {
+  if (!calls.has_channels()) return format;
+  Budget budget;
+  Builder out(budget);
+  return Grammar(
+      std::make_shared<Network>(out.finish(answer_channel(out, calls.form, out.append(*format.network_)))));
+}
+
+Grammar Grammar::after_optional_thought(const Grammar& sequel, const text::CallSyntax& calls) {
+  if (!calls.has_channels()) return sequel;
+  Budget budget;
+  Builder out(budget);
+  return Grammar(
+      std::make_shared<Network>(out.finish(optional_thought(out, calls.form, out.append(*sequel.network_)))));
 }
 
 }  // namespace strata::grammar

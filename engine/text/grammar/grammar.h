@@ -43,6 +43,12 @@ class Grammar {
   // For a request that has a response format and tools as well.
   static Grammar either(const Grammar& first, const Grammar& second);
 
+  // If the syntax has channels, a grammar also leads the model into the right one. The first takes a response
+  // format there. The second puts text::empty_thought, which the model may leave out, before that or before
+  // calls.
+  static Grammar in_answer_channel(const Grammar& format, const text::CallSyntax& calls);
+  static Grammar after_optional_thought(const Grammar& sequel, const text::CallSyntax& calls);
+
   [[nodiscard]] const std::shared_ptr<const Network>& network() const { return network_; }
 
  private:

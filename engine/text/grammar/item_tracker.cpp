@@ -6,6 +6,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/json/reader.h"
+#include "engine/text/chat/marks.h"
 
 namespace strata::grammar {
 namespace {
@@ -38,13 +39,16 @@ bool ItemTracker::feed(char byte, bool opens_set) {
   using Kind = Frame::Kind;
   if (!in_set() && !opens_set) return true;
   if (in_string_) return feed_string(byte);
-  if (std::string_view("\"[]{},: \t\n<").find(byte) == std::string_view::npos) {
+  const bool is_quote = byte == '"' || byte == text::mark::kQuote;
+  const bool within_key = byte == ' ' && in_word() && frames_.back().kind == Kind::object;
+  if (within_key || (!is_quote && std::string_view("[]{},: \t\n<").find(byte) == std::string_view::npos)) {
     word_ += byte;
     return true;
   }
   if (in_word() && !end_word()) return false;
-  if (byte == '"') {
+  if (is_quote) {
     in_string_ = true;
+    quote_ = byte;
     scalar_ = '"';
   } else if (byte == '[' || byte == '{') {
     const Kind kind = opens_set ? Kind::set : byte == '[' ? Kind::array : Kind::object;
@@ -62,9 +66,9 @@ bool ItemTracker::feed(char byte, bool opens_set) {
 }
 
 bool ItemTracker::feed_string(char byte) {
-  if (!escape_.empty() || byte == '\\') {
+  if (!escape_.empty() || (byte == '\\' && quote_ == '"')) {
     feed_escape(byte);
-  } else if (byte == '"') {
+  } else if (byte == quote_) {
     in_string_ = false;
     extend_scalar(kEndOfScalar);
     return end_value(scalar_);

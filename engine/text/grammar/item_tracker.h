@@ -1,5 +1,5 @@
-// Reads JSON byte by byte within arrays that have `uniqueItems`, and notices an item that equals an earlier
-// one.
+// Reads JSON, or the arguments of Gemma 4's call, byte by byte within arrays that have `uniqueItems`, and
+// notices an item that equals an earlier one.
 //
 // Values are compared by hashes that equal values share: 1 and 1.0, "a" and "\u0061", and objects whatever
 // their order. A copy is cheap, and can try out bytes without changing the original.
@@ -56,6 +56,7 @@ class ItemTracker {
   uint64_t sets_ = 0;
   uint64_t scalar_ = 0;
   bool in_string_ = false;
+  char quote_ = '"';    // Between marks, nothing is an escape.
   std::string escape_;  // From its backslash on, and both halves of a surrogate pair.
   std::string word_;    // A number, true, false or null.
 };

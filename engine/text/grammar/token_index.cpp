@@ -20,11 +20,16 @@ struct Entry {
 };
 
 std::vector<std::string> spellings_of(const text::Tokenizer& tokenizer, int logits,
-                                      std::span<const Token> markers) {
+                                      std::span<const Token> markers,
+                                      std::span<const text::MarkedToken> marked) {
   std::vector<std::string> spellings(logits);
   for (Token token = 0; token < std::min(logits, tokenizer.size()); ++token) {
     if (!tokenizer.is_control(token) || std::ranges::count(markers, token) != 0)
       spellings[token] = tokenizer.bytes(token);
+    if (marked.empty()) continue;
+    std::ranges::replace_if(spellings[token], text::is_mark, text::mark::kBadByte);
+    const auto found = std::ranges::find(marked, tokenizer.bytes(token), &text::MarkedToken::name);
+    if (found != marked.end() && tokenizer.is_control(token)) spellings[token] = found->mark;
   }
   return spellings;
 }
@@ -65,8 +70,9 @@ std::vector<TokenIndex::TrieNode> make_trie(std::vector<Entry> tokens) {
 
 }  // namespace
 
-TokenIndex::TokenIndex(const text::Tokenizer& tokenizer, int logits, std::span<const Token> markers)
-    : TokenIndex(spellings_of(tokenizer, logits, markers), tokenizer.stop_tokens()) {}
+TokenIndex::TokenIndex(const text::Tokenizer& tokenizer, int logits, std::span<const Token> markers,
+                       std::span<const text::MarkedToken> marked)
+    : TokenIndex(spellings_of(tokenizer, logits, markers, marked), tokenizer.stop_tokens()) {}
 
 TokenIndex::TokenIndex(std::vector<std::string> spellings, std::span<const Token> stop_tokens)
     : spellings_(std::move(spellings)) {

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/text/chat/marks.h"
 #include "kernels/token.h"
 
 namespace strata::text {
@@ -30,10 +31,15 @@ class TokenIndex {
  public:
   // `logits` is the number that the model gives, which may exceed the tokenizer's size. Control tokens and
   // padding are never allowed, but for the stop tokens at the end, and for `markers`, which spell their
-  // names. Copies what it needs.
-  TokenIndex(const text::Tokenizer& tokenizer, int logits, std::span<const Token> markers = {});
+  // names, and for `marked`, which spell their marks. Copies what it needs.
+  TokenIndex(const text::Tokenizer& tokenizer, int logits, std::span<const Token> markers = {},
+             std::span<const text::MarkedToken> marked = {});
   // What each token prints; nothing for one that is never allowed.
   TokenIndex(std::vector<std::string> spellings, std::span<const Token> stop_tokens);
+
+  [[nodiscard]] std::string_view spelling(Token token) const {
+    return static_cast<size_t>(token) < spellings_.size() ? spellings_[token] : std::string_view();
+  }
 
   // The rest is for Constraint.
 
@@ -57,9 +63,6 @@ class TokenIndex {
   [[nodiscard]] std::span<const Token> with_comma() const { return with_comma_; }
 
   [[nodiscard]] std::span<const Token> stop_tokens() const { return stop_tokens_; }
-  [[nodiscard]] std::string_view spelling(Token token) const {
-    return static_cast<size_t>(token) < spellings_.size() ? spellings_[token] : std::string_view();
-  }
   [[nodiscard]] size_t longest_spelling() const { return longest_spelling_; }
   [[nodiscard]] size_t mask_words() const { return (spellings_.size() + 31) / 32; }
 

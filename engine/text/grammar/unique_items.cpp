@@ -73,7 +73,7 @@ bool UniqueItems::can_become_new(const Position& position, int depth) {
     Position next = position;
     return advance(matcher_, next, static_cast<char>(byte)) && can_become_new(next, depth + 1);
   };
-  for (int byte = position.items.in_string() ? ' ' : ' ' + 1; byte < 256; ++byte) {
+  for (int byte = position.items.in_string() ? 0 : ' ' + 1; byte < 256; ++byte) {
     if (byte != '\\' && leads_on(byte)) return true;
   }
   return position.items.in_string() ? leads_on('\\') : !tried && leads_on(' ');
