@@ -90,12 +90,23 @@ std::optional<Grammar> constraint(const Conversation& conversation, std::span<co
     throw serve::RequestError(serve::RequestError::Kind::invalid,
                               "tool_choice requires a call, but there are no tools", "tool_choice");
   }
-  if (!required && (!conversation.format || callable.empty())) return conversation.format;
+  const text::CallSyntax& syntax = traits.syntax.calls;
+  std::optional<Grammar> reply;
+  if (!required && !conversation.format) return reply;
+  if (!required) reply = Grammar::in_answer_channel(*conversation.format, syntax);
+  if (!callable.empty()) {
+    const Grammar calls = Grammar::tool_calls(
+        callable, syntax,
+        conversation.choice.parallel ? grammar::CallCount::one_or_more : grammar::CallCount::one);
+    reply = reply ? Grammar::either(*reply, calls) : calls;
+  }
+  return Grammar::after_optional_thought(*reply, syntax);
+}
 
-  const Grammar calls = Grammar::tool_calls(
-      callable, traits.syntax.calls,
-      conversation.choice.parallel ? grammar::CallCount::one_or_more : grammar::CallCount::one);
-  return required ? calls : Grammar::either(*conversation.format, calls);
+serve::Reasoning reasoning_after(const text::Prompt& prompt, const text::CallSyntax& syntax) {
+  if (prompt.in_thinking) return serve::Reasoning::open;
+  if (prompt.in_answer && syntax.has_marks()) return serve::Reasoning::over;
+  return prompt.thinks || syntax.has_channels() ? serve::Reasoning::possible : serve::Reasoning::none;
 }
 
 }  // namespace
@@ -178,11 +189,13 @@ serve::Request make_request(Conversation& conversation, const Value& body, const
   const text::Prompt prompt = render(conversation, body, model, text::ChatFormat::Partings::find);
   serve::Request request = read_generation_options(
       body, model, with_defaults(model.chat_sampling.of(prompt.thinks), conversation.defaults));
-  if (prompt.thinks)
-    request.reasoning = prompt.in_thinking ? serve::Reasoning::open : serve::Reasoning::possible;
+  const text::CallSyntax& syntax = model.chat_format.traits().syntax.calls;
+  request.reasoning = reasoning_after(prompt, syntax);
   request.thinking_budget =
       conversation.thinking_budget ? conversation.thinking_budget : conversation.defaults.thinking_budget;
-  conversation.format = read_format(body, prompt.thinks);
+  if (syntax.has_channels() && !prompt.thinks)
+    request.thinking_budget = 0;  // The model may try all the same.
+  conversation.format = read_format(body, prompt.thinks && !syntax.has_channels());
   if (!conversation.chat.answer_start.empty() &&
       (conversation.format || conversation.choice.mode == Mode::required))
     throw Error(
@@ -192,8 +205,15 @@ serve::Request make_request(Conversation& conversation, const Value& body, const
   for (const ToolSet::Entry* entry : callable_tools(conversation)) callable.push_back(entry->tool);
   if (!callable.empty()) request.tools = std::make_shared<tools::Toolbox>(callable, grammar::stays_valid);
   request.constraint = constraint(conversation, callable, model.chat_format.traits());
-  if (!request.constraint && request.tools && request.tools->has_strict())
-    request.strict_calls = Grammar::strict_calls(callable, model.chat_format.traits().syntax.calls);
+  const bool has_strict = request.tools && request.tools->has_strict();
+  if (has_strict && !request.constraint) {
+    request.strict_calls = Grammar::strict_calls(callable, syntax);
+  } else if (has_strict && syntax.form == text::CallForm::bare_json &&
+             conversation.choice.mode != Mode::required) {
+    // The format may admit an object that turns out to be a call.
+    request.constraint = request.strict_calls =
+        Grammar::either(*request.constraint, Grammar::strict_calls(callable, syntax));
+  }
 
   text::EncodedPrompt encoded = prompt.encode(model.tokenizer);
   request.prompt = std::move(encoded.tokens);

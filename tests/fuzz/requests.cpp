@@ -23,7 +23,8 @@ constexpr std::string_view kReply =
 std::deque<ServedModel> make_models() {
   const gguf::Files files = open_gguf(read_file("tests/fuzz/seeds/gguf/llama"));
   std::deque<ServedModel> models;
-  for (const char* family : {"Qwen3.8-Flash-Next", "Qwen3.5", "Qwen3-Coder", "Qwen3", "SmolLM2", "lister"}) {
+  for (const char* family : {"Qwen3.8-Flash-Next", "Qwen3.5", "Qwen3-Coder", "Qwen3", "SmolLM2", "lister",
+                             "harmony", "gemma", "llama"}) {
     const std::string jinja = read_file(fmt::format("tests/unit/text/templates/{}.jinja", family));
     models.emplace_back(files).chat_format = ChatFormat(jinja);
     models.back().context = 4096;

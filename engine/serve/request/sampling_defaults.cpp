@@ -14,6 +14,10 @@ constexpr SamplingOptions row(float temperature, float top_p, float presence, fl
 ChatSampling model_card(std::string_view architecture, const text::ChatTraits& traits) {
   const bool is_coder = !traits.thinks && traits.tools == text::ChatTraits::Tools::usable &&
                         traits.syntax.calls.form == text::CallForm::xml;
+  constexpr SamplingOptions kGemma{.temperature = 1, .top_k = 64, .top_p = 0.95F};
+  constexpr SamplingOptions kCoderNext{.temperature = 1, .top_k = 40, .top_p = 0.95F};
+  if (architecture == "gemma4") return {kGemma, kGemma};
+  if (architecture == "qwen3next" && is_coder) return {kCoderNext, kCoderNext};
   if (architecture.starts_with("qwen3") && is_coder) {
     return {row(0.7F, 0.8F, 0, 1.05F), row(0.7F, 0.8F, 0, 1.05F)};
   }

@@ -16,7 +16,6 @@ struct ChatSampling {
   SamplingOptions thinking;
   SamplingOptions not_thinking;
 
-  // A dialect starts from `model.chat_sampling.of(request.reasoning != Reasoning::none)`.
   [[nodiscard]] const SamplingOptions& of(bool thinks) const { return thinks ? thinking : not_thinking; }
 };
 

@@ -89,7 +89,8 @@ std::vector<Piece> prompt_from(ChatRenderer& renderer) {
 
 // A client may also write the reasoning, with its tags, at the start of the answer.
 void continue_turn(Prompt& prompt, std::string_view thought, std::string_view answer,
-                   const ReasoningSyntax& syntax) {
+                   const ReplySyntax& reply) {
+  const ReasoningSyntax& syntax = reply.reasoning;
   bool closed = !answer.empty();
   if (prompt.thinks && thought.empty() && answer.starts_with(syntax.open())) {
     const auto after = [](std::string_view text, size_t marker_end) {
@@ -103,12 +104,17 @@ void continue_turn(Prompt& prompt, std::string_view thought, std::string_view an
   } else if (thought.empty() && answer.empty()) {
     return;
   }
+  const bool is_harmony = reply.calls.form == CallForm::harmony;
+  if (is_harmony) prompt.thinks = !thought.empty();
   if (prompt.thinks) {
     if (!prompt.in_thinking) append(prompt.pieces, syntax.opening, true);
     append(prompt.pieces, thought, false);
     if (closed) append(prompt.pieces, syntax.closing, true);
+    if (closed && is_harmony) append(prompt.pieces, kHarmonyTurn, true);
     prompt.thinks = prompt.in_thinking = !closed;
   }
+  if (closed && is_harmony) append(prompt.pieces, kHarmonyAnswer, true);
+  prompt.in_answer = closed;
   append(prompt.pieces, answer, false);
 }
 
@@ -190,8 +196,14 @@ Prompt ChatFormat::render(const Chat& chat, Partings partings) const {
   const ReasoningSyntax& reasoning = traits().syntax.reasoning;
   const std::string_view ending = prompt.pieces.back().markup ? trimmed(prompt.pieces.back().text) : "";
   prompt.thinks = traits().thinks && !ending.ends_with(reasoning.close());
+  if (traits().syntax.calls.form == CallForm::harmony) prompt.thinks = chat.enable_thinking.value_or(true);
+  if (traits().syntax.calls.form == CallForm::gemma) {
+    prompt.thinks &= std::ranges::any_of(prompt.pieces, [](const Piece& piece) {
+      return piece.markup && piece.text.find(kGemmaThinks) != std::string::npos;
+    });
+  }
   prompt.in_thinking = prompt.thinks && ending.ends_with(reasoning.open());
-  continue_turn(prompt, chat.reasoning_start, chat.answer_start, reasoning);
+  continue_turn(prompt, chat.reasoning_start, chat.answer_start, traits().syntax);
   return prompt;
 }
 

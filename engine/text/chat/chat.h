@@ -69,6 +69,7 @@ struct Prompt {
   std::vector<size_t> partings;  // Rising offsets in the text, at which later prompts are likely to differ.
   bool thinks = false;           // The reply may start with reasoning.
   bool in_thinking = false;      // It ends inside open reasoning.
+  bool in_answer = false;        // It ends inside the answer.
 
   [[nodiscard]] std::string text() const;
   // The tokens do not depend on the partings.

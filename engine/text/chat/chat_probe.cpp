@@ -86,6 +86,13 @@ std::optional<CallSyntax> syntax_of(const std::string& turn, const std::string& 
   return std::nullopt;
 }
 
+// Whether a call stands in the place of an answer, in Llama 3's words.
+bool is_bare(const std::string& turn, const std::string& plain) {
+  const std::string call =
+      fmt::format(R"({{"name":"{}","parameters":{}}})", kTool, without_spaces(kArguments));
+  return has(plain, kAnswer) && turn == before(plain, kAnswer) + call + after(plain, kAnswer);
+}
+
 // For a template that renders no calls: the syntax that it asks the model for.
 std::optional<CallSyntax> syntax_asked_for(std::string_view prompt) {
   CallSyntax qwen;
@@ -114,7 +121,7 @@ class Prober {
       habits_.shows_messages = true;  // It may want something that a request supplies, and will say so.
     }
     find_turns();
-    find_thinking();
+    if (!find_channels()) find_thinking();
     find_efforts();
     find_calls();
     find_system_messages();
@@ -149,6 +156,29 @@ class Prober {
     if (has(habits_.user_opening, "user") && has(ruled, opening) &&
         after(ruled, kRule).starts_with(habits_.user_closing))
       habits_.system_opening = opening;
+  }
+
+  // These two have more to them than markers, so they are recognised and not learnt.
+  bool find_channels() {
+    const std::string question = prompt({{user()}});
+    const std::string called = after(history({{user(), calls(1)}, {kDefinition}}), kQuestion);
+    const auto call_from = [&](std::string_view marker) {
+      const std::string lead = before(called, kTool);
+      return has(lead, marker) ? lead.substr(lead.rfind(marker)) : "";
+    };
+    if (question.ends_with(kHarmonyTurn) && has(history({{user(), answer()}}) + called, "<|channel|>")) {
+      traits_.syntax = {{"<|channel|>analysis<|message|>", "<|end|>"}, {CallForm::harmony, "", ""}};
+      habits_.call_opening = call_from(kHarmonyTurn);
+      habits_.reasoning_key = "thinking";
+      habits_.user_opening = "<|start|>user<|message|>";
+      habits_.user_closing = "<|end|>";
+      habits_.system_opening = "<|start|>developer<|message|>";
+    } else if (has(called, fmt::format("<|tool_call>call:{}{{", kTool))) {
+      traits_.syntax = {{"<|channel>thought\n", "\n<channel|>"}, {CallForm::gemma, "", ""}};
+      traits_.skips_thinking = !has(question, kGemmaThinks);
+      habits_.call_opening = call_from("<|tool_call>");
+    }
+    return traits_.thinks = traits_.syntax.calls.has_channels();
   }
 
   void find_thinking() {
@@ -202,15 +232,32 @@ class Prober {
     const auto turn = [&](const Message& message) {
       return without_spaces(after(history({{user(), message}, {kDefinition}}), kQuestion));
     };
-    const Message made = calls(turn(calls(2)).empty() ? 1 : 2);  // Some templates allow only one.
+    const Message made =
+        calls(has(after(turn(calls(2)), "Fuller"), "Fuller") ? 2 : 1);  // Some show only one.
     const std::string offer = prompt({{user()}, {kDefinition}});
     const bool shows_calls = has(turn(made), "Fuller");
-    const std::optional<CallSyntax> syntax =
-        shows_calls ? syntax_of(turn(made), turn(answer()), made.tool_calls) : syntax_asked_for(offer);
-    traits_.syntax.calls = syntax.value_or(CallSyntax{CallForm::json});
+    std::optional<CallSyntax> syntax = traits_.syntax.calls;
+    if (!shows_calls && syntax->has_channels()) {
+      syntax.reset();
+    } else if (!traits_.thinks && is_bare(turn(calls(1)), turn(answer()))) {
+      syntax = {CallForm::bare_json, "", ""};
+    } else if (!syntax->has_channels()) {
+      syntax = shows_calls ? syntax_of(turn(made), turn(answer()), made.tool_calls) : syntax_asked_for(offer);
+    }
+    if (!traits_.syntax.calls.has_channels())
+      traits_.syntax.calls = syntax.value_or(CallSyntax{CallForm::json});
+
+    Message explained = calls(1);
+    explained.content = kAnswer;
+    habits_.shows_text_with_calls = has(turn(explained), kAnswer);
     habits_.shows_calls = shows_calls;
+    habits_.shows_parallel_calls = made.tool_calls.size() > 1;
     habits_.takes_argument_text = has(turn(calls(1, R"({"edge": "Ful)")), "Ful");
-    habits_.shows_results = has(prompt({{user(), calls(1), result()}, {kDefinition}}), kResult);
+    const std::string answered = prompt({{user(), calls(1), result()}, {kDefinition}});
+    // Gemma 4's first template shows results in a turn that the model does not know.
+    const bool is_gemma = traits_.syntax.calls.form == CallForm::gemma;
+    habits_.shows_results = has_in_order(answered, {is_gemma ? "<|tool_response>" : "", kResult});
+    habits_.takes_lone_results = has(prompt({{user(), answer(), result()}}), kResult);
 
     using enum ChatTraits::Tools;
     traits_.tools = !has(offer, kTool) || !habits_.shows_results ? not_shown

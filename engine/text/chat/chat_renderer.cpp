@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/json/reader.h"
+#include "engine/text/chat/tool_definition.h"
 #include "engine/text/jinja/operators.h"
 #include "engine/text/jinja/strings.h"
 
@@ -12,12 +13,6 @@ namespace {
 using jinja::Dict;
 using jinja::Items;
 using jinja::Origin;
-
-// The template sees the bytes of the first three origins, but the model does not.
-constexpr Origin kHidden = 1;
-constexpr Origin kStartsSystemTurn = 2;  // The user's turn that it starts becomes the system's.
-constexpr Origin kFillsEmptyTurn = 3;    // The user's turn that it fills is left out.
-constexpr Origin kRequest = 4;
 
 // Templates in Qwen's manner take a user's turn within these tags for no new query.
 constexpr std::string_view kOpenResult = "<tool_response>";
@@ -51,6 +46,7 @@ bool take_back(std::vector<Piece>& pieces, std::string_view ending) {
 }
 
 std::vector<Piece> pieces_of(const jinja::Text& text, const TemplateHabits& habits) {
+  const bool is_harmony = habits.call_opening.starts_with(kHarmonyTurn);
   std::vector<Piece> pieces;
   bool in_empty_turn = false;
   text.for_each_span([&](std::string_view bytes, Origin origin) {
@@ -63,6 +59,10 @@ std::vector<Piece> pieces_of(const jinja::Text& text, const TemplateHabits& habi
     } else if (origin == kStartsSystemTurn && !habits.system_opening.empty() &&
                take_back(pieces, habits.user_opening)) {
       append(pieces, habits.system_opening, true);
+    } else if (origin == kBeforeCall && take_back(pieces, habits.call_opening)) {
+      if (is_harmony) append(pieces, std::string(kHarmonyTurn).append(kHarmonyComment), true);
+      append(pieces, bytes, false);
+      append(pieces, (is_harmony ? "<|end|>" : "") + habits.call_opening, true);
     }
   });
   return pieces;
@@ -111,6 +111,7 @@ ChatRenderer::ChatRenderer(const ChatTemplate& chat_template, const Chat& chat)
 
 void ChatRenderer::add_messages(const std::vector<Message>& messages) {
   for (const Message& source : messages) {
+    while (source.speaker != Speaker::tool && !postponed_.empty()) add_postponed_call();
     if (source.speaker == Speaker::assistant) {
       add_assistant(source);
     } else if (source.speaker == Speaker::tool) {
@@ -128,6 +129,7 @@ void ChatRenderer::add_messages(const std::vector<Message>& messages) {
       extend_last(given(source.content));
     }
   }
+  while (!postponed_.empty()) add_postponed_call();
   if (habits_.needs_user && !has_query_) add_user(Text(heap_, kOtherText, kFillsEmptyTurn));
 }
 
@@ -152,22 +154,41 @@ void ChatRenderer::add_user(const Text& content) {
 }
 
 void ChatRenderer::add_assistant(const Message& source) {
-  Text content = given(source.content);
+  const bool has_calls = habits_.shows_calls && !source.tool_calls.empty();
+  const bool moves_text = has_calls && !habits_.call_opening.empty();
+  Text content = moves_text ? Text() : given_as_assistant(source.content);
+  if (has_calls && !habits_.shows_text_with_calls && !trimmed(content.view()).empty())
+    add(Speaker::assistant, std::exchange(content, {}));
   if (!habits_.shows_calls) {
     for (const Piece& piece : write_calls(template_.traits.syntax.calls, source.tool_calls))
       content.append(heap_, valid_utf8(piece.text), piece.markup ? jinja::kTemplate : kRequest);
   }
   Dict* turn = add(Speaker::assistant, content);
-  if (source.reasoning) set(turn, "reasoning_content", given(*source.reasoning));
+  if (source.reasoning) set(turn, habits_.reasoning_key, given_as_assistant(*source.reasoning));
   unanswered_ = {};
-  if (!habits_.shows_calls || source.tool_calls.empty()) return;
-  for (const ToolCall& call : source.tool_calls) unanswered_.push(heap_, call_value(call));
+  if (!has_calls) return;
+  const std::span<const ToolCall> calls = source.tool_calls;
+  if (!habits_.shows_parallel_calls) postponed_ = calls.subspan(1);
+  const bool has_preamble = moves_text && !trimmed(source.content).empty();
+  add_calls(turn, calls.first(calls.size() - postponed_.size()), has_preamble ? source.content : "");
+}
+
+void ChatRenderer::add_calls(Dict* turn, std::span<const ToolCall> calls, std::string_view preamble) {
+  unanswered_ = {};
+  for (const ToolCall& call : calls) unanswered_.push(heap_, call_value(call, std::exchange(preamble, {})));
   set(turn, "tool_calls", unanswered_);
 }
 
-jinja::Value ChatRenderer::call_value(const ToolCall& call) {
+void ChatRenderer::add_postponed_call() {
+  add_calls(add(Speaker::assistant, {}), postponed_.first(1));
+  postponed_ = postponed_.subspan(1);
+}
+
+jinja::Value ChatRenderer::call_value(const ToolCall& call, std::string_view preamble) {
+  Text name(heap_, valid_utf8(preamble), kBeforeCall);
+  name.append(heap_, given(call.name));
   Dict* function = Dict::make(heap_, 2);
-  set(function, "name", given(call.name));
+  set(function, "name", name);
   if (const std::optional<json::Document> arguments = parse_arguments(call)) {
     set(function, "arguments", jinja::from_json(heap_, arguments->root(), kRequest));
   } else {
@@ -183,7 +204,10 @@ jinja::Value ChatRenderer::call_value(const ToolCall& call) {
 
 // Results come in the order of their calls.
 void ChatRenderer::add_result(const Text& content) {
-  if (!habits_.shows_results) {
+  if (unanswered_.empty() && !postponed_.empty()) add_postponed_call();
+  const bool is_lone =
+      unanswered_.empty() || (last_speaker_ != Speaker::assistant && last_speaker_ != Speaker::tool);
+  if (!habits_.shows_results || (is_lone && !habits_.takes_lone_results)) {
     add_user(content);
     ends_with_note_ = true;
     return;
@@ -223,6 +247,19 @@ Dict* ChatRenderer::message(Speaker speaker, const Text& content) {
 
 jinja::Text ChatRenderer::given(std::string_view text) { return {heap_, valid_utf8(text), kRequest}; }
 
+// A template with channels would cut out, or refuse, text that only spells their markers.
+jinja::Text ChatRenderer::given_as_assistant(std::string_view text) {
+  Text whole;
+  for (size_t at = 0;
+       template_.traits.syntax.calls.has_channels() && (at = text.find("channel", 1)) != text.npos;
+       text.remove_prefix(at)) {
+    whole.append(heap_, valid_utf8(text.substr(0, at)), kRequest);
+    if (text[at - 1] == '<' || text[at - 1] == '|') whole.append(heap_, " ", kHidden);
+  }
+  whole.append(heap_, valid_utf8(text), kRequest);
+  return whole;
+}
+
 // The other variables
 
 void ChatRenderer::set_variables(const Chat& chat) {
@@ -232,13 +269,17 @@ void ChatRenderer::set_variables(const Chat& chat) {
   if (template_.tokens.bos) set(variables_, "bos_token", own(*template_.tokens.bos));
   if (template_.tokens.eos) set(variables_, "eos_token", own(*template_.tokens.eos));
   set(variables_, "documents", Value::none());
+  const CallForm form = template_.traits.syntax.calls.form;
+  // Harmony's prompt cannot turn thinking off, and this comes nearest.
+  if (form == CallForm::harmony && chat.enable_thinking == false)
+    set(variables_, "reasoning_effort", own("low"));
   for (const auto& [name, text] : chat.variables) {
     name == "add_generation_prompt" ? void(add_generation_prompt_ = parsed(text))
                                     : set(variables_, name, parsed(text));
   }
 
   Items tools;
-  for (const std::string& tool : chat.tools) tools.push(heap_, parsed(tool));
+  for (const std::string& tool : chat.tools) tools.push(heap_, tool_definition(heap_, tool, form));
   set(variables_, "tools", tools.empty() && !habits_.needs_tool_list ? Value::none() : tools);
   if (chat.enable_thinking) set(variables_, "enable_thinking", *chat.enable_thinking);
   if (chat.reasoning_effort) {

@@ -31,16 +31,19 @@ class ChatRenderer {
   void add_note(const Message& note);
   void add_user(const Text& content);
   void add_assistant(const Message& source);
+  void add_calls(jinja::Dict* turn, std::span<const ToolCall> calls, std::string_view preamble = {});
+  void add_postponed_call();
   void add_result(const Text& content);
   jinja::Dict* add(Speaker speaker, const Text& content);
   void extend_last(const Text& content);
   jinja::Dict* message(Speaker speaker, const Text& content);
-  Value call_value(const ToolCall& call);
+  Value call_value(const ToolCall& call, std::string_view preamble);
   void set_variables(const Chat& chat);
 
   std::vector<Piece> render(const jinja::Items& messages, const Value& add_generation_prompt);
   Text own(std::string_view text) { return {heap_, text}; }
   Text given(std::string_view text);
+  Text given_as_assistant(std::string_view text);
   void set(jinja::Dict* dict, std::string_view key, const Value& value) { dict->set(heap_, own(key), value); }
 
   const ChatTemplate& template_;
@@ -58,7 +61,8 @@ class ChatRenderer {
   bool ends_with_note_ = false;  // The last message holds a note that had no turn of its own.
   bool has_query_ = false;
   size_t calls_ = 0;
-  jinja::Items unanswered_;  // The calls of the assistant's last turn that have no result yet.
+  jinja::Items unanswered_;              // The calls of the assistant's last turn that have no result yet.
+  std::span<const ToolCall> postponed_;  // Its further calls, if each needs a turn of its own.
 };
 
 }  // namespace strata::text

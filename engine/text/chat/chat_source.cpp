@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "engine/base/json/reader.h"
+#include "engine/text/chat/marks.h"
 #include "engine/text/jinja/template.h"
 
 namespace strata::text {
@@ -30,6 +31,15 @@ std::string read_template(const std::filesystem::path& path) {
   return text;
 }
 
+ChatFormat with_its_tokens(ChatFormat format, const Tokenizer& tokenizer) {
+  const CallSyntax& syntax = format.traits().syntax.calls;
+  for (const auto& [name, mark] : marked_tokens(syntax.form)) {
+    if (syntax.has_channels() && !tokenizer.is_control(tokenizer.find(name).value_or(kNoToken)))
+      throw Error("it is for a model that has the control token {}", name);
+  }
+  return format;
+}
+
 }  // namespace
 
 ChatFormat load_chat_format(const gguf::Files& model, const Tokenizer& tokenizer,
@@ -41,8 +51,9 @@ ChatFormat load_chat_format(const gguf::Files& model, const Tokenizer& tokenizer
   };
   const SpecialTokens tokens{token("tokenizer.ggml.bos_token_id"), token("tokenizer.ggml.eos_token_id")};
   try {
-    if (!file.empty()) return ChatFormat(read_template(file), tokens);
-    return ChatFormat(model.has(kTemplateKey) ? model.text(kTemplateKey) : "", tokens);
+    if (!file.empty()) return with_its_tokens(ChatFormat(read_template(file), tokens), tokenizer);
+    return with_its_tokens(ChatFormat(model.has(kTemplateKey) ? model.text(kTemplateKey) : "", tokens),
+                           tokenizer);
   } catch (const Error& error) {
     if (!file.empty()) throw Error("the chat-template {} cannot be used: {}", file.string(), error.what());
     throw Error(

@@ -12,6 +12,20 @@
 
 namespace strata::text {
 
+// Where a template's input came from. It sees the bytes of the first three origins, but the model does not.
+inline constexpr jinja::Origin kHidden = 1;
+inline constexpr jinja::Origin kStartsSystemTurn = 2;  // The user's turn that it starts becomes the system's.
+inline constexpr jinja::Origin kFillsEmptyTurn = 3;    // The user's turn that it fills is left out.
+inline constexpr jinja::Origin kBeforeCall = 4;        // It starts a call's name, and moves before that call.
+inline constexpr jinja::Origin kRequest = 5;
+
+// Before a message of Harmony's, and before its text in two of the channels.
+inline constexpr std::string_view kHarmonyTurn = "<|start|>assistant";
+inline constexpr std::string_view kHarmonyComment = "<|channel|>commentary<|message|>";
+inline constexpr std::string_view kHarmonyAnswer = "<|channel|>final<|message|>";
+// Gemma 4 thinks if its prompt has this.
+inline constexpr std::string_view kGemmaThinks = "<|think|>";
+
 // What a template can be given as it comes. A conversation is adapted to it in all else. The defaults
 // adapt nothing, which is how the first samples are rendered.
 struct TemplateHabits {
@@ -24,6 +38,9 @@ struct TemplateHabits {
   bool needs_tool_list = false;  // It loops over the tools even if there are none.
   bool shows_calls = true;
   bool shows_results = true;
+  bool shows_parallel_calls = true;
+  bool shows_text_with_calls = true;
+  bool takes_lone_results = true;                                    // Which follow no call.
   bool takes_argument_text = true;                                   // That is not JSON.
   bool trims = false;                                                // A message's content.
   std::array<std::string_view, kEfforts.size()> efforts = kEfforts;  // Its word for each.
@@ -32,6 +49,10 @@ struct TemplateHabits {
   std::string user_opening;
   std::string user_closing;
   std::string system_opening;
+
+  // What stands before a call's name, if the template misplaces the text of a turn that has calls.
+  std::string call_opening;
+  std::string_view reasoning_key = "reasoning_content";
 };
 
 struct ChatTemplate {
