@@ -36,7 +36,8 @@ FAMILIES = {
         ["<|channel|>", "final", "<|message|>"],
         [
             "<|channel|>",
-            "commentary",
+            "comment",
+            "ary",
             " to=functions.water ",
             "<|constrain|>",
             "json",

@@ -116,20 +116,25 @@ def test_the_recorded_cases_give_their_tokens(name):
     assert [answer["tokens"] for answer in strata(path, texts)] == expected
 
 
+def vocabulary_file(name, folder):
+    return write_o200k(folder / "o200k.gguf") if name == "o200k" else VOCABULARIES / f"ggml-vocab-{name}.gguf"
+
+
+def hugging_face(vocabulary, texts, folder):
+    (folder / "vocabulary.json").write_text(json.dumps(vocabulary))
+    (folder / "texts.json").write_text(json.dumps(texts))
+    script = HERE / "tokenize_with_transformers.py"
+    return json.loads(transformers_python(script, folder / "vocabulary.json", folder / "texts.json"))
+
+
 @pytest.mark.parametrize("name", RULES)
 def test_varied_text_gives_hugging_faces_tokens_and_comes_back(name, tmp_path):
-    path = (
-        write_o200k(tmp_path / "o200k.gguf") if name == "o200k" else VOCABULARIES / f"ggml-vocab-{name}.gguf"
-    )
+    path = vocabulary_file(name, tmp_path)
     fields = gguf.GGUFReader(path).fields
-    vocabulary = {key: fields[f"tokenizer.ggml.{key}"].contents() for key in ("tokens", "merges")} | RULES[
-        name
-    ]
+    vocabulary = {key: fields[f"tokenizer.ggml.{key}"].contents() for key in ("tokens", "merges")}
+    vocabulary |= RULES[name]
     texts = varied_texts()
-    (tmp_path / "vocabulary.json").write_text(json.dumps(vocabulary))
-    (tmp_path / "texts.json").write_text(json.dumps(texts))
-    script = HERE / "tokenize_with_transformers.py"
-    theirs = json.loads(transformers_python(script, tmp_path / "vocabulary.json", tmp_path / "texts.json"))
+    theirs = hugging_face(vocabulary, texts, tmp_path)
 
     print(f"\n{name}: {len(texts)} texts, {sum(map(len, theirs))} tokens")
     for text, ours, tokens in zip(texts, strata(path, texts), theirs, strict=True):

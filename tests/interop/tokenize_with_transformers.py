@@ -17,7 +17,7 @@ def tokenizer_of(vocabulary: dict[str, Any]) -> Any:
     merges = [tuple(merge.split(" ")) for merge in vocabulary["merges"]]
     if "pattern" not in vocabulary:
         gemma = GemmaTokenizer(vocab=ids, merges=merges).backend_tokenizer
-        gemma.encode_special_tokens = True  # As text.
+        gemma.encode_special_tokens = "markers" not in vocabulary  # As text.
         return gemma
     tokenizer = Tokenizer(models.BPE(ids, merges, ignore_merges=vocabulary["whole_words"]))
     if vocabulary["nfc"]:
@@ -34,4 +34,5 @@ def tokenizer_of(vocabulary: dict[str, Any]) -> Any:
 if __name__ == "__main__":
     vocabulary, texts = (json.loads(Path(name).read_text()) for name in sys.argv[1:])
     tokenizer = tokenizer_of(vocabulary)
+    tokenizer.add_special_tokens(vocabulary.get("markers", []))
     print(json.dumps([tokenizer.encode(text, add_special_tokens=False).ids for text in texts]))
