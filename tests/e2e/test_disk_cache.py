@@ -5,12 +5,13 @@ import shutil
 import stat
 
 import pytest
+from models import runnable
 
 PATH = "/v1/completions"
 TEXT = [(7 * at) % 200 for at in range(2500)]
 
 
-@pytest.fixture(params=["qwen4exp", "qwen3moe"])
+@pytest.fixture(params=runnable("qwen4exp", "qwen3moe", "gemma4"))
 def model(request, models, folder):
     return shutil.copy(models.seeded("--context", 4096, architecture=request.param), folder / "model.gguf")
 

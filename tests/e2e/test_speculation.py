@@ -4,7 +4,7 @@ import pytest
 from models import runnable
 
 WITH_DRAFT_LAYER = ["qwen4exp", "qwen35moe", "qwen35"]
-ARCHITECTURES = runnable(*WITH_DRAFT_LAYER, "qwen3moe", "gemma4", "llama")
+ARCHITECTURES = runnable(*WITH_DRAFT_LAYER, "qwen3moe", "gpt-oss", "gemma4", "llama")
 WORDS = [f"w{number} " for number in range(60)]
 
 # A random model hardly repeats itself, and its draft layer knows nothing. With few tokens to choose from,

@@ -2,6 +2,7 @@
 
 import pytest
 from peers import HERE, LLAMA_SOURCE, transformers_python
+from test_quantised import LARGEST_LIMIT, RMS_LIMIT
 from test_reference import FAMILIES, assert_agrees
 
 
@@ -30,5 +31,7 @@ def test_a_draft_layer_loads_from_the_model_or_from_its_own_file(start_daemon, f
 
 
 def test_gpt_oss_runs_in_mxfp4(start_daemon, fresh):
-    """The weights are exact, but activations become int8: these are twice kInt8ActivationLimit."""
-    assert_agrees(start_daemon(fresh / "gpt-oss/mxfp4.gguf"), fresh / "gpt-oss", limits=(2 * 0.9, 2 * 0.12))
+    """The weights are exact, but activations become int8."""
+    assert_agrees(
+        start_daemon(fresh / "gpt-oss/mxfp4.gguf"), fresh / "gpt-oss", limits=(LARGEST_LIMIT, RMS_LIMIT)
+    )
