@@ -1,6 +1,7 @@
 // What gpt-oss, Gemma 4 or Llama 3 writes, with marks for its control tokens. The first byte chooses among
 // them, and the bits of the second say what the request asked for.
 #include "engine/serve/reply/reply_parser.h"
+#include "engine/text/tools/json_stream.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace strata::fuzz {
