@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write a full-size stand-in for a real model: its tensors, types and routing, with random weights.
 
-    make_model.py GEOMETRY /dev/shm/model [--layers N] [--seed N] [--draft-layer]
+    make_model.py GEOMETRY /dev/shm/model [--layers N] [--seed N] [--draft-layer | --mmproj]
 
 Two tensors are not random. The embeddings of consecutive token ids drift as the hidden states of
 real text do, so the model's own routers pick experts with realistic skew and reuse. The output head
@@ -70,6 +70,7 @@ NGRAM_TABLE = "per_layer_token_embd.weight"
 PIECE_BYTES = 16 << 20
 # By distance from the vocabulary's end, where Qwen3.5 has them.
 SPECIAL_TOKENS = {276: "<|endoftext|>", 275: "<|im_start|>", 274: "<|im_end|>"}
+SPECIAL_TOKENS |= {267: "<|vision_start|>", 266: "<|vision_end|>", 264: "<|image_pad|>"}
 ADDED_TOKENS = {262: "<tool_call>", 261: "</tool_call>", 252: "<think>", 251: "</think>"}
 
 
@@ -118,12 +119,13 @@ def random_blocks(type_name: str, row_length: int, seed: int) -> np.ndarray:
 
 def fill_random(out: np.ndarray, tensor: Tensor, seed: int) -> None:
     source = rng(seed, tensor.name)
-    if any(part in tensor.name for part in ("norm", "scale", "rope_freqs")):
+    if any(part in tensor.name for part in ("norm", "scale", "rope_freqs", "ln1.w", "ln2.w", "_ln.w")):
         out[:] = as_bytes(np.ones(tensor.shape), np.float32)
     elif tensor.name.endswith("ssm_a"):
         out[:] = as_bytes(-source.uniform(0.02, 1, tensor.shape), np.float32)
     else:
-        pool, block = random_blocks(tensor.type, tensor.shape[0], seed), FORMATS[tensor.type].size
+        row_length = math.prod(tensor.shape[:3]) if len(tensor.shape) == 4 else tensor.shape[0]
+        pool, block = random_blocks(tensor.type, row_length, seed), FORMATS[tensor.type].size
         step = PIECE_BYTES // block * block
         for at in range(0, out.size, step):
             piece, start = out[at : at + step], source.integers(step // block) * block
@@ -289,6 +291,50 @@ def draft_layer(metadata: Metadata, tensors: list[Tensor]) -> tuple[Metadata, li
     return metadata, own
 
 
+def vision_tower(model: Metadata) -> tuple[Metadata, list[Tensor]]:
+    """A file for `mmproj`, of the size that Flash-Next and the larger Qwen3.5 models have."""
+    arch = model["general.architecture"][1]
+    if f"{arch}.rope.dimension_sections" not in model:
+        raise SystemExit(f"{arch} reads no images")
+    blocks, width, inner, patch, table_side = 27, 1152, 4304, 16, 48
+    output = model[f"{arch}.embedding_length"][1]
+    vision: Metadata = {
+        "block_count": ("u32", blocks),
+        "embedding_length": ("u32", width),
+        "feed_forward_length": ("u32", inner),
+        "projection_dim": ("u32", output),
+        "attention.head_count": ("u32", 16),
+        "attention.layer_norm_epsilon": ("f32", 1e-6),
+        "patch_size": ("u32", patch),
+        "spatial_merge_size": ("u32", 2),
+        "image_size": ("u32", table_side * patch),
+        "image_mean": ("f32[]", [0.5] * 3),
+        "image_std": ("f32[]", [0.5] * 3),
+        "is_deepstack_layers": ("bool[]", [False] * blocks),
+    }
+    metadata: Metadata = {
+        "general.architecture": ("str", "clip"),
+        "clip.projector_type": ("str", "qwen3vl_merger"),
+        "clip.has_vision_encoder": ("bool", True),
+        "clip.use_gelu": ("bool", True),
+    }
+    metadata |= {f"clip.vision.{key}": value for key, value in vision.items()}
+
+    block = {"ln1": [width], "attn_qkv": [width, 3 * width], "attn_out": [width, width]}
+    block |= {"ln2": [width], "ffn_up": [width, inner], "ffn_down": [inner, width]}
+    parts = {"v.patch_embd": [patch, patch, 3, width]}
+    parts |= {f"v.blk.{index}.{name}": shape for index in range(blocks) for name, shape in block.items()}
+    parts |= {"v.post_ln": [width], "mm.0": [4 * width, 4 * width], "mm.2": [4 * width, output]}
+    tensors = [
+        Tensor("v.patch_embd.weight.1", parts["v.patch_embd"], "F16"),
+        Tensor("v.position_embd.weight", [width, table_side**2], "F32"),
+    ]
+    for name, shape in parts.items():
+        tensors.append(Tensor(f"{name}.weight", shape, "F16" if len(shape) > 1 else "F32"))
+        tensors.append(Tensor(f"{name}.bias", shape[-1:], "F32"))
+    return metadata, tensors
+
+
 def create_files(stem: str, metadata: Metadata, tensors: list[Tensor]) -> dict[str, np.ndarray]:
     """Return each tensor's bytes, mapped. The n-gram table gets a shard of its own, as in the download."""
     table = [t for t in tensors if t.name == NGRAM_TABLE]
@@ -321,12 +367,13 @@ def main() -> None:
     parser.add_argument(
         "--draft-layer", action="store_true", help="write only a draft layer, whose drafts are all wrong"
     )
+    parser.add_argument("--mmproj", action="store_true", help="write only a vision tower")
     args = parser.parse_args()
 
     stem = args.output.removesuffix(".gguf")
     metadata, tensors = read_geometry(args.geometry, args.layers)
-    if args.draft_layer:
-        metadata, tensors = draft_layer(metadata, tensors)
+    if args.draft_layer or args.mmproj:
+        metadata, tensors = vision_tower(metadata) if args.mmproj else draft_layer(metadata, tensors)
         data = create_files(stem, metadata, tensors)
         for tensor in tensors:
             fill_random(data[tensor.name], tensor, args.seed)
