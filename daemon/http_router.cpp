@@ -61,7 +61,9 @@ Answer from_json(const serve::Engine& engine, const http::Request& request) {
     if constexpr (std::is_invocable_v<decltype(kRead), json::Value, serve::ServedModel>) {
       return kRead(document.root(), *model);
     } else {
-      return kRead(document.root(), *model, engine.settings().requests);
+      const json::Value salt = document.root()["cache_salt"];
+      const std::string client = fmt::format("{}\n{}", request.client, salt.is_text() ? salt.text() : "");
+      return kRead(document.root(), *model, api::Defaults{engine.settings().requests, client});
     }
   }();
   if constexpr (std::is_same_v<decltype(read), api::Call>) {
@@ -216,6 +218,7 @@ void HttpRouter::serve(http::Request request, const http::Exchange& exchange) {
   }
   if (found->answer == health) return deliver(try_answer(*found, engine_, request), exchange, engine_, loop_);
 
+  request.client = exchange.peer().identity;
   const bool huge = request.body.size() > kHugeBodyBytes;
   auto work = [this, found, request = std::move(request), exchange]() -> loop::Task {
     if (exchange.client_gone().stop_requested()) return [] {};

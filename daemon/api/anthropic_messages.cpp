@@ -58,11 +58,16 @@ class OfferedTools {
 };
 
 // A template has no field for a failure, so the text says it, unless it does already.
-std::string read_result(const Value& block) {
-  const std::string text = block["content"] ? read_content(block["content"]).text : "";
-  const bool failed = block["is_error"].flag_or(false) || block["status"].text_or("") == "failed";
-  return failed && !text.starts_with("Error") && !text.starts_with("<tool_use_error>") ? "Error: " + text
-                                                                                       : text;
+Content read_result(const Value& block) {
+  Content content = block["content"] ? read_content(block["content"]) : Content();
+  if (!block["is_error"].flag_or(false) && block["status"].text_or("") != "failed") return content;
+  std::erase_if(content.parts,
+                [](const Content::Part& part) { return part.text.empty() && !part.attachment; });
+  if (content.empty() || content.parts[0].attachment)
+    content.parts.insert(content.parts.begin(), Content::Part());
+  std::string& text = content.parts[0].text;
+  if (!text.starts_with("Error") && !text.starts_with("<tool_use_error>")) text.insert(0, "Error: ");
+  return content;
 }
 
 void read_blocks(text::Speaker speaker, const Value& blocks, History& history, OfferedTools& tools) {
@@ -74,12 +79,12 @@ void read_blocks(text::Speaker speaker, const Value& blocks, History& history, O
       history.add_result(block["tool_use_id"].text_or(""), read_result(block));
       has_results = true;
     } else if (type == "tool_addition" || type == "tool_removal") {
-      append_paragraph(content.text, tools.change(block));
+      content.parts.push_back({tools.change(block)});
     } else {
       content.add(block);
     }
   }
-  if (!has_results || !content.text.empty()) history.add(speaker, std::move(content), /*aside=*/has_results);
+  if (!has_results || !content.empty()) history.add(speaker, std::move(content), /*aside=*/has_results);
 }
 
 void read_assistant_blocks(const Value& blocks, History& history) {
@@ -93,8 +98,7 @@ void read_assistant_blocks(const Value& blocks, History& history) {
     } else if (type != "redacted_thinking") {
       Content content;
       content.add(block);
-      content.require_text();
-      history.add_answer(content.text);
+      history.add_answer(content.only_text());
     }
   }
 }
@@ -128,16 +132,16 @@ ToolChoice read_tool_choice(const Value& source, const ToolSet& tools) {
   return choice;
 }
 
-Conversation read_conversation(const Value& body, const Defaults& defaults) {
+Conversation read_conversation(const Value& body, const serve::ServedModel& model, const Defaults& defaults) {
   History history(body);
   OfferedTools tools = read_field(body, "tools", [](const Value& list) { return OfferedTools(list); });
 
-  Conversation conversation(defaults);
+  Conversation conversation(model, defaults);
   conversation.chat.enable_thinking =
       defaults.thinking.value_or(false);  // As at Anthropic, until it is asked for.
   read_field(body, "messages", [&](const Value& messages) {
     for (const Value& message : messages.items()) read_message(message, history, tools);
-    conversation.chat.messages = history.take();
+    conversation.chat.messages = history.take(conversation.attachments);
     if (messages.size() == 0 || conversation.chat.messages.empty()) throw Error("messages must not be empty");
   });
   read_continuation(body, /*by_default=*/true, conversation.chat);
@@ -163,7 +167,7 @@ void check_length(const serve::Request& request, int context) {
 
 Call read_messages(const Value& body, const serve::ServedModel& model, const Defaults& defaults) {
   refuse_unsupported(body, Route::messages);
-  Conversation conversation = read_conversation(body, defaults);
+  Conversation conversation = read_conversation(body, model, defaults);
   serve::Request request = make_request(conversation, body, model);
   check_length(request, model.context);
   auto reply = make_messages_reply(model, request);
@@ -178,7 +182,7 @@ std::string count_message_tokens(const Value& body, const serve::ServedModel& mo
                                  const Defaults& defaults) {
   return json::Writer()
       .begin_object()
-      .field("input_tokens", count_tokens(read_conversation(body, defaults), body, model))
+      .field("input_tokens", count_tokens(read_conversation(body, model, defaults), body, model))
       .end()
       .take();
 }

@@ -19,7 +19,11 @@ struct OpenModel;
 
 namespace strata::api {
 
-using Defaults = settings::RequestDefaults;
+// What the server knows of a request beside its body.
+struct Defaults : settings::RequestDefaults {
+  std::string client;  // equal for requests that may learn of each other, as with Request::cache_scope
+};
+
 using Events = std::vector<serve::ReplyEvent>;
 
 // Serves one reply, either as a stream or whole. A choice is an index into Call::requests.

@@ -40,15 +40,14 @@ void read_message(const Value& source, Route route, History& history) {
   const std::string_view role = source["role"].text();
   const std::optional<text::Speaker> speaker = text::speaker_from_role(role == "function" ? "tool" : role);
   if (!speaker) source["role"].reject("system, developer, user, assistant or tool");
-  if (const Value images = source["images"]; images && images.size() > 0)
-    unsupported(images, "only text can be read");
 
   // Ollama's clients leave out an empty content. The chat templates put nothing between the parts.
   const bool needs_content = route == Route::chat && *speaker != text::Speaker::assistant;
   Content content =
       source["content"] || needs_content ? read_content(source["content"], /*apart=*/false) : Content();
+  content.start_with_images(source["images"]);
   if (*speaker == text::Speaker::tool)
-    return history.add_result(source["tool_call_id"].text_or(""), std::move(content.text));
+    return history.add_result(source["tool_call_id"].text_or(""), std::move(content));
   history.add(*speaker, std::move(content));
   if (*speaker == text::Speaker::assistant) read_assistant_fields(source, history);
 }
@@ -71,14 +70,15 @@ json::Writer& begin_entry(json::Writer& out, const text::Tokenizer& tokenizer, c
 
 }  // namespace
 
-Conversation read_chat_conversation(const Value& body, Route route, const Defaults& defaults) {
-  Conversation conversation(defaults);
+Conversation read_chat_conversation(const Value& body, Route route, const serve::ServedModel& model,
+                                    const Defaults& defaults) {
+  Conversation conversation(model, defaults);
   History history(body);
   const bool is_prefix = read_field(body, "messages", [&](const Value& list) {
     const std::vector<Value> messages = list.items();
     if (messages.empty()) throw Error("messages must not be empty");
     for (const Value& message : messages) read_message(message, route, history);
-    conversation.chat.messages = history.take();
+    conversation.chat.messages = history.take(conversation.attachments);
     return messages.back()["prefix"].flag_or(route == Route::ollama_chat);
   });
   read_continuation(body, is_prefix, conversation.chat);

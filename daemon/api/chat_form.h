@@ -10,7 +10,8 @@
 namespace strata::api {
 
 // `route` is chat or ollama_chat.
-Conversation read_chat_conversation(const json::Value& body, Route route, const Defaults& defaults);
+Conversation read_chat_conversation(const json::Value& body, Route route, const serve::ServedModel& model,
+                                    const Defaults& defaults);
 
 // For Request::top_logprobs.
 std::optional<int> read_chat_logprobs(const json::Value& body);

@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "engine/base/json/reader.h"
 
@@ -15,18 +16,34 @@ void append_paragraph(std::string& out, std::string_view text);
 std::string tool_note(std::string_view name);
 
 struct Content {
-  std::string text;        // with a short note in the place of each attachment
-  json::Value attachment;  // the first part that is not text, such as an image, if there is one
+  struct Part {
+    std::string text;
+    json::Value
+        attachment;     // in the place of text: a part such as an image, or a string of Ollama's `images`
+    bool apart = true;  // It starts a paragraph, unless it follows an image.
+  };
 
-  // Adds a part as a paragraph, or without `apart` as it is.
+  Content() = default;
+  explicit Content(std::string text) : parts{{std::move(text)}} {}
+
   void add(const json::Value& part, bool apart = true);
-  // An Error that names the attachment and its type, if there is one.
-  void require_text() const;
+  // Puts Ollama's list of images, if there is one, before the other parts.
+  void start_with_images(const json::Value& images);
+  [[nodiscard]] bool empty() const;
+  // An Error that names the first attachment and its type, if there is one.
+  [[nodiscard]] std::string only_text() const;
+
+  std::vector<Part> parts;
 };
 
 Content read_content(const json::Value& content, bool apart = true);
 
 // For content that may have nothing but text.
 std::string read_paragraphs(const json::Value& content);
+
+// Its type, as the dialect names it.
+std::string_view attachment_type(const json::Value& attachment);
+bool is_image(const json::Value& attachment);
+[[noreturn]] void refuse_attachment(const json::Value& attachment, std::string_view reason);
 
 }  // namespace strata::api

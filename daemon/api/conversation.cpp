@@ -111,9 +111,10 @@ serve::Reasoning reasoning_after(const text::Prompt& prompt, const text::CallSyn
 
 }  // namespace
 
-Conversation::Conversation(const Defaults& server_defaults)
+Conversation::Conversation(const serve::ServedModel& model, const Defaults& server_defaults)
     : defaults(server_defaults),
-      chat{.enable_thinking = defaults.thinking, .reasoning_effort = defaults.reasoning_effort} {}
+      chat{.enable_thinking = defaults.thinking, .reasoning_effort = defaults.reasoning_effort},
+      attachments(model, defaults.client) {}
 
 void read_thinking(const Value& body, Conversation& conversation) {
   text::Chat& chat = conversation.chat;
@@ -218,13 +219,15 @@ serve::Request make_request(Conversation& conversation, const Value& body, const
   text::EncodedPrompt encoded = prompt.encode(model.tokenizer);
   request.prompt = std::move(encoded.tokens);
   request.save_points = std::move(encoded.save_points);
+  conversation.attachments.add_to(request);
   return request;
 }
 
 int count_tokens(Conversation conversation, const Value& body, const serve::ServedModel& model) {
-  return static_cast<int>(render(conversation, body, model, text::ChatFormat::Partings::skip)
-                              .encode(model.tokenizer)
-                              .tokens.size());
+  const text::Prompt prompt = render(conversation, body, model, text::ChatFormat::Partings::skip);
+  serve::Request request{.prompt = prompt.encode(model.tokenizer).tokens};
+  conversation.attachments.add_to(request);
+  return static_cast<int>(request.prompt.size());
 }
 
 }  // namespace strata::api

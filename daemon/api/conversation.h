@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "daemon/api/attachments.h"
 #include "daemon/api/call.h"
 #include "daemon/api/tool_set.h"
 #include "engine/base/json/reader.h"
@@ -12,10 +13,11 @@ namespace strata::api {
 
 struct Conversation {
   // Thinks as the server's defaults say, until the request says otherwise.
-  explicit Conversation(const Defaults& server_defaults);
+  Conversation(const serve::ServedModel& model, const Defaults& server_defaults);
 
   Defaults defaults;
   text::Chat chat;  // Its tools are filled in from the next two.
+  Attachments attachments;
   ToolSet tools;
   ToolChoice choice;
   std::optional<grammar::Grammar> format;  // Read once the prompt tells whether reasoning comes first.

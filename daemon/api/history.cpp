@@ -20,8 +20,7 @@ void append_system(const json::Value& system, std::string& text) {
   for (const json::Value& block : system.items()) {
     Content content;
     content.add(block);
-    content.require_text();
-    append_paragraph(text, without_billing_header(content.text));
+    append_paragraph(text, without_billing_header(content.only_text()));
   }
 }
 
@@ -31,16 +30,18 @@ History::History(const json::Value& body) {
   std::string text;
   for (const char* name : {"system", "instructions"})
     if_given(body, name, [&](const json::Value& system) { append_system(system, text); });
-  if (!text.empty()) add(text::Speaker::system, {std::move(text)});
+  if (!text.empty()) add(text::Speaker::system, Content(std::move(text)));
 }
 
 void History::add(text::Speaker speaker, Content content, bool aside) {
-  if (speaker != text::Speaker::user) content.require_text();
+  const bool is_user = speaker == text::Speaker::user;
   if (speaker != text::Speaker::system) {
     const bool follows_result = !entries_.empty() && entries_.back().message.speaker == text::Speaker::tool;
-    unanswered_.attachment = follows_result ? json::Value() : content.attachment;
+    question_ = is_user && !follows_result ? std::optional(entries_.size()) : std::nullopt;
   }
-  entries_.push_back({{.speaker = speaker, .content = std::move(content.text), .aside = aside}});
+  Entry entry{{.speaker = speaker, .aside = aside}};
+  is_user ? void(entry.content = std::move(content)) : void(entry.message.content = content.only_text());
+  entries_.push_back(std::move(entry));
 }
 
 void History::add_reasoning(std::string_view text) {
@@ -56,14 +57,13 @@ void History::add_call(std::string_view id, text::ToolCall call) {
   assistant_turn().tool_calls.push_back(std::move(call));
 }
 
-void History::add_result(std::string_view call_id, std::string content) {
+void History::add_result(std::string_view call_id, Content content) {
   const auto call = call_numbers_.find(call_id);
   entries_.push_back(
-      {{text::Speaker::tool, std::move(content)}, call == call_numbers_.end() ? calls_ : call->second});
+      {{text::Speaker::tool}, std::move(content), call == call_numbers_.end() ? calls_ : call->second});
 }
 
-std::vector<text::Message> History::take() {
-  unanswered_.require_text();
+std::vector<text::Message> History::take(Attachments& attachments) {
   const auto is_result = [](const Entry& entry) { return entry.message.speaker == text::Speaker::tool; };
   for (auto end = entries_.begin(); end != entries_.end();) {
     const auto first = std::find_if(end, entries_.end(), is_result);
@@ -72,7 +72,10 @@ std::vector<text::Message> History::take() {
   }
   std::vector<text::Message> messages;
   messages.reserve(entries_.size());
-  for (Entry& entry : entries_) messages.push_back(std::move(entry.message));
+  for (Entry& entry : entries_) {
+    attachments.write(entry.content, /*required=*/messages.size() == question_, entry.message);
+    messages.push_back(std::move(entry.message));
+  }
   return messages;
 }
 

@@ -3,11 +3,13 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "daemon/api/attachments.h"
 #include "daemon/api/content.h"
 #include "engine/base/json/reader.h"
 #include "engine/text/chat/chat.h"
@@ -27,18 +29,19 @@ class History {
   void add_answer(std::string_view text);
   void add_call(std::string_view id, text::ToolCall call);
 
-  void add_result(std::string_view call_id, std::string content);
+  void add_result(std::string_view call_id, Content content);
 
   // A model sees no ids, so the results of parallel calls are put in the order of the calls.
   //
-  // An Error if the user's last message has an attachment, since the question is about that. Any other has
-  // become a note: a client sends its history again with every turn, and some pass a tool's image on as a
-  // message of the user's.
-  [[nodiscard]] std::vector<text::Message> take();
+  // An Error if the user's last message has an attachment that cannot be read, since the question is about
+  // that. Any other such becomes a note: a client sends its history again with every turn, and some pass a
+  // tool's image on as a message of the user's.
+  [[nodiscard]] std::vector<text::Message> take(Attachments& attachments);
 
  private:
   struct Entry {
     text::Message message;
+    Content content;         // of a user or a tool, until it is written to the message
     size_t call_number = 0;  // of a result
   };
 
@@ -47,7 +50,7 @@ class History {
   std::vector<Entry> entries_;
   std::map<std::string, size_t, std::less<>> call_numbers_;
   size_t calls_ = 0;
-  Content unanswered_;  // only its attachment
+  std::optional<size_t> question_;  // the entry of the user's last message, if it is unanswered
 };
 
 // For a message of another dialect that has calls in the fields of chat completions.

@@ -98,6 +98,7 @@ std::string ollama_show(const serve::ServedModel& model) {
   out.end().key("capabilities").begin_array().value("completion");
   if (traits.tools == text::ChatTraits::Tools::usable) out.value("tools");
   if (traits.thinks) out.value("thinking");
+  if (model.obstacle_to_images().empty()) out.value("vision");
   return out.end().end().take();
 }
 

@@ -68,7 +68,7 @@ Call read_ollama_chat(const Value& body, const serve::ServedModel& model, const 
   const Value messages = body["messages"];
   if (!messages || (messages.is_array() && messages.size() == 0))
     return load_call(body, model, /*chat=*/true);
-  return conversation_call(read_chat_conversation(body, Route::ollama_chat, defaults), body, model,
+  return conversation_call(read_chat_conversation(body, Route::ollama_chat, model, defaults), body, model,
                            /*chat=*/true);
 }
 
@@ -76,13 +76,19 @@ Call read_ollama_generate(const Value& body, const serve::ServedModel& model, co
   refuse_unsupported(body, Route::ollama_generate);
   const std::string_view prompt =
       read_field(body, "prompt", [](const Value& text) { return text.text_or(""); });
-  if (prompt.empty()) return load_call(body, model, /*chat=*/false);
+  Content content{std::string(prompt)};
+  if_given(body, "images", [&](const Value& images) {
+    content.start_with_images(images);
+    if (images.size() > 0 && read_flag(body, "raw"))
+      unsupported(images, "a raw prompt has no place for them");
+  });
+  if (content.empty()) return load_call(body, model, /*chat=*/false);
   if (read_flag(body, "raw")) return raw_call(prompt, body, model, defaults);
 
   History history(body);
-  history.add(text::Speaker::user, {std::string(prompt)});
-  Conversation conversation(defaults);
-  conversation.chat.messages = history.take();
+  history.add(text::Speaker::user, std::move(content));
+  Conversation conversation(model, defaults);
+  conversation.chat.messages = history.take(conversation.attachments);
   read_thinking(body, conversation);
   return conversation_call(std::move(conversation), body, model, /*chat=*/false);
 }

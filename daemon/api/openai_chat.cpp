@@ -96,7 +96,7 @@ class ChatChoice final : public ChoiceWriter {
 Call read_chat_completion(const Value& body, const serve::ServedModel& model, const Defaults& defaults) {
   refuse_unsupported(body, Route::chat);
   ReplyOptions options = read_reply_options(body);
-  Conversation conversation = read_chat_conversation(body, Route::chat, defaults);
+  Conversation conversation = read_chat_conversation(body, Route::chat, model, defaults);
   serve::Request request = make_request(conversation, body, model);
   request.top_logprobs = read_chat_logprobs(body);
   options.logprobs = request.top_logprobs.has_value();

@@ -116,13 +116,13 @@ void read_item(const Value& item, Conversation& conversation, History& history) 
   } else if (type == "custom_tool_call") {
     add_call(free_text_arguments(item["input"].text()));
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
-    history.add_result(call_id, read_content(item["output"]).text);
+    history.add_result(call_id, read_content(item["output"]));
   } else if (type == "tool_search_call") {
     history.add_call(call_id, {std::string(kToolSearch), read_arguments(item["arguments"])});
   } else if (type == "tool_search_output") {
-    history.add_result(call_id, search_result(item["tools"]));
+    history.add_result(call_id, Content(search_result(item["tools"])));
   } else if (type == "current_time_reminder") {
-    history.add(text::Speaker::system, {fmt::format("The time is {}.", item["current_time"].text())});
+    history.add(text::Speaker::system, Content(fmt::format("The time is {}.", item["current_time"].text())));
   } else if (type == "configuration_update") {
     for (const auto& [name, value] : item.members()) {
       if (value && name != "type" && name != "id" && name != "reasoning")
@@ -136,9 +136,10 @@ void read_item(const Value& item, Conversation& conversation, History& history) 
   }
 }
 
-Conversation read_conversation(const Value& body, const OfferedTools& tools, const Defaults& defaults) {
+Conversation read_conversation(const Value& body, const OfferedTools& tools, const serve::ServedModel& model,
+                               const Defaults& defaults) {
   refuse_unsupported(body, Route::responses);
-  Conversation conversation(defaults);
+  Conversation conversation(model, defaults);
   read_field(body, "tools", [&](const Value& /*list*/) { tools.add_to(conversation.tools); });
   conversation.choice = read_openai_tool_choice(body, conversation.tools);
   read_thinking(body, conversation);
@@ -151,7 +152,7 @@ Conversation read_conversation(const Value& body, const OfferedTools& tools, con
       if (!input.is_array()) input.reject("a string or a list of items");
       for (const Value& item : input.items()) read_item(item, conversation, history);
     }
-    conversation.chat.messages = history.take();
+    conversation.chat.messages = history.take(conversation.attachments);
     if (conversation.chat.messages.empty()) throw Error("input must not be empty");
   });
   read_continuation(body, /*by_default=*/false, conversation.chat);
@@ -168,7 +169,7 @@ Call read_response(const Value& body, const serve::ServedModel& model, const Def
     }
   });
   const OfferedTools tools = read_tools(body);
-  Conversation conversation = read_conversation(body, tools, defaults);
+  Conversation conversation = read_conversation(body, tools, model, defaults);
   Call call{.requests = {make_request(conversation, body, model)},
             .stream = read_flag(body, "stream"),
             .omissions = read_omissions(body, conversation),
@@ -182,7 +183,8 @@ std::string count_response_tokens(const Value& body, const serve::ServedModel& m
   json::Writer out;
   out.begin_object().field("object", "response.input_tokens");
   return out
-      .field("input_tokens", count_tokens(read_conversation(body, read_tools(body), defaults), body, model))
+      .field("input_tokens",
+             count_tokens(read_conversation(body, read_tools(body), model, defaults), body, model))
       .end()
       .take();
 }

@@ -50,7 +50,8 @@ struct Fields {
 constexpr const char* kSamplers = "the samplers are temperature, top_k, top_p, min_p and three penalties";
 constexpr const char* kFormats = "send a JSON schema, a regular expression or a list of choices";
 constexpr const char* kStored = "nothing is stored; send the whole history, and wait for the reply";
-constexpr const char* kOnlyText = "the model reads and writes only text";
+constexpr const char* kOnlyText = "the model reads text or images, and writes only text";
+constexpr const char* kImages = "put images in a message of a chat";
 constexpr const char* kOwnRoutes = "use /v1/completions or /v1/chat/completions";
 constexpr const char* kTemplate =
     "render the prompt yourself and send it to /v1/completions, or start stratad with a chat-template";
@@ -78,7 +79,9 @@ constexpr Fields kFields[] = {
     {{"truncate_prompt_tokens"}, kAll, never, "a prompt is never cut; shorten it"},
     {{"lora"}, kAll, is_off, "merge the adapter into the model's file"},
     {{"audio", "prompt_embeds"}, kAll, never, kOnlyText},
-    {{"images", "image_data"}, kAll, is_off, kOnlyText},
+    {{"images"}, kCompletions | kConversations, is_off, kImages},
+    {{"image_data"}, kAll, is_off, kImages},
+    {{"mm_processor_kwargs"}, kAll, is_off, "scale the images yourself"},
     {{"modalities"}, kAll, is_only_text, kOnlyText},
     {{"suffix"}, kAll, is_off, "put the model's fill-in-the-middle tokens in the prompt"},
     {{"web_search_options"}, kAll, never, "offer a tool that searches"},

@@ -36,7 +36,7 @@ void write_step_times(json::Writer& out, const backend::StepTimes& times) {
 
 void write_prompt_cache(json::Writer& out, const serve::PromptCacheStatus& cache) {
   out.begin_object().field("limit_bytes", cache.limit_bytes).field("bytes", cache.bytes);
-  out.field("disk_bytes", cache.disk_bytes);
+  out.field("disk_bytes", cache.disk_bytes).field("images_encoded", cache.images_encoded);
   out.field("conversations", cache.conversations)
       .field("states", cache.states)
       .field("tokens", cache.tokens)
@@ -58,7 +58,7 @@ void write_model(json::Writer& out, const serve::ServedModel& model) {
   out.field("architecture", model.architecture)
       .field("vocabulary", model.vocabulary)
       .field("context", model.context.load());
-  out.end();
+  out.field("images", model.obstacle_to_images().empty()).end();
 }
 
 void write_memory(json::Writer& out, const std::vector<backend::MemoryUse>& plan) {

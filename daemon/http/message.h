@@ -21,6 +21,8 @@ struct Request {
   std::string authorization;
   std::string api_key;  // x-api-key
   std::string accept;
+
+  std::string client;  // Peer::identity, which the router fills in
 };
 
 struct Response {

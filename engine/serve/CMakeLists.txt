@@ -1,5 +1,5 @@
-strata_library(strata_serve strata_backend strata_settings strata_text)
-target_link_libraries(strata_serve PRIVATE PkgConfig::zlib)
+strata_library(strata_serve strata_backend strata_image strata_settings strata_text)
+target_link_libraries(strata_serve PRIVATE PkgConfig::libcrypto PkgConfig::zlib)
 if(STRATA_HAS_CUDA)
   target_link_libraries(strata_serve PRIVATE strata_cuda)
   set_source_files_properties(open_backend.cpp PROPERTIES COMPILE_DEFINITIONS STRATA_HAS_CUDA)

@@ -5,6 +5,7 @@
 #include "engine/backend/limits.h"
 #include "engine/base/log.h"
 #include "engine/model/model.h"
+#include "engine/model/vision/tower.h"
 #include "engine/serve/open_backend.h"
 #include "engine/serve/request/request.h"
 #include "engine/settings/model_records.h"
@@ -24,6 +25,20 @@ std::shared_ptr<const gguf::Files> open_pulled_draft(const gguf::Files& files, c
   } catch (const Error& error) {
     log::warning("the draft layer {} is not used: {}", draft.native(), error.what());
     return nullptr;
+  }
+}
+
+// A tower that was only found beside the model is left out if it does not suit.
+void open_tower(OpenModel& model, const fs::path& named, const fs::path& pulled) {
+  if (named.empty() && (pulled.empty() || !model.family_reads_images)) return;
+  try {
+    auto tower =
+        std::make_shared<const model::Tower>(gguf::Files(named.empty() ? pulled : named), model.files);
+    model.accept_images(tower->shape());
+    model.tower = std::move(tower);
+  } catch (const Error& error) {
+    if (!named.empty()) throw Error("mmproj: {}", error.what());
+    log::warning("the vision tower {} is not used: {}", pulled.native(), error.what());
   }
 }
 
@@ -124,6 +139,9 @@ std::shared_ptr<OpenModel> ModelCatalog::open(const fs::path& path, const settin
     if (!model->draft_files && given.backend.own_draft_layer)
       model->draft_files = open_pulled_draft(model->files, listed->draft);
   }
+  if (given.mmproj)
+    open_tower(*model, at_start ? *given.mmproj : fs::path(),
+               listed != nullptr ? listed->mmproj : fs::path());
   const std::lock_guard lock(mutex_);
   open_[key] = model;
   return model;

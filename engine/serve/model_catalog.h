@@ -26,6 +26,7 @@ struct OpenModel : ServedModel {
 
   gguf::Files files;
   std::shared_ptr<const gguf::Files> draft_files;  // null without a separate draft layer
+  std::shared_ptr<const model::Tower> tower;       // null without one
   std::string state_key;                           // part of the names of its state files
   bool context_is_settled = false;                 // by a load
 };

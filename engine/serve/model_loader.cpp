@@ -7,6 +7,7 @@
 #include "engine/base/log.h"
 #include "engine/base/platform/memory.h"
 #include "engine/base/platform/threads.h"
+#include "engine/model/vision/tower.h"
 #include "engine/serve/loaded_model.h"
 #include "engine/settings/model_records.h"
 
@@ -78,6 +79,8 @@ void ModelLoader::reopen_files(OpenModel& model) {
   if (model.files.rewritten()) model.files = reopen(model, model.files);
   if (model.draft_files && model.draft_files->rewritten())
     model.draft_files = std::make_shared<const gguf::Files>(reopen(model, *model.draft_files));
+  if (model.tower && model.tower->files().rewritten())
+    model.tower = std::make_shared<const model::Tower>(reopen(model, model.tower->files()), model.files);
 }
 
 gguf::Files ModelLoader::reopen(const OpenModel& model, const gguf::Files& old) {
@@ -116,6 +119,7 @@ void ModelLoader::load_weights(const std::shared_ptr<OpenModel>& model, const st
 
   model->context = backend->context();
   model->context_is_settled = true;
+  model->backend_lacks_tower = !backend->can_encode_images();
   on_gpu_ = backend->status().gpu.has_value();
   read_calibration(*model, backend->status());
   loaded_ = std::make_unique<LoadedModel>(std::move(backend), model->tokenizer, model->vocabulary, shared_,
@@ -144,6 +148,7 @@ backend::BackendOptions ModelLoader::options_for(const OpenModel& model) {
   if (model.context_is_settled) options.context = model.context;
   if (on_gpu_) options.device.kind = backend::DeviceChoice::Kind::cuda;
   options.yarn_factor = model.yarn_factor;
+  options.tower = model.tower;
   options.draft_files = model.draft_files;
   options.draft_model = model.draft_files ? model.draft_files->path() : std::filesystem::path();
   if (!profiles_.contains(model.state_key))
@@ -160,10 +165,11 @@ void ModelLoader::open_disk_cache(const OpenModel& model, backend::KvFormat kv) 
           failure_of([&] { shared_.disk.submit([&] { shared_.settings.claim_folder(); }).get(); }))
     return log::warning("the prompt cache cannot use the disk: {}", *failure);
   const backend::BackendStatus backend = loaded_->backend().status();
-  const std::string identity = fmt::format(
+  std::string identity = fmt::format(
       "{} {}; draft layer {} {}; kv {}; yarn {}; {} {}", model.state_key, settings::file_stamps(model.files),
       loaded_->backend().can_draft(), model.draft_files ? settings::file_stamps(*model.draft_files) : "",
       static_cast<int>(kv), model.yarn_factor.value_or(0), backend.device(), backend.device_name);
+  if (model.tower) identity += "; tower " + settings::file_stamps(model.tower->files());
   loaded_->prompts().open_disk_cache(
       {at_start.state_dir / "prompts", at_start.prompt_cache_disk_bytes, identity, shared_.cpus.allowed});
   loaded_->apply_settings();  // It publishes the status.

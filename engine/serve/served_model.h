@@ -9,6 +9,7 @@
 #include <string>
 
 #include "engine/model/gguf/gguf.h"
+#include "engine/serve/images/image_reader.h"
 #include "engine/serve/request/sampling_defaults.h"
 #include "engine/text/chat/chat.h"
 #include "engine/text/tokenizer/tokenizer.h"
@@ -38,6 +39,15 @@ struct ServedModel {
   text::Tokenizer tokenizer;
   text::ChatFormat chat_format;
   ChatSampling chat_sampling;
+  bool family_reads_images = false;
+  std::optional<ImageReader> image_reader;  // with a vision tower
+  Token image_token = kNoToken;             // the placeholder for each of an image's vectors
+  std::atomic<bool> backend_lacks_tower = false;
+
+  // An Error if the tokenizer cannot mark an image. Call it before the model is shared.
+  void accept_images(const model::TowerShape& tower);
+  // Why the model reads no images, and what would help. Empty if it does.
+  [[nodiscard]] std::string_view obstacle_to_images() const;
 
  private:
   ServedModel(const gguf::Files& files, const model::Shape& shape, const std::filesystem::path& chat_template,

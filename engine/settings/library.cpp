@@ -66,6 +66,7 @@ void add_repository(const fs::path& folder, const std::string& repository,
   std::erase_if(variants, [&](const gguf::Variant& each) { return on_disk(folder, each).files.empty(); });
   const std::optional<gguf::Variant> draft = gguf::select_draft_layer(
       variants, "", [&](const gguf::Variant& each) { return on_disk(folder, each).bytes; });
+  const std::optional<gguf::Variant> tower = gguf::select_tower(variants, "");
   const std::string without_owner = fs::path(repository).filename();
   for (const gguf::Variant& variant : gguf::select_variants(variants, "")) {
     LibraryModel model = on_disk(folder, variant);
@@ -77,6 +78,7 @@ void add_repository(const fs::path& folder, const std::string& repository,
     model.short_names.insert(model.short_names.end(),
                              {repository, without_owner, fmt::format("{}:{}", without_owner, selector)});
     if (draft) model.draft = folder / draft->paths[0];
+    if (tower) model.mmproj = folder / tower->paths[0];
     models.push_back(std::move(model));
   }
 }

@@ -19,6 +19,7 @@ struct LibraryModel {
   std::vector<std::string> short_names;
   std::vector<std::filesystem::path> files;  // every shard
   std::filesystem::path draft;               // the draft layer in its repository's folder, or empty
+  std::filesystem::path mmproj;              // likewise, the vision tower
   uint64_t bytes = 0;
   std::time_t modified = 0;
 

@@ -120,7 +120,8 @@ std::vector<Assignment> file_entries(const fs::path& config, const Environment& 
     if (setting == nullptr) continue;
     if (setting->name == "config")
       throw Error("{}: one configuration file cannot name another; use --config", assignment.place);
-    const bool is_off = setting->name == "draft-model" && lower_case(assignment.value) == "off";
+    const bool is_off = (setting->name == "draft-model" || setting->name == "mmproj") &&
+                        lower_case(assignment.value) == "off";
     if (!setting->is_path || is_off) continue;
     const std::string path = resolve_path(assignment.value, config, environment);
     std::error_code ignored;

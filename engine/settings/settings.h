@@ -48,7 +48,8 @@ struct RequestDefaults {
 struct Settings {
   std::filesystem::path model;  // Or its name in the library.
   std::filesystem::path models_dir;
-  std::filesystem::path chat_template;  // Empty for the model's own.
+  std::filesystem::path chat_template;               // Empty for the model's own.
+  std::optional<std::filesystem::path> mmproj = "";  // Empty for one that was pulled, and absent if off.
   std::filesystem::path socket;
   std::filesystem::path config;  // Empty if no file was read.
   std::filesystem::path state_dir;

@@ -168,6 +168,15 @@ constexpr Setting kTable[] = {
            to.backend.draft_model.clear();
            return !to.backend.own_draft_layer || store(to.backend.draft_model, read_path(text));
          }},
+    {.name = "mmproj",
+     .help = "A GGUF file with the model's vision tower, if none was pulled with it.",
+     .takes = "a path, or off to read no images",
+     .is_path = true,
+     .store =
+         [](Settings& to, std::string_view text) {
+           to.mmproj.reset();
+           return lower_case(text) == "off" || store(to.mmproj.emplace(), read_path(text));
+         }},
     {.name = "chat-template",
      .help = "A Jinja file to use in place of the model's own chat template.",
      .takes = "a path",

@@ -54,10 +54,17 @@ class Gguf:
         else:
             self._file.read(SCALAR_BYTES[kind])
 
+    def texts(self, name):
+        self._file = io.BytesIO(self.keys[name])
+        return [self._read_text().decode() for _ in range(self._read("<IIQ")[2])]
+
     def set(self, keys):
         for name, value in keys.items():
             if isinstance(value, str):
                 self.keys[name] = struct.pack("<I", TEXT) + pack_text(value)
+            elif isinstance(value, list):
+                head = struct.pack("<IIQ", ARRAY, TEXT, len(value))
+                self.keys[name] = head + b"".join(map(pack_text, value))
             elif isinstance(value, bool):
                 self.keys[name] = struct.pack("<I?", BOOL, value)
             elif isinstance(value, float):

@@ -1,4 +1,4 @@
-set(targets gguf http json lark marked_replies prompts replies requests schemas templates)
+set(targets gguf http images json lark marked_replies mmproj prompts replies requests schemas templates)
 
 if(NOT STRATA_FUZZ)
   # Never built. It tells the linters how to read these files.
@@ -10,9 +10,9 @@ endif()
 
 # The parsers alone. The libraries that hold them would bring the whole engine, and triple the time to build.
 set(patterns
-  daemon/api/* daemon/http/wire engine/base/* engine/model/* engine/text/* kernels/formats/*
+  daemon/api/* daemon/http/wire engine/base/* engine/image/* engine/model/* engine/text/* kernels/formats/*
   engine/serve/reply/marker_search engine/serve/reply/reasoning_splitter engine/serve/reply/reply_parser
-  engine/serve/prompt_cache/blob engine/serve/prompt_cache/run_file
+  engine/serve/images/image engine/serve/images/image_reader engine/serve/prompt_cache/blob engine/serve/prompt_cache/run_file
   engine/serve/request/request engine/serve/request/sampling_* engine/serve/served_model)
 list(TRANSFORM patterns REPLACE .+ ${PROJECT_SOURCE_DIR}/\\0.cpp)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
@@ -24,7 +24,7 @@ target_precompile_headers(strata_parsers PRIVATE
   <algorithm> <chrono> <filesystem> <functional> <map> <memory> <optional> <span> <variant> <fmt/format.h>)
 target_link_libraries(strata_parsers PUBLIC
   -fsanitize=fuzzer Boost::headers fmt::fmt simdjson::simdjson PkgConfig::libpcre2-8 PkgConfig::libutf8proc
-  PkgConfig::zlib)
+  PkgConfig::zlib PkgConfig::libcrypto PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebpdemux)
 
 add_library(json_mutator OBJECT json_mutator.cpp)
 

@@ -29,6 +29,10 @@ std::deque<ServedModel> make_models() {
     models.emplace_back(files).chat_format = ChatFormat(jinja);
     models.back().context = 4096;
   }
+  ServedModel& seer = models.emplace_back(open_gguf(read_file("tests/fuzz/seeds/gguf/images")));
+  seer.context = 4096;
+  seer.accept_images(
+      {.output_width = 64, .limits = {.token_side = 32, .least_pixels = 4096, .most_pixels = 65536}});
   return models;
 }
 
@@ -67,6 +71,11 @@ void answer(api::Call call, const ServedModel& model) {
     require(!request.prompt.empty() && std::ranges::all_of(request.prompt, known), "the prompt is tokens",
             "");
     require(std::ranges::is_sorted(request.save_points), "save points ascend", "");
+    for (const model::ImageSpan& image : request.image_spans) {
+      const auto rows = std::span(request.prompt).subspan(image.first, image.tokens());
+      require(std::ranges::count(rows, model.image_token) == image.tokens(), "an image has its placeholders",
+              "");
+    }
     for (const auto& bias : request.logit_bias) require(known(bias.first), "a bias is a token's", "");
     fit_to_context(request, model.context);
     choices.push_back(reply_to(request));

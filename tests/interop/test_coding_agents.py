@@ -6,6 +6,7 @@ A scripted model runs a command and looks at a picture. Then another question re
 import base64
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -14,6 +15,7 @@ from dialects import tagged_call
 from harness import ROOT
 from models import Models
 from peers import TOOLS
+from pictures import MMPROJ
 from tool_model import tool_user
 
 CLAUDE = TOOLS / "agents/claude_agent_sdk/_bundled/claude"
@@ -49,11 +51,16 @@ def home():
 def start(home):
     with daemon_starter() as start_daemon:
 
-        def start(first_call, second_call, context=CONTEXT):
+        def start(first_call, second_call, context=CONTEXT, sees=False):
+            """A model that `sees` answers only once a picture's vectors have reached it."""
             before = ["I will look.", "</think>", "\n\n", *first_call, "\n", *second_call]
             after = ["They have answered.", "</think>", "\n\n", ANSWER]
-            model = tool_user(Models(lambda: home / "tiny.gguf"), before, after, "--context", CONTEXT)
-            return start_daemon(model, "--listen", "127.0.0.1:0", "--context", context)
+            mmproj = shutil.copy(MMPROJ, home / "mmproj.gguf") if sees else None
+            models = Models(lambda: home / "tiny.gguf")
+            model = tool_user(models, before, after, "--context", CONTEXT, mmproj=mmproj)
+            return start_daemon(
+                model, "--listen", "127.0.0.1:0", "--context", context, "--mmproj", mmproj or "off"
+            )
 
         yield start
 
@@ -78,8 +85,11 @@ def check_three_prompts_were_read_as_one(daemon):
     assert totals["cached_tokens"] > 0.6 * totals["prompt_tokens"]  # Two thirds, less what each turn adds.
 
 
-def test_claude_code(start, home):
-    daemon = start(tagged_call("Bash", command=COMMAND), tagged_call("Read", file_path=home / "leaf.png"))
+@pytest.mark.parametrize("sees", [False, True])
+def test_claude_code(start, home, sees):
+    daemon = start(
+        tagged_call("Bash", command=COMMAND), tagged_call("Read", file_path=home / "leaf.png"), sees=sees
+    )
     (line,) = re.findall(r"```sh\n(ANTHROPIC_.*?)```", MANUAL, re.DOTALL)
     variables = dict(re.findall(r"(\w+)=(\S+)", line.replace(":8080", f":{daemon.port()}"))) | PRIVATE_CLAUDE
     claude = [CLAUDE, "--print", "--verbose", "--output-format=stream-json", "--allowedTools=Bash(expr:*)"]
@@ -97,6 +107,7 @@ def test_claude_code(start, home):
     events = events_of([*claude, "--continue", "--input-format=stream-json"], home, variables, line)
     assert events[-1]["result"] == ANSWER
     check_three_prompts_were_read_as_one(daemon)
+    assert daemon.status()["prompt_cache"]["images_encoded"] == sees  # All three times it is one file.
 
 
 def codex_items(daemon, home, *arguments, context=CONTEXT):
@@ -115,9 +126,10 @@ def codex_records(home, kind):
     return [record["payload"] for record in records if record["type"] == kind]
 
 
-def test_codex(start, home):
+@pytest.mark.parametrize("sees", [False, True])
+def test_codex(start, home, sees):
     daemon = start(
-        tagged_call("exec_command", cmd=COMMAND), tagged_call("view_image", path=home / "leaf.png")
+        tagged_call("exec_command", cmd=COMMAND), tagged_call("view_image", path=home / "leaf.png"), sees=sees
     )
     first = codex_items(daemon, home, "Ask the shell.")
     assert first["command_execution"]["aggregated_output"] == "4242\n"

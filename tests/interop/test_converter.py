@@ -2,6 +2,7 @@
 
 import pytest
 from peers import HERE, LLAMA_SOURCE, transformers_python
+from test_images import assert_agrees_on_images
 from test_quantised import LARGEST_LIMIT, RMS_LIMIT
 from test_reference import FAMILIES, assert_agrees
 
@@ -35,3 +36,12 @@ def test_gpt_oss_runs_in_mxfp4(start_daemon, fresh):
     assert_agrees(
         start_daemon(fresh / "gpt-oss/mxfp4.gguf"), fresh / "gpt-oss", limits=(LARGEST_LIMIT, RMS_LIMIT)
     )
+
+
+@pytest.mark.parametrize(
+    ("family", "outtype"), [("qwen4exp", "bf16"), ("qwen35moe", "f32"), ("qwen35", "q8_0")]
+)
+def test_a_tower_with_the_real_heads_agrees(start_daemon, folder, family, outtype):
+    options = ["--wide", "--outtype", outtype, "--only", family]
+    transformers_python(HERE / "reference_images.py", LLAMA_SOURCE, folder, *options)
+    assert_agrees_on_images(start_daemon, folder, family, folder / "mmproj.gguf")

@@ -17,6 +17,10 @@ namespace {
 // History is copied a run at a time. At 25 KB a token, a run takes under 3 ms.
 constexpr int kRunTokens = 1024;
 
+// Images' vectors may take one in so many of the bytes that one state leaves. A token's vector has under half
+// the bytes of its history.
+constexpr uint64_t kImageShareDivisor = 4;
+
 // A run is loaded whole, so it may reach past the request's own text.
 int reservation(int most_tokens) { return most_tokens + kRunTokens; }
 
@@ -31,17 +35,27 @@ PromptCache::PromptCache(backend::Backend& backend)
     : backend_(backend),
       copier_(backend.copier()),
       tree_(needs_states()),
+      images_(backend),
       budget_(backend),
       sequences_(backend.sequences()) {}
 
 void PromptCache::set_limit(uint64_t bytes) {
   const uint64_t held = tree_.bytes();
-  tree_.set_limit(bytes);
+  limit_bytes_ = bytes;
+  images_.set_limit((bytes - std::min(bytes, Blob::footprint(copier_.state_bytes()))) / kImageShareDivisor);
+  tree_.set_limit(bytes - images_.bytes());
   if (tree_.bytes() < held) ::malloc_trim(0);  // Otherwise the heap would keep the small blobs' pages.
 }
 
+void PromptCache::keep_image(const std::shared_ptr<ImageVectors>& vectors) {
+  images_.keep(vectors);
+  tree_.set_limit(limit_bytes_ - images_.bytes());
+}
+
 PromptCacheStatus PromptCache::status() const {
-  PromptCacheStatus status{.limit_bytes = tree_.limit_bytes(), .bytes = tree_.bytes()};
+  PromptCacheStatus status{.limit_bytes = limit_bytes_,
+                           .bytes = tree_.bytes() + images_.bytes(),
+                           .images_encoded = images_.encoded()};
   for (const auto& [id, run] : tree_.runs()) {
     status.conversations += run.children == 0 ? 1 : 0;
     status.states += run.has_state() ? 1 : 0;

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "engine/backend/backend.h"
+#include "engine/serve/images/image_cache.h"
 #include "engine/serve/prompt_cache/disk_cache.h"
 #include "engine/serve/prompt_cache/kv_budget.h"
 #include "engine/serve/prompt_cache/prefix_tree.h"
@@ -30,6 +31,7 @@ struct PromptCacheStatus {
   int conversations = 0;  // texts that no other extends
   int states = 0;
   int64_t tokens = 0;  // a shared prefix counts once
+  uint64_t images_encoded = 0;
 };
 
 class PromptCache {
@@ -94,6 +96,10 @@ class PromptCache {
   // After logits that were not finite: forgets the whole cached prefix that the request resumed from.
   void discard_prefix(int sequence);
 
+  [[nodiscard]] ImageCache& images() { return images_; }
+  // As ImageCache::keep, with room that it takes from the texts.
+  void keep_image(const std::shared_ptr<ImageVectors>& vectors);
+
  private:
   using Run = PrefixTree::Run;
 
@@ -118,7 +124,9 @@ class PromptCache {
 
   backend::Backend& backend_;
   backend::SequenceCopier& copier_;
+  uint64_t limit_bytes_ = 0;  // for these two together
   PrefixTree tree_;
+  ImageCache images_;
   std::optional<DiskCache> disk_;
   KvBudget budget_;
   std::vector<Sequence> sequences_;

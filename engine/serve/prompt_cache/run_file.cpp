@@ -87,7 +87,7 @@ RunFile RunFile::read_header(const fs::path& path) {
               .scope = std::string(header["scope"].text()),
               .from = static_cast<int>(header["from"].integer(0, INT_MAX / 2))};
   for (const json::Value& token : header["tokens"].items())
-    run.tokens.push_back(static_cast<Token>(token.integer(0, INT_MAX)));
+    run.tokens.push_back(static_cast<Token>(token.integer(INT_MIN, INT_MAX)));
   run.history = read_part(header["history"], sizeof prefix + text.size());
   run.state = read_part(header["state"], run.history.offset + run.history.bytes);
   if (std::error_code ignored; fs::file_size(path, ignored) != run.bytes())

@@ -12,6 +12,8 @@
 #include <vector>
 
 #include "engine/base/error.h"
+#include "engine/model/vision/image_span.h"
+#include "engine/serve/images/image.h"
 #include "engine/serve/request/sampling_options.h"
 #include "engine/text/grammar/grammar.h"
 #include "engine/text/tools/toolbox.h"
@@ -34,6 +36,10 @@ enum class Reasoning {
 struct Request {
   std::vector<Token> prompt;  // not empty, and within the vocabulary
   int max_tokens = std::numeric_limits<int>::max();
+
+  // In order, each with the run of placeholders that the prompt has for it.
+  std::vector<std::shared_ptr<const Image>> images;
+  std::vector<model::ImageSpan> image_spans;
 
   // Lengths of prefixes of the prompt that a later prompt is likely to share, in ascending order. A chat
   // has up to three: after the tools and system text; before the first assistant turn that follows the last

@@ -40,6 +40,8 @@ ActiveRequest::ActiveRequest(QueuedRequest queued, const TokenInfo& token_info, 
       sink_(std::move(queued.sink)),
       cancelled_(std::move(queued.cancelled)),
       prompts_(prompts),
+      images_(request_, prompts, uses_cache()),
+      prompt_key_(images_.cache_key(request_.prompt)),
       penalties_(request_),
       reply_(request_, token_info),
       drafter_(prior),
@@ -64,7 +66,7 @@ ActiveRequest::~ActiveRequest() {
 // The prompt's last token is never taken from the cache, since its logits are needed.
 void ActiveRequest::start(int chunk_tokens) {
   const PromptCache::Resumed resumed =
-      prompts_.resume(request_.cache_scope, std::span(text_).first(text_.size() - 1), uses_cache(),
+      prompts_.resume(request_.cache_scope, std::span(prompt_key_).first(text_.size() - 1), uses_cache(),
                       request_.save_points, most_tokens());
   sequence_ = resumed.sequence;
   progress_.cached_tokens = progress_.prompt_tokens_read = positions_kept_ = positions_read_ = resumed.length;
@@ -79,8 +81,8 @@ bool ActiveRequest::is_prefilling_for(const ActiveRequest& other) const {
   if (!prompts_.can_keep() || !uses_cache() || !other.uses_cache() || steps_done_ > plan_.size())
     return false;
   if (request_.cache_scope != other.request_.cache_scope) return false;
-  const std::span<const Token> wanted = other.text().first(other.text().size() - 1);
-  const int common = static_cast<int>(std::ranges::mismatch(wanted, request_.prompt).in1 - wanted.begin());
+  const std::span<const Token> wanted = std::span(other.prompt_key_).first(other.prompt_key_.size() - 1);
+  const int common = static_cast<int>(std::ranges::mismatch(wanted, prompt_key_).in1 - wanted.begin());
   return std::ranges::any_of(plan_, [&](const PrefillStep& step) {
     const bool resumable = !prompts_.needs_states() || (step.save_state && step.to <= common);
     return resumable && std::min(step.to, common) - positions_kept_ >= kTokensWorthWaitingFor;
@@ -106,8 +108,10 @@ bool ActiveRequest::ready(std::chrono::milliseconds patience) {
 }
 
 void ActiveRequest::run_step(backend::Backend& backend) {
-  prepare_step(backend.chunk_tokens());
+  if (!started()) start(backend.chunk_tokens());
   const PrefillStep step = planned(steps_done_);
+  if (!images_.prepare(positions_read_, step.to)) return;
+  prepare_step(backend.chunk_tokens());
   if (const PrefillStep next = planned(steps_done_ + 1); next.is_chunk)
     backend.expect_chunk(std::span(text_).first(next.to), step.to);
   if (step.is_chunk) {
@@ -123,7 +127,7 @@ void ActiveRequest::prepare_step(int chunk_tokens) {
   // The previous step's state is saved here and not in advance(), so that the client need not wait for the
   // copy to get that step's token.
   if (steps_done_ > 0 && keeps_after(steps_done_ - 1)) {
-    prompts_.keep(sequence_, text_read());
+    keep_text_read();
     positions_kept_ = positions_read_;
   }
 
@@ -139,11 +143,17 @@ void ActiveRequest::prepare_step(int chunk_tokens) {
     rows_.push_back(row_at(position, readout_at(position)));
 }
 
+void ActiveRequest::keep_text_read() {
+  prompts_.keep(sequence_, images_.cache_key(std::span(text_).first(positions_read_)));
+}
+
 backend::Row ActiveRequest::row_at(int position, backend::Readout* readout) const {
   return {.sequence = sequence_,
           .text = std::span(text_).first(position + 1),
           .readout = readout,
-          .draft = position >= std::ssize(text())};
+          .draft = position >= std::ssize(text()),
+          .images = request_.image_spans,
+          .image_vector = images_.vector_at(position)};
 }
 
 backend::Readout* ActiveRequest::readout_at(int position) {
@@ -179,7 +189,8 @@ std::optional<backend::Row> ActiveRequest::row_for_draft_layer(std::span<const T
   layer_readout_ = *readout;
   layer_readout_.sampler.top_logprobs = 0;
   write_drafts(drafts);
-  return backend::Row{.sequence = sequence_, .text = text_, .readout = &layer_readout_};
+  return backend::Row{
+      .sequence = sequence_, .text = text_, .readout = &layer_readout_, .images = request_.image_spans};
 }
 
 std::span<const backend::Row> ActiveRequest::rows_with(std::span<const Token> drafts) {
@@ -258,7 +269,7 @@ void ActiveRequest::accept(const Choice& choice) {
 }
 
 void ActiveRequest::keep_progress() {
-  if (started() && uses_cache()) prompts_.keep(sequence_, text_read());
+  if (started() && uses_cache()) keep_text_read();
 }
 
 Finished ActiveRequest::finished() const {

@@ -28,6 +28,7 @@
 #include "engine/base/error.h"
 #include "engine/base/failure.h"
 #include "engine/serve/drafts/drafter.h"
+#include "engine/serve/images/prompt_images.h"
 #include "engine/serve/prompt_cache/prefill_plan.h"
 #include "engine/serve/prompt_cache/prompt_cache.h"
 #include "engine/serve/reply/reply.h"
@@ -55,7 +56,8 @@ class ActiveRequest {
 
   // Whether the next step can run, after waiting for up to `patience`. A slow mask keeps it from that.
   bool ready(std::chrono::milliseconds patience = {});
-  // Runs the next step, with no drafts and no other request's rows.
+  // Runs the next step, with no drafts and no other request's rows. While that lacks an image's vectors, it
+  // runs a stage of the vision tower instead.
   void run_step(backend::Backend& backend);
 
   // The parts of a step, in order, for a caller that runs the rows itself. The middle two are only for steps
@@ -114,9 +116,9 @@ class ActiveRequest {
   };
 
   [[nodiscard]] bool uses_cache() const { return request_.cache_prompt && !request_.score_prompt; }
-  [[nodiscard]] std::span<const Token> text_read() const { return std::span(text_).first(positions_read_); }
   [[nodiscard]] PrefillStep planned(size_t step) const;
   [[nodiscard]] bool keeps_after(size_t step) const;
+  void keep_text_read();
   backend::Row row_at(int position, backend::Readout* readout) const;
   backend::Readout* readout_at(int position);
   backend::Readout* readout_after(std::span<const Token> drafts);
@@ -130,6 +132,8 @@ class ActiveRequest {
   const EventSink sink_;
   const std::stop_token cancelled_;
   PromptCache& prompts_;
+  PromptImages images_;
+  const std::vector<Token> prompt_key_;  // for the prompt cache
   Penalties penalties_;
   Reply reply_;
   Drafter drafter_;

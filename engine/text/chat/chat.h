@@ -36,7 +36,8 @@ struct Message {
   std::string content;
   std::optional<std::string> reasoning;  // These two are the assistant's.
   std::vector<ToolCall> tool_calls;
-  bool aside = false;  // A user's note beside tool results, which starts no new task.
+  bool aside = false;          // A user's note beside tool results, which starts no new task.
+  std::vector<size_t> images;  // A user's or a tool's: the rising offsets in `content` at which they stand.
 };
 
 inline constexpr std::array<std::string_view, 6> kEfforts = {"minimal", "low",   "medium",

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/json/reader.h"
+#include "engine/text/chat/image_markup.h"
 #include "engine/text/chat/tool_definition.h"
 #include "engine/text/jinja/operators.h"
 #include "engine/text/jinja/strings.h"
@@ -103,6 +104,8 @@ ChatRenderer::ChatRenderer(const ChatTemplate& chat_template, const Chat& chat)
     : template_(chat_template), habits_(chat_template.habits) {
   for (const Speaker speaker : {Speaker::system, Speaker::user, Speaker::assistant, Speaker::tool})
     roles_.push_back(own(role_of(speaker)));
+  numbers_images_ =
+      std::ranges::count(chat.variables, std::pair<std::string, std::string>("add_vision_id", "true")) > 0;
   add_messages(chat.messages);
   set_variables(chat);
 }
@@ -115,9 +118,9 @@ void ChatRenderer::add_messages(const std::vector<Message>& messages) {
     if (source.speaker == Speaker::assistant) {
       add_assistant(source);
     } else if (source.speaker == Speaker::tool) {
-      add_result(given(source.content));
+      add_result(content_of(source));
     } else if (source.speaker == Speaker::user) {
-      source.aside ? add_note(source) : add_user(given(source.content));
+      source.aside ? add_note(source) : add_user(content_of(source));
     } else if (messages_.size() > leading_systems_) {
       habits_.takes_late_system ? void(add(Speaker::system, given(source.content))) : add_note(source);
     } else if (messages_.empty() ? habits_.takes_system : habits_.takes_systems) {
@@ -135,7 +138,7 @@ void ChatRenderer::add_messages(const std::vector<Message>& messages) {
 
 // An aside, or a system message that the template does not take where it stands.
 void ChatRenderer::add_note(const Message& note) {
-  const Text content = given(note.content);
+  const Text content = content_of(note);
   if (habits_.takes_notes) {
     Text wrapped(heap_, kOpenResult, note.aside ? kHidden : kStartsSystemTurn);
     wrapped.append(heap_, habits_.trims ? strip(heap_, content, jinja::Side::both, std::nullopt) : content);
@@ -246,6 +249,21 @@ Dict* ChatRenderer::message(Speaker speaker, const Text& content) {
 }
 
 jinja::Text ChatRenderer::given(std::string_view text) { return {heap_, valid_utf8(text), kRequest}; }
+
+// It writes what Qwen's templates write for a list of parts, so that the content can stay one text.
+jinja::Text ChatRenderer::content_of(const Message& source) {
+  const std::string_view text = source.content;
+  Text whole;
+  size_t done = 0;
+  for (const size_t offset : source.images) {
+    whole.append(heap_, valid_utf8(text.substr(done, offset - done)), kRequest);
+    if (numbers_images_) whole.append(heap_, fmt::format("Picture {}: ", ++images_));
+    whole.append(heap_, kImageMarkup);
+    done = offset;
+  }
+  whole.append(heap_, valid_utf8(text.substr(done)), kRequest);
+  return whole;
+}
 
 // A template with channels would cut out, or refuse, text that only spells their markers.
 jinja::Text ChatRenderer::given_as_assistant(std::string_view text) {

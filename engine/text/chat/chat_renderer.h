@@ -43,6 +43,7 @@ class ChatRenderer {
   std::vector<Piece> render(const jinja::Items& messages, const Value& add_generation_prompt);
   Text own(std::string_view text) { return {heap_, text}; }
   Text given(std::string_view text);
+  Text content_of(const Message& source);
   Text given_as_assistant(std::string_view text);
   void set(jinja::Dict* dict, std::string_view key, const Value& value) { dict->set(heap_, own(key), value); }
 
@@ -61,6 +62,8 @@ class ChatRenderer {
   bool ends_with_note_ = false;  // The last message holds a note that had no turn of its own.
   bool has_query_ = false;
   size_t calls_ = 0;
+  bool numbers_images_ = false;
+  size_t images_ = 0;
   jinja::Items unanswered_;              // The calls of the assistant's last turn that have no result yet.
   std::span<const ToolCall> postponed_;  // Its further calls, if each needs a turn of its own.
 };

@@ -530,7 +530,7 @@ void serve_random_waves(unsigned seed) {
   EXPECT_GT(daemon.activity.read().totals.cached_tokens, 0);
   EXPECT_GT(daemon.activity.read().totals.accepted_tokens, 0);
   daemon.prompts.set_limit(0);
-  EXPECT_THAT(daemon.prompts.status(), testing::FieldsAre(0, 0, 0, 0, 0, 0));
+  EXPECT_THAT(daemon.prompts.status(), testing::FieldsAre(0, 0, 0, 0, 0, 0, 0));
 }
 
 TEST(Batch, GivesEveryRandomRequestWhatItGetsAloneWithoutDrafts) {

@@ -284,7 +284,7 @@ TEST(PromptCache, NeverSavesWhatIsNotFinite) {
     rig.backend.finite = false;
     rig.complete(rig.fresh(2000));
     rig.cache->offload_all();
-    EXPECT_THAT(rig.cache->status(), FieldsAre(kGiB, 0, 0, 0, 0, 0));
+    EXPECT_THAT(rig.cache->status(), FieldsAre(kGiB, 0, 0, 0, 0, 0, 0));
   }
 }
 
@@ -330,7 +330,7 @@ void run_random_requests(const test::FakeBackend::Sizes& sizes, unsigned seed) {
   }
   EXPECT_GT(hits, 15);
   rig.cache->set_limit(0);
-  EXPECT_THAT(rig.cache->status(), FieldsAre(0, 0, 0, 0, 0, 0));
+  EXPECT_THAT(rig.cache->status(), FieldsAre(0, 0, 0, 0, 0, 0, 0));
 }
 
 TEST(PromptCache, GivesEveryRandomRequestItsOwnHistoryAndState) {
