@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <iostream>
 #include <iterator>
+#include <utility>
 
+#include "ctl/image_file.h"
 #include "ctl/line_editor.h"
 #include "ctl/reports.h"
 #include "ctl/terminal.h"
@@ -27,7 +29,23 @@ struct Message {
   std::string role;
   std::string content;
   std::string reasoning;
+  std::vector<std::string> image_urls;
 };
+
+// Images come first, as Qwen's own examples have them.
+void write_content(json::Writer& out, const Message& message) {
+  if (message.image_urls.empty()) return void(out.value(message.content));
+  out.begin_array();
+  for (const std::string& url : message.image_urls)
+    out.begin_object()
+        .field("type", "image_url")
+        .key("image_url")
+        .begin_object()
+        .field("url", url)
+        .end()
+        .end();
+  out.begin_object().field("type", "text").field("text", message.content).end().end();
+}
 
 std::string request_body(const std::vector<Message>& messages, const ChatOptions& options, bool stream) {
   json::Writer out;
@@ -35,7 +53,7 @@ std::string request_body(const std::vector<Message>& messages, const ChatOptions
   if (!options.system.empty())
     out.begin_object().field("role", "system").field("content", options.system).end();
   for (const Message& message : messages) {
-    out.begin_object().field("role", message.role).field("content", message.content);
+    write_content(out.begin_object().field("role", message.role).key("content"), message);
     if (!message.reasoning.empty()) out.field("reasoning_content", message.reasoning);
     out.end();
   }
@@ -129,7 +147,7 @@ std::optional<std::string> read_entry(LineEditor& editor) {
   return std::nullopt;
 }
 
-void converse(const Client& daemon, const ChatOptions& options) {
+void converse(const Client& daemon, const ChatOptions& options, std::vector<std::string> image_urls) {
   leave_on_interrupt();
   const json::Document status = daemon.status();
   print_note(fmt::format("{} on {}. Ctrl-C stops a reply, Ctrl-D leaves, /help shows more.",
@@ -144,14 +162,16 @@ void converse(const Client& daemon, const ChatOptions& options) {
     } else if (entry == "/help" || entry == "/?") {
       print_text(stderr, kHelp);
     } else if (!trimmed(*entry).empty()) {
-      messages.push_back({"user", *entry});
+      messages.push_back({.role = "user", .content = *entry, .image_urls = std::exchange(image_urls, {})});
       try {
         daemon.wait_until_ready();
         take_turn(daemon, messages, options);
       } catch (const Refusal& refusal) {
-        messages.pop_back();
         print_error(refusal.what());
+        if (!messages.back().image_urls.empty()) print_note("The conversation goes on without the images.");
+        messages.pop_back();
       } catch (const Error& error) {
+        image_urls = std::move(messages.back().image_urls);
         messages.pop_back();
         print_error(error.what());
         print_note(
@@ -199,12 +219,15 @@ std::string read_question(std::vector<std::string> words) {
 
 int chat(const Client& daemon, const ChatOptions& options, bool as_json) {
   checked_utf8(options.system, "--system");
+  std::vector<std::string> image_urls(options.images.size());
+  std::ranges::transform(options.images, image_urls.begin(), image_url);
   daemon.wait_until_ready();
   if (options.question.empty() && is_terminal(stdin) && !as_json) {
-    converse(daemon, options);
+    converse(daemon, options, std::move(image_urls));
     return 0;
   }
-  std::vector<Message> messages{{"user", read_question(options.question)}};
+  std::vector<Message> messages{
+      {.role = "user", .content = read_question(options.question), .image_urls = std::move(image_urls)}};
   if (!as_json) return take_turn(daemon, messages, options) ? 0 : kInterruptedStatus;
   print_line(daemon.ask(kRoute, request_body(messages, options, /*stream=*/false)).root().dump());
   return 0;

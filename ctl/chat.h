@@ -13,6 +13,7 @@ namespace strata::ctl {
 struct ChatOptions {
   std::vector<std::string> question;  // Its words. "-" stands for standard input.
   std::string model;                  // A name in the library, or empty for the default.
+  std::vector<std::string> images;    // Files, which go with the first question.
   std::string system;
   std::optional<int64_t> max_tokens;
   std::optional<double> temperature;

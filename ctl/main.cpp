@@ -70,6 +70,8 @@ CLI::App* add_doctor(CLI::App& app, DoctorOptions& options) {
 
 CLI::App* add_chat_options(CLI::App* command, ChatOptions& options) {
   command->add_option("question", options.question, "The question; - stands for standard input");
+  command->add_option("--image", options.images, "A JPEG, PNG or WebP file to ask about; may be repeated")
+      ->allow_extra_args(false);
   command->add_option("--system", options.system, "A system message");
   command->add_option("--max-tokens", options.max_tokens, "The most tokens in a reply");
   command->add_option("--temperature", options.temperature, "0 is greedy; the default is the model's");
@@ -135,6 +137,9 @@ CLI::App* add_pull(CLI::App& app, PullOptions& options) {
       command->add_flag("--no-draft", options.no_draft, "Leave out a separate draft layer");
   command->add_option("--draft", options.draft, "Take the draft layer from OWNER/REPOSITORY[:QUANTISATION]")
       ->excludes(no_draft);
+  CLI::Option* no_mmproj = command->add_flag("--no-mmproj", options.no_mmproj, "Leave out the vision tower");
+  command->add_flag("--mmproj", options.mmproj, "Fetch the vision tower of a model that is here already")
+      ->excludes(no_mmproj);
   command
       ->add_option("--retries", options.retries, "Further tries in a row that get nowhere, before giving up")
       ->check(CLI::Range(0, 1'000'000))

@@ -36,6 +36,7 @@ Holdings of_daemon(const Client& daemon) {
   if (status.root()["state"].text() != "unloaded")
     holdings.loaded_model = status.root()["model"]["path"].text_or("");
   if (!value("draft-model").empty()) holdings.draft_model = base / value("draft-model");
+  if (!value("mmproj").empty()) holdings.mmproj = base / value("mmproj");
   return holdings;
 }
 
@@ -45,7 +46,8 @@ Holdings without_daemon() {
   const std::string model = stored.contains("model") ? stored.at("model") : local.model.native();
   return {.folder = local.models_dir,
           .default_model = default_file(model, {}, local.models_dir),
-          .draft_model = local.backend.draft_model};
+          .draft_model = local.backend.draft_model,
+          .mmproj = local.mmproj.value_or("")};
 }
 
 }  // namespace

@@ -15,7 +15,8 @@ struct Holdings {
   // Files, each of which may be empty or lie outside the folder.
   std::filesystem::path default_model;
   std::filesystem::path loaded_model;
-  std::filesystem::path draft_model;  // the setting
+  std::filesystem::path draft_model;  // These two are the settings.
+  std::filesystem::path mmproj;
 };
 
 // `folder` is the user's choice, or empty.

@@ -26,6 +26,7 @@ void print_json(const settings::Library& library, const Holdings& holdings) {
     out.begin_object().field("name", model.name).field("path", model.path().native());
     out.field("bytes", model.bytes).field("architecture", or_null(facts.architecture));
     out.field("draft_model", or_null(model.draft)).field("problem", or_null(facts.problem));
+    out.field("mmproj", or_null(model.mmproj));
     out.field("default", model.has_shard(holdings.default_model));
     out.field("loaded", model.has_shard(holdings.loaded_model)).end();
   }
@@ -45,6 +46,7 @@ void print_table(const settings::Library& library, const Holdings& holdings) {
     if (model.has_shard(holdings.default_model)) notes.emplace_back("default");
     if (model.has_shard(holdings.loaded_model)) notes.emplace_back("loaded");
     if (!model.draft.empty()) notes.emplace_back("with a draft layer");
+    if (!model.mmproj.empty()) notes.emplace_back("with a vision tower");
     if (const ModelFacts facts = inspect_model(model.path()); !facts.problem.empty())
       notes.push_back("cannot run: " + facts.problem);
     print(stdout, line(model.name, format_bytes(model.bytes), fmt::format("{}", fmt::join(notes, ", "))));

@@ -80,17 +80,19 @@ class Remover {
     while (above != folder_ && ::rmdir(above.c_str()) == 0) above = above.parent_path();
   }
 
-  // Once a repository has no model, its draft layers go, and so may those that `pull --draft` linked there.
-  void remove_unused_drafts(const fs::path& repository) {
+  // Once a repository has no model, its draft layers and vision towers go, and so may those that `pull
+  // --draft` linked there.
+  void remove_unused_parts(const fs::path& repository) {
     const std::vector<gguf::Variant> variants = variants_in(folder_, repository);
     if (!gguf::select_variants(variants, "").empty()) return;
     for (const gguf::Variant& variant : variants) {
-      if (!variant.draft_layer || is_in_use(folder_ / repository / variant.paths[0])) continue;
+      if (!(variant.draft_layer || variant.tower) || is_in_use(folder_ / repository / variant.paths[0]))
+        continue;
       for (const std::string& path : variant.paths) {
         const fs::path file = folder_ / repository / path;
         const fs::path source = source_of(file);
         remove(file);
-        if (!source.empty()) remove_unused_drafts(source);
+        if (!source.empty()) remove_unused_parts(source);
       }
     }
   }
@@ -109,12 +111,13 @@ class Remover {
                : fs::path();
   }
 
-  [[nodiscard]] bool is_in_use(const fs::path& draft) const {
-    if (same_file(draft, holdings_.draft_model)) return true;
-    if (fs::is_symlink(draft)) return false;
+  [[nodiscard]] bool is_in_use(const fs::path& part) const {
+    if (same_file(part, holdings_.draft_model) || same_file(part, holdings_.mmproj)) return true;
+    if (fs::is_symlink(part)) return false;
     const settings::Library library(folder_);
-    return std::ranges::any_of(library.models(),
-                               [&](const LibraryModel& model) { return same_file(model.draft, draft); });
+    return std::ranges::any_of(library.models(), [&](const LibraryModel& model) {
+      return same_file(model.draft, part) || same_file(model.mmproj, part);
+    });
   }
 
   const Holdings& holdings_;
@@ -152,7 +155,7 @@ void remove_model(const Client& daemon, const RemoveOptions& options, bool as_js
   }
   Remover remover(holdings);
   for (const fs::path& file : link.empty() ? model.files : std::vector{link}) remover.remove(file);
-  if (link.empty() && !repository.empty()) remover.remove_unused_drafts(repository);
+  if (link.empty() && !repository.empty()) remover.remove_unused_parts(repository);
 
   if (is_default) print_note("That was the default model, so set `model` anew before you start stratad");
   if (!as_json)

@@ -12,6 +12,7 @@
 #include "engine/base/json/writer.h"
 #include "engine/base/strings.h"
 #include "engine/base/units.h"
+#include "engine/model/families/family.h"
 #include "engine/model/gguf/gguf.h"
 #include "engine/model/gguf/variants.h"
 #include "engine/settings/library.h"
@@ -187,11 +188,15 @@ void dry_run(const Client& daemon, const Order& order, bool as_json) {
   std::ranges::for_each(survey.lines(), print_line);
 }
 
-std::optional<fs::path> find_local_draft(const Order& order) {
+std::vector<Variant> variants_on_disk(const Order& order) {
   std::vector<Variant> variants = local_variants(order);
   std::erase_if(variants, [&](const Variant& variant) { return !is_on_disk(order, variant); });
+  return variants;
+}
+
+std::optional<fs::path> find_local_draft(const Order& order) {
   const std::optional<Variant> draft = select_draft_layer(
-      variants, order.wanted,
+      variants_on_disk(order), order.wanted,
       [&](const Variant& variant) { return fs::file_size(order.folder / variant.paths[0]); });
   if (!draft) return std::nullopt;
   return order.folder / draft->paths[0];
@@ -239,6 +244,45 @@ std::optional<fs::path> accompanying_draft(const Order& model, const std::option
     print_note(fmt::format("Add --draft {} to try again", order.repository));
     return std::nullopt;
   }
+}
+
+bool could_read_images(const fs::path& model) {
+  try {
+    const model::Family* family = model::find_family(gguf::Files(model).text("general.architecture"));
+    return family != nullptr && family->images;
+  } catch (const Error&) {
+    return false;  // It was pulled without a check.
+  }
+}
+
+std::optional<fs::path> fetch_tower(const Order& order, const Repository& repository) {
+  const auto tower = gguf::select_tower(gguf::find_variants(paths_in(repository), order.repository), "");
+  if (!tower) return std::nullopt;
+  print_note(
+      fmt::format("Pulling the vision tower of {} at revision {}", order.repository, repository.commit()));
+  download(order, repository, *tower);
+  return order.folder / tower->paths[0];
+}
+
+// Unless it is `required`, the model may go without it. `repository` is empty if the model was on disk.
+std::optional<fs::path> accompanying_tower(const Order& order, const std::optional<Repository>& repository,
+                                           bool required) {
+  if (!repository) {
+    const std::optional<Variant> local = gguf::select_tower(variants_on_disk(order), "");
+    if (local && is_whole(order.folder / local->paths[0])) return order.folder / local->paths[0];
+    if (!local && !required) return std::nullopt;
+  }
+  try {
+    std::optional<fs::path> path = fetch_tower(order, repository ? *repository : open_repository(order, ""));
+    if (path || !required) return path;
+  } catch (const Error& error) {
+    if (required) throw;
+    print_note(fmt::format("The model is complete, but its vision tower is not: {}", error.what()));
+    print_note("Add --mmproj to try again");
+    return std::nullopt;
+  }
+  throw Error("{} has no vision tower, which would be an mmproj-*.gguf; leave --mmproj out",
+              order.repository);
 }
 
 // The daemon looks for a draft layer in the model's own folder. The link is relative, so that the library can
@@ -299,6 +343,8 @@ Pulled pull_files(const Client& daemon, const PullOptions& options) {
   Pulled pulled{.draft = draft.value_or("").lexically_normal()};
   for (const std::string& path : variant->paths)
     pulled.files.push_back((order.folder / path).lexically_normal());
+  if (options.mmproj || (!options.no_mmproj && could_read_images(pulled.files[0])))
+    pulled.mmproj = accompanying_tower(order, repository, options.mmproj).value_or("").lexically_normal();
   return pulled;
 }
 
@@ -306,10 +352,15 @@ void pull(const Client& daemon, const PullOptions& options, bool as_json) {
   if (options.dry_run) return dry_run(daemon, read_order(options.model, options), as_json);
   const Pulled pulled = pull_files(daemon, options);
   if (!pulled.draft.empty()) advise_on_draft(pulled, library_folder(options), options.folder.empty());
+  if (!pulled.mmproj.empty() && !options.folder.empty()) {
+    print_note(fmt::format("To read images, set mmproj to {}, or models-dir to {}", pulled.mmproj,
+                           library_folder(options).native()));
+  }
   if (!as_json) return print_text(stdout, pulled.files[0] + '\n');
   json::Writer out;
   out.begin_object().field("path", pulled.files[0]).field("files", pulled.files);
   if (!pulled.draft.empty()) out.field("draft_model", pulled.draft);
+  if (!pulled.mmproj.empty()) out.field("mmproj", pulled.mmproj);
   print_line(out.end().str());
 }
 

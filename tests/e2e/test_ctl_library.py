@@ -9,6 +9,7 @@ import signal
 import pytest
 from ctl_harness import refusal, stratactl
 from harness import wait_for
+from pictures import MMPROJ
 
 pytest_plugins = ["mock_hub"]
 
@@ -192,3 +193,28 @@ def test_the_daemon_uses_a_draft_layer_from_another_repository(home, hub, models
 )
 def test_another_servers_flag_points_to_the_setting(start_daemon, seeded_model, flag, setting):
     assert f"use {setting} " in start_daemon(seeded_model, flag, 1, wait=False).failure()
+
+
+def test_a_vision_tower_comes_with_a_model_that_can_use_it_and_goes_with_the_last(home, hub, models):
+    towers = {f"mmproj-{kind}.gguf": MMPROJ.read_bytes() for kind in ("BF16", "F16", "F32")}
+    seer = models.seeded("--images").read_bytes()
+    hub.name, hub.files = "a/b", {"m-Q8_0.gguf": seer, "m-Q4_0.gguf": seer} | towers
+    tower = home.library / "a/b/mmproj-F16.gguf"
+    assert "mmproj" not in home.report("pull", "a/b:Q8_0", "--no-mmproj")
+    assert "mmproj" not in home.report("pull", "a/b:Q8_0")
+    assert home.report("pull", "a/b:Q8_0", "--mmproj")["mmproj"] == str(tower)
+    tower.unlink()
+    assert home.report("pull", "a/b:Q4_0")["mmproj"] == str(tower)
+    tower.write_bytes(MMPROJ.read_bytes()[:5000])
+    home("pull", "a/b:Q4_0")
+    assert tower.read_bytes() == MMPROJ.read_bytes()
+    assert [model["mmproj"] for model in home.report("models")["models"]] == [str(tower)] * 2
+    home("rm", "a/b:Q8_0")
+    assert home.contents() == ["a", "a/b", "a/b/m-Q4_0.gguf", "a/b/mmproj-F16.gguf"]
+    home("rm", "a/b")
+    assert home.contents() == []
+
+    hub.files = {"m-Q8_0.gguf": models.seeded(architecture="qwen3moe").read_bytes()} | towers
+    assert "mmproj" not in home.report("pull", "a/b")
+    hub.files = {"m-Q8_0.gguf": hub.files["m-Q8_0.gguf"]}
+    assert "has no vision tower" in home.refused("pull", "a/b", "--mmproj")
