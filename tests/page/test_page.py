@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 from harness import PATIENCE_SECONDS, wait_for
+from pictures import MMPROJ, PICTURES, png
 from playwright.sync_api import expect, sync_playwright
 
 LISTEN = ("--listen", "127.0.0.1:0", "--temperature", 0)
@@ -306,3 +307,41 @@ def test_the_heat_map_has_a_colour_for_each_tier(page, teacher, scheme):
     expect(page.locator("#heat-note")).to_contain_text("only the daemon's own user")
     expect(page.locator("#heat")).to_be_hidden()
     page.unroute_all(behavior="ignoreErrors")
+
+
+def hand_over(page, kind, name, media_type, file):
+    """As the browser does for a paste or a drop."""
+    script = """([kind, name, type, bytes]) => {
+        const data = new DataTransfer();
+        data.items.add(new File([new Uint8Array(bytes)], name, { type }));
+        const Kind = kind === "paste" ? ClipboardEvent : DragEvent;
+        const options = { clipboardData: data, dataTransfer: data, bubbles: true, cancelable: true };
+        return document.getElementById("question").dispatchEvent(new Kind(kind, options));
+    }"""
+    assert not page.evaluate(script, [kind, name, media_type, list(file)]), "the browser would open the file"
+
+
+def test_pictures_are_pasted_or_dropped(page, start_daemon, models):
+    daemon = start_daemon(models.scripted(["Noise."], "--images"), "--mmproj", MMPROJ, *LISTEN)
+    visit(page, daemon)
+    hand_over(page, "paste", "a.png", "image/png", png(256, 128))
+    hand_over(page, "drop", "b.jpg", "image/jpeg", (PICTURES / "baseline.jpg").read_bytes())
+    hand_over(page, "drop", "c.png", "image/png", png(64, 64, rows=3))
+    hand_over(page, "drop", "d.pdf", "application/pdf", b"%PDF")
+    expect(page.locator("#picture-error")).to_contain_text("d.pdf is left out")
+    expect(page.locator("#pictures img")).to_have_count(3)
+    picture(page, "attached")
+
+    send(page, "What are these?")
+    expect(page.locator(".reply .error")).to_contain_text("broken PNG")
+    page.get_by_role("button", name="Remove picture 3").click()
+    expect(page.locator("#question")).to_have_value("What are these?")
+    expect(ask(page, "")).to_contain_text("Noise.")
+    expect(page.locator("#pictures img")).to_have_count(0)
+    ask(page, "And now?")
+    assert daemon.status()["prompt_cache"]["images_encoded"] == 2
+
+    visit(page, daemon)
+    expect(page.locator(".question img").first).to_have_js_property("naturalWidth", 256)
+    expect(page.locator(".question img")).to_have_count(2)
+    picture(page, "pictures")

@@ -2,6 +2,7 @@
 import { events, request } from "./api.js";
 import { byId, element, updateChildren } from "./dom.js";
 import { markdown } from "./markdown.js";
+import { returnPictures, startPictures, takePictures, thumbnail } from "./pictures.js";
 
 const PAINT_MS = 50;
 
@@ -16,7 +17,15 @@ function keepingEndInView(change) {
   if (atEnd) scroller.scrollTop = scroller.scrollHeight;
 }
 
-const questionBubble = (text) => element("article", { className: "question" }, text);
+function contentOf(text, pictures) {
+  if (!pictures.length) return text;
+  return [...pictures.map((url) => ({ type: "image_url", image_url: { url } })), { type: "text", text }];
+}
+
+function questionBubble(content) {
+  const shown = Array.isArray(content) ? content.map((part) => part.text ?? thumbnail(part.image_url.url)) : content;
+  return element("article", { className: "question" }, shown);
+}
 
 function describe({ generated_tokens, generated_ms, prompt_tokens, cached_tokens, prompt_ms }) {
   const cached = cached_tokens ? ` (${cached_tokens} cached)` : "";
@@ -132,10 +141,10 @@ function restore() {
   }
 }
 
-async function ask(text) {
+async function ask(text, pictures) {
   const history = messages; // "New chat" may replace that meanwhile.
-  const question = { role: "user", content: text };
-  const bubble = questionBubble(text);
+  const question = { role: "user", content: contentOf(text, pictures) };
+  const bubble = questionBubble(question.content);
   const reply = new Reply();
   for (const unanswered of byId("turns").querySelectorAll(".unanswered")) unanswered.remove();
   byId("turns").append(bubble, reply.node);
@@ -155,15 +164,19 @@ async function ask(text) {
   }
   // The question is handed back, to be sent again or changed.
   for (const node of [bubble, reply.node]) node.classList.add("unanswered");
-  if (history === messages) byId("question").value ||= text;
+  if (history !== messages) return;
+  byId("question").value ||= text;
+  returnPictures(pictures);
 }
 
 function submit() {
   const text = byId("question").value.trim();
-  if (running || !text) return;
+  if (running) return;
+  const pictures = takePictures();
+  if (!text && !pictures.length) return;
   byId("question").value = "";
   byId("question").focus();
-  ask(text);
+  ask(text, pictures);
 }
 
 async function copyCode({ target }) {
@@ -183,6 +196,7 @@ export async function listModels() {
 
 export function startChat() {
   restore();
+  startPictures();
   byId("composer").onsubmit = (event) => {
     event.preventDefault();
     running ? running.abort() : submit();
