@@ -2,8 +2,8 @@
 const { builtinRules } = require("eslint/use-at-your-own-risk");
 
 const recommended = [...builtinRules].filter(([, rule]) => rule.meta.docs.recommended);
-const browser = `AbortController TextDecoderStream clearTimeout document fetch getComputedStyle navigator performance
-  sessionStorage setTimeout`;
+const browser = `AbortController FileReader TextDecoderStream clearTimeout document fetch getComputedStyle navigator
+  performance sessionStorage setTimeout`;
 
 module.exports = [
   {
