@@ -182,8 +182,10 @@ def budget_setting(gib: float | None) -> str:
 
 
 @contextlib.contextmanager
-def serve(model: str, on_disk: Shard | None = Shard.NGRAMS, /, **settings: object) -> Iterator[Daemon]:
-    """A ready daemon with a fresh state folder.
+def serve(
+    model: str, on_disk: Shard | None = Shard.NGRAMS, /, desktop: bool = False, **settings: object
+) -> Iterator[Daemon]:
+    """A ready daemon with a fresh state folder, on the whole machine or in the desktop profile.
 
     `vram_budget="16GiB"` stands for `--vram-budget 16GiB`, and None for the daemon's own default.
     """
@@ -194,7 +196,8 @@ def serve(model: str, on_disk: Shard | None = Shard.NGRAMS, /, **settings: objec
         method = {"device": "cuda", "context": CONTEXT, "kv": "f16", "batch": 1, "spec": 0}
         private = {"socket": daemon.socket, "state_dir": folder, "config": folder / "empty.toml"}
         flags = as_flags({"model": stand_in(model, on_disk)} | method | private | settings)
-        command = [str(BUILD / "bin/stratad"), *(f"--{flag}" for flag in flags)]
+        program = BUILD / ("test-bin/stratad_desktop" if desktop else "bin/stratad")
+        command = [str(program), *(f"--{flag}" for flag in flags)]
         with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log) as process:
             try:
                 while not daemon.socket.exists() or daemon.report("status")["state"] != "ready":

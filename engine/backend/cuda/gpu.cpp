@@ -134,7 +134,7 @@ Gpu::Gpu(int ordinal) : context_(Context::share(ordinal)), ordinal_(ordinal) {
              .multiprocessor_shared_bytes = static_cast<int>(properties.sharedMemPerMultiprocessor)};
   check(probe_kernels(&launch_.architecture), "load the kernels");
   launch_.block_shared_bytes = launch_.architecture >= 80 ? kLargerBlockSharedBytes : kBlockSharedBytes;
-  launch_.dependent_launch = launch_.architecture >= 90;
+  launch_.dependent_launch = std::min(launch_.architecture, compute_capability_) >= 90;
   finish(stream());
 
   // CUDA reports only what all processes use together. The largest cards' contexts stay below this.
