@@ -125,11 +125,27 @@ __device__ void report_top_logprobs(Logits logits, const Maxima& found, int want
   choice.top[place] = {index_of(mine), value_of(mine) - normaliser};
 }
 
+// The mask is in host memory, where each read waits for PCIe. So a warp reads 32 of its words at once.
+__device__ void copy_allowed(Logits logits, const uint32_t* mask, float* to) {
+  const int lane = threadIdx.x % kWarp;
+  const int words = ceil_div(logits.count, kWarp);
+  for (int first = threadIdx.x - lane; first < words; first += kThreads) {
+    const uint32_t word = mask != nullptr && first + lane < words ? mask[first + lane] : ~0U;
+    float batch[kWarp];
+#pragma unroll
+    for (int i = 0; i < kWarp; ++i)
+      batch[i] = logits.values[min((first + i) * kWarp + lane, logits.count - 1)];
+#pragma unroll
+    for (int i = 0; i < kWarp; ++i) {
+      const bool allowed = (__shfl_sync(~0U, word, i) >> lane & 1) != 0;
+      if (const int token = (first + i) * kWarp + lane; token < logits.count)
+        to[token] = allowed ? batch[i] : -INFINITY;
+    }
+  }
+}
+
 __device__ Logits adjust(Logits logits, const SampleRequest& request, float* adjusted) {
-  logits.each([&](float logit, int token) {
-    const bool allowed = request.allowed == nullptr || (request.allowed[token / 32] >> token % 32 & 1) != 0;
-    adjusted[token] = allowed ? logit : -INFINITY;
-  });
+  copy_allowed(logits, request.allowed, adjusted);
   __syncthreads();
   for (int i = threadIdx.x; i < request.adjustment_count; i += kThreads) {
     const Adjustment adjustment = request.adjustments[i];
