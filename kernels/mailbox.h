@@ -10,11 +10,11 @@ namespace strata {
 
 enum class ExpertSource : uint8_t { resident, fetched, cpu };
 
-// An expert, and the rows of the window that chose it.
+// An expert, and the rows that chose it.
 struct ExpertUse {
   int expert;
   int row_count;
-  uint8_t rows[kMaxWindow];
+  uint16_t rows[kMaxWindow];
   uint8_t places[kMaxWindow];  // the expert's place among that row's choices
 };
 

@@ -2,6 +2,8 @@
 // docs/forward-pass.md has the formulas. Vectors are always F32, whatever the file stores.
 #pragma once
 
+#include <array>
+
 #include "kernels/formats/format.h"
 #include "kernels/limits.h"
 
@@ -45,6 +47,10 @@ struct DeltaNetShape {
   [[nodiscard]] STRATA_INLINE int key_head(int value_head) const {
     return grouped_heads ? value_head / (value_heads / key_heads) : value_head % key_heads;
   }
+  // The i-th of the value heads that use a key head.
+  [[nodiscard]] STRATA_INLINE int value_head(int key_head, int i) const {
+    return grouped_heads ? key_head * (value_heads / key_heads) + i : key_head + i * key_heads;
+  }
   [[nodiscard]] STRATA_INLINE int value_width() const { return value_heads * head_size; }
   [[nodiscard]] STRATA_INLINE int qkv_width() const { return (2 * key_heads + value_heads) * head_size; }
 };
@@ -82,10 +88,17 @@ struct ExpertLayout {
     return expert;
   }
 
-  [[nodiscard]] STRATA_INLINE ExpertBiases biases_at(const uint8_t* start) const {
+  // Those of gate, up and down, or three zeros.
+  [[nodiscard]] std::array<uint32_t, 3> bias_offsets() const {
     if (bias_offset == 0) return {};
-    const auto* gate = reinterpret_cast<const float*>(start + bias_offset);
-    return {gate, gate + shapes.gate.rows, gate + shapes.gate.rows + shapes.up.rows};
+    const auto bytes = static_cast<uint32_t>(shapes.gate.rows * sizeof(float));
+    return {bias_offset, bias_offset + bytes, bias_offset + 2 * bytes};
+  }
+
+  [[nodiscard]] ExpertBiases biases_at(const uint8_t* start) const {
+    if (bias_offset == 0) return {};
+    const auto at = [&](int i) { return reinterpret_cast<const float*>(start + bias_offsets()[i]); };
+    return {at(0), at(1), at(2)};
   }
 };
 

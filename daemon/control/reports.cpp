@@ -81,6 +81,7 @@ void write_backend(json::Writer& out, const backend::BackendStatus& backend) {
   out.field("pcie_frac", backend.pcie_frac).field("repeated_steps", backend.repeated_steps);
 
   write_counts(out.key("expert_counts").begin_object(), backend.expert_counts);
+  write_counts(out.end().key("short_prompt_counts").begin_object(), backend.short_prompt_counts);
   out.end().field("most_pool_workers", backend.most_pool_workers);
   out.key("swaps")
       .begin_object()

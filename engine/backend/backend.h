@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -85,6 +86,8 @@ class SequenceCopier {
   ~SequenceCopier() = default;
 };
 
+using Pause = std::function<bool()>;
+
 // `decode`, `draft` and `prefill` throw DeviceFault if the back end is lost. After any other Error the rows'
 // sequences must start afresh, or after a ReadError those that it names.
 class Backend {
@@ -109,21 +112,27 @@ class Backend {
   // Runs the draft layer alone, which predicts the logits that `decode` would give. Each row is of another
   // sequence, and has a readout. Its text is the sequence and one more token, or one token longer than in the
   // last call, by at most kMaxWindow - 1 in all. The sequence stays as it is, but for the history at those
-  // positions.
+  // positions. It may rule out the tokens that draft_vocabulary.h calls unlikely.
   virtual void draft(std::span<const Row> /*window*/) {}
 
   // Reads 1 to chunk_tokens() consecutive rows of one sequence's prompt.
-  virtual void prefill(std::span<const Row> chunk) = 0;
+  void prefill(std::span<const Row> chunk) {
+    prefill_until(chunk, [] { return false; });
+  }
 
-  // Whether it has loaded BackendOptions::tower.
-  [[nodiscard]] virtual bool can_encode_images() const { return false; }
+  // The same, but it asks `pause` between the layers, and returns false if that says yes. Other sequences may
+  // then take steps. A call with the same rows goes on, to the bits that the chunk would have had. Until then
+  // the sequence's state is rubbish, and so is its history at the rows' positions.
+  virtual bool prefill_until(std::span<const Row> chunk, const Pause& pause) = 0;
+  // Forgets the sequence's paused chunk, if it has one. It must then be resumed, or start afresh.
+  virtual void abandon_chunk(int /*sequence*/) noexcept {}
 
   // Starts to fill `vectors` with one vector of the model's width for each token of a picture that has been
   // fitted to the tower's limits. They depend on nothing but the pixels. Only one encoding may exist at a
   // time. NOLINTNEXTLINE(performance-unnecessary-value-param): a back end with a tower keeps the pixels.
   virtual std::unique_ptr<ImageEncoding> encode_image(std::shared_ptr<const image::Pixels> /*pixels*/,
                                                       std::span<float> /*vectors*/) {
-    throw Error("the CUDA back end cannot read images; set device to cpu");
+    throw Error("the model has no vision tower");
   }
 
   // A hint, given before a chunk is read, that the chunk after it will be text[from] to the end of `text`.

@@ -20,8 +20,9 @@ class RowChecker {
   // These four throw an Error, or note what becomes of the sequences.
   void admit_window(std::span<const Row> rows) { admit(rows, kMaxWindow); }
 
-  void admit_chunk(std::span<const Row> rows, int most) {
+  void admit_chunk(std::span<const Row> rows, int most, bool was_paused = false) {
     if (std::ranges::any_of(rows, &Row::draft)) throw Error("a prompt's chunk cannot have drafts");
+    if (was_paused) lengths_[rows.front().sequence] -= static_cast<int>(rows.size());
     admit(rows, most);
   }
 
@@ -50,6 +51,8 @@ class RowChecker {
   }
 
   [[nodiscard]] int sequences() const { return static_cast<int>(lengths_.size()); }
+
+  [[nodiscard]] int length(int sequence) const { return lengths_[sequence]; }
 
   void set_length(int sequence, int length) {
     lengths_[sequence] = length;

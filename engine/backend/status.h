@@ -77,6 +77,7 @@ struct BackendStatus {
   uint64_t repeated_steps = 0;  // since the host was late
   double pcie_frac = 0;
   ExpertCounts expert_counts;
+  ExpertCounts short_prompt_counts;  // of the chunks that fetch only what they need
   SwapCounts swaps;
   StepTimes step_times;
   Decision overlap;

@@ -31,15 +31,25 @@ Carried carried_state(const Input& output_input) {
 }  // namespace
 
 void forward(const Weights& weights, Operations& pass) {
-  pass.embed();
-  for (const Layer& layer : weights.layers) run_layer(layer, pass);
+  forward(weights, pass, 0, [](const Layer& /*layer*/) { return false; });
+}
+
+std::optional<int> forward(const Weights& weights, Operations& pass, int first,
+                           const std::function<bool(const Layer&)>& stops) {
+  if (first == 0) pass.embed();
+  for (const Layer& layer : std::span(weights.layers).subspan(first)) {
+    if (stops(layer)) return layer.index;
+    run_layer(layer, pass);
+  }
   read(weights.output_input, pass);
   if (weights.draft) pass.keep_state(carried_state(weights.output_input));
   pass.read_out(weights.output);
-  if (!weights.draft) return;
-  pass.join_state(*weights.draft);
-  read(weights.draft->layer.mixer_input, pass);
-  pass.cache_keys(weights.draft->layer);
+  if (weights.draft) {
+    pass.join_state(*weights.draft);
+    read(weights.draft->layer.mixer_input, pass);
+    pass.cache_keys(weights.draft->layer);
+  }
+  return std::nullopt;
 }
 
 void forward_draft_layer(const DraftLayer& draft, Operations& pass) {

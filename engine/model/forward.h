@@ -1,12 +1,19 @@
 // The forward pass: the order of every family's operations. A back end supplies the operations.
 #pragma once
 
+#include <functional>
+
 #include "engine/model/operations.h"
 
 namespace strata::model {
 
 // The model's layers and its output. With a draft layer, it ends by filling that layer's KV cache.
 void forward(const Weights& weights, Operations& pass);
+
+// The same from layer `first` on, which takes the residual that an earlier call left. It stops before a layer
+// for which `stops` says yes, and returns that layer's index.
+std::optional<int> forward(const Weights& weights, Operations& pass, int first,
+                           const std::function<bool(const Layer&)>& stops);
 
 // The whole draft layer, and its output.
 void forward_draft_layer(const DraftLayer& draft, Operations& pass);

@@ -27,7 +27,6 @@ namespace strata::model {
 struct MatrixUse {
   std::string_view tensor;
   Matrix matrix;
-  bool paired;  // It is an expert's gate or up matrix, and kernels take a row of each together.
 };
 
 class Model {

@@ -23,8 +23,8 @@ NgramTable::NgramTable(const Model& model) : model_(model) {
   }
 }
 
-void NgramTable::read(std::span<const std::span<const Token>> texts, uint8_t* rows,
-                      const CpuSet& cpus) const {
+void NgramTable::read(std::span<const std::span<const Token>> texts, uint8_t* rows, const CpuSet& cpus,
+                      const std::stop_token& stop) const {
   const NgramShape& shape = model_.shape().ngrams;
   std::vector<std::pair<uint64_t, uint8_t*>> wanted;
   for (const std::span<const Token> text : texts) {
@@ -46,6 +46,7 @@ void NgramTable::read(std::span<const std::span<const Token>> texts, uint8_t* ro
     reader_.read(reads);
   } else {
     parallel_for(cpus, ceil_div(reads.size(), kJobReads), [&](size_t job) {
+      if (stop.stop_requested()) return;
       reader_.read(
           std::span(reads).subspan(job * kJobReads, std::min(kJobReads, reads.size() - job * kJobReads)));
     });

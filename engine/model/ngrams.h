@@ -3,6 +3,8 @@
 
 #include <span>
 
+#include <stop_token>
+
 #include "engine/model/gguf/direct_reader.h"
 #include "engine/model/model.h"
 
@@ -21,8 +23,10 @@ class NgramTable {
 
   // Reads the rows for the last token of each text, all at once. A token's rows come head after head, as they
   // are stored: token_bytes() bytes, which dequantize to NgramShape::width() values. One thread cannot ask
-  // for as many rows as an SSD can give, so for a long text pass `cpus` to share the work.
-  void read(std::span<const std::span<const Token>> texts, uint8_t* rows, const CpuSet& cpus = {}) const;
+  // for as many rows as an SSD can give, so for a long text pass `cpus` to share the work. `stop` ends that
+  // early, and leaves rubbish.
+  void read(std::span<const std::span<const Token>> texts, uint8_t* rows, const CpuSet& cpus = {},
+            const std::stop_token& stop = {}) const;
 
  private:
   const Model& model_;

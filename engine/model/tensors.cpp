@@ -6,6 +6,7 @@
 
 #include "engine/base/error.h"
 #include "engine/model/expert_tensors.h"
+#include "kernels/formats/interleaved.h"
 
 namespace strata::model {
 namespace {
@@ -83,9 +84,9 @@ class ImageLayout {
       layer.scale = floats(name, 1);
     found_.experts.push_back(find_experts(*finder_, at, shape_));
     const ExpertTensors& experts = found_.experts.back();
-    found_.matrices.push_back({experts.gate.tensor->name, experts.layout.shapes.gate, /*paired=*/true});
-    found_.matrices.push_back({experts.up.tensor->name, experts.layout.shapes.up, /*paired=*/true});
-    found_.matrices.push_back({experts.down.tensor->name, experts.layout.shapes.down, /*paired=*/false});
+    found_.matrices.push_back({experts.gate.tensor->name, experts.layout.shapes.gate});
+    found_.matrices.push_back({experts.up.tensor->name, experts.layout.shapes.up});
+    found_.matrices.push_back({experts.down.tensor->name, experts.layout.shapes.down});
     return layer;
   }
 
@@ -211,7 +212,7 @@ class ImageLayout {
         found_.dense.push_back(
             {&finder_->files(), {stack.tensor, stack.offset_of(head), stack.bytes}, offset});
     }
-    matrix.data = reserve(matrix.bytes());
+    matrix.data = reserve(interleaved_bytes(matrix));
     return matrix;
   }
 
@@ -250,8 +251,8 @@ class ImageLayout {
 
   Expert shared_expert(const std::string& at, const char* ending) {
     const int inner = shape_.mixture.shared_width;
-    return {.gate = matrix(at + "ffn_gate" + ending, shape_.width, inner, /*paired=*/true),
-            .up = matrix(at + "ffn_up" + ending, shape_.width, inner, /*paired=*/true),
+    return {.gate = matrix(at + "ffn_gate" + ending, shape_.width, inner),
+            .up = matrix(at + "ffn_up" + ending, shape_.width, inner),
             .down = matrix(at + "ffn_down" + ending, inner, shape_.width)};
   }
 
@@ -289,8 +290,8 @@ class ImageLayout {
     return placed;
   }
 
-  Matrix matrix(const std::string& name, int columns, int rows, bool paired = false) {
-    return place_matrix(finder_->matrices(name + ".weight", columns, rows), columns, rows, paired);
+  Matrix matrix(const std::string& name, int columns, int rows) {
+    return place_matrix(finder_->matrices(name + ".weight", columns, rows), columns, rows);
   }
 
   const float* norm(const std::string& name, int length, float factor = 1) {
@@ -301,16 +302,16 @@ class ImageLayout {
     return place_floats(finder_->floats(name, columns, rows), static_cast<size_t>(columns) * rows);
   }
 
-  Matrix use(const TensorRows& stored, int columns, int rows, bool paired = false) {
+  Matrix use(const TensorRows& stored, int columns, int rows) {
     const Matrix matrix{nullptr, stored.format(), columns, rows};
-    found_.matrices.push_back({stored.tensor->name, matrix, paired});
+    found_.matrices.push_back({stored.tensor->name, matrix});
     return matrix;
   }
 
-  Matrix place_matrix(const TensorRows& stored, int columns, int rows, bool paired = false) {
-    Matrix matrix = use(stored, columns, rows, paired);
+  Matrix place_matrix(const TensorRows& stored, int columns, int rows) {
+    Matrix matrix = use(stored, columns, rows);
     found_.dense.push_back({&finder_->files(), stored, found_.dense_bytes});
-    matrix.data = reserve(stored.bytes);
+    matrix.data = reserve(interleaved_bytes(matrix));  // The GPU reorders it in place.
     return matrix;
   }
 

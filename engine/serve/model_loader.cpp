@@ -119,7 +119,6 @@ void ModelLoader::load_weights(const std::shared_ptr<OpenModel>& model, const st
 
   model->context = backend->context();
   model->context_is_settled = true;
-  model->backend_lacks_tower = !backend->can_encode_images();
   on_gpu_ = backend->status().gpu.has_value();
   read_calibration(*model, backend->status());
   loaded_ = std::make_unique<LoadedModel>(std::move(backend), model->tokenizer, model->vocabulary, shared_,

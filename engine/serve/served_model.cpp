@@ -51,7 +51,7 @@ std::string_view ServedModel::obstacle_to_images() const {
   if (!family_reads_images) return "this model reads only text";
   if (!image_reader)
     return "this model has no vision tower; get it with `stratactl pull --mmproj`, or name it in mmproj";
-  return backend_lacks_tower ? "the CUDA back end cannot read images; set device to cpu" : "";
+  return "";
 }
 
 ModelListing listing_of(const ServedModel& model) {

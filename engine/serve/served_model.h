@@ -42,7 +42,6 @@ struct ServedModel {
   bool family_reads_images = false;
   std::optional<ImageReader> image_reader;  // with a vision tower
   Token image_token = kNoToken;             // the placeholder for each of an image's vectors
-  std::atomic<bool> backend_lacks_tower = false;
 
   // An Error if the tokenizer cannot mark an image. Call it before the model is shared.
   void accept_images(const model::TowerShape& tower);

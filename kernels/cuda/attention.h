@@ -11,12 +11,13 @@ struct AttentionInputs {
   const float* gates;   // the query projection, whose second halves gate the heads; null without gates
   HeadStore keys;       // [sequences][capacity][kv_heads][head_size], with the rows' own already in it
   HeadStore values;
-  int capacity;
+  int capacity;  // A position has the entry of its remainder, so a sliding layer's cache is a ring.
   ChosenBlocks chosen;
+  const float* sinks = nullptr;  // see Attention
 };
 
 constexpr bool attention_supports(int head_size) {
-  return head_size == 64 || head_size == 128 || head_size == 256;
+  return head_size == 64 || head_size == 128 || head_size == 256 || head_size == 512;
 }
 
 // A decode window has too few rows to fill the card, so each row's keys are split into up to this many
@@ -28,7 +29,7 @@ constexpr size_t attention_scratch_floats(const AttentionShape& shape, int rows)
 }
 
 // Writes `output` [rows][heads][head_size]. With a null `scratch` the keys are not split, and the rows must
-// be consecutive positions of one sequence.
+// be of one sequence, in order of position. Each attends to the entries up to its position.
 void attend(const LaunchContext& context, const AttentionShape& shape, Rows rows,
             const AttentionInputs& inputs, float* scratch, const Operand& output);
 

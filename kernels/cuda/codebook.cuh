@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/device.cuh"
-#include "kernels/cuda/tile_plan.h"
+#include "kernels/formats/format.h"
 
 namespace strata::cuda {
 

@@ -51,10 +51,12 @@ void run_deltanet_window(const LaunchContext& context, const DeltaNetShape& shap
                          float epsilon, Rows rows, const DeltaNetInputs& inputs, const DeltaNetState& memory,
                          const Operand& output, const uint32_t* stalled = nullptr);
 
-// A chunk is of one sequence. `convolved` is scratch, as large as `inputs.qkv`.
+size_t deltanet_scratch_bytes(const DeltaNetShape& shape, int rows);
+
+// A chunk is of one sequence. Its output is in F16 alone, and `output.values` is more scratch.
 void run_deltanet_chunk(const LaunchContext& context, const DeltaNetShape& shape, const DeltaNet& weights,
                         float epsilon, Rows rows, const DeltaNetInputs& inputs, const DeltaNetState& memory,
-                        float* convolved, const Operand& output);
+                        uint8_t* scratch, const Operand& output);
 
 // Some rows of the last window, which were drafts of one sequence.
 struct AcceptedDrafts {

@@ -8,9 +8,63 @@ namespace {
 
 using namespace delta;
 
+// The state's value channels are independent. Eight threads take two channels and split the key dimension, so
+// each key element that a thread reads from shared memory serves both channels.
+constexpr int kParts = 8;
+constexpr int kFloat4s = kSize / 4 / kParts;
+
 constexpr int kThreads = kSize / 2 * kParts;
 constexpr int kReach = kMostTaps - 1;
 static_assert(kThreads == 2 * kMaxWindow * kWarp, "a warp for each row's query, and one for its key");
+
+// This thread's part of the state.
+class State {
+ public:
+  // `values` points into a state of [value][key], at the block's first value channel. A fresh state is zero.
+  __device__ State(float* values, bool fresh)
+      : stored_(values + threadIdx.x / kParts * 2 * kSize + threadIdx.x % kParts * 4) {
+#pragma unroll
+    for (int i = 0; i < 2 * kFloat4s; ++i)
+      registers_[i / kFloat4s][i % kFloat4s] = fresh ? float4{} : load_4(stored_ + 4 * kParts * i);
+  }
+
+  __device__ void store() const {
+#pragma unroll
+    for (int i = 0; i < 2 * kFloat4s; ++i)
+      store_4(stored_ + 4 * kParts * i, registers_[i / kFloat4s][i % kFloat4s]);
+  }
+
+  // One step of the delta rule. `update` has the members of DeltaUpdate, with only this block's value
+  // channels.
+  __device__ __forceinline__ void apply(const auto& update) {
+    const float2 target = reinterpret_cast<const float2*>(update.values)[threadIdx.x / kParts];
+    const float2 predicted = read(update.key);
+    const float deltas[2] = {update.beta * (target.x - update.decay * predicted.x),
+                             update.beta * (target.y - update.decay * predicted.y)};
+#pragma unroll
+    for (int i = 0; i < 2 * kFloat4s; ++i) {
+      float4& value = registers_[i % 2][i / 2];
+      value = fma_4(part_of(update.key, i / 2), deltas[i % 2], value * update.decay);
+    }
+  }
+
+  // The state times a key or a query, in this thread's two value channels.
+  __device__ __forceinline__ float2 read(const float* key) const {
+    float sums[2] = {};
+#pragma unroll
+    for (int i = 0; i < 2 * kFloat4s; ++i)
+      sums[i % 2] += dot_4(registers_[i % 2][i / 2], part_of(key, i / 2));
+    return {reduce_lanes<Sum>(sums[0], kParts), reduce_lanes<Sum>(sums[1], kParts)};
+  }
+
+ private:
+  __device__ static float4 part_of(const float* key, int i) {
+    return load_4(key + 4 * (i * kParts + threadIdx.x % kParts));
+  }
+
+  float* stored_;
+  float4 registers_[2][kFloat4s];
+};
 
 // The rows of one sequence.
 struct SequenceRows {
@@ -92,8 +146,8 @@ __global__ void __maxnreg__(80)
   // beta.
   const int quarter = threadIdx.x / kSize;
   const int i = threadIdx.x % kSize;
-  const int qkv_head =
-      quarter < 2 ? quarter * shape.key_heads + head % shape.key_heads : 2 * shape.key_heads + head;
+  const int key_head = shape.key_head(head);
+  const int qkv_head = quarter < 2 ? quarter * shape.key_heads + key_head : 2 * shape.key_heads + head;
   Channel channel(deltanet_convolution(shape, weights.conv), qkv_head * kSize + i, first, memory.history);
   const float head_decay = weights.decay[head];
   const float head_bias = weights.dt_bias[head];
@@ -104,11 +158,12 @@ __global__ void __maxnreg__(80)
   const float4 gate = load_4(inputs.gate + finished_at);
   const int stored_rows = stalled != nullptr && *stalled != 0 ? 0 : run.committed;
   if (quarter < 3) {
-    channel.advance(inputs.qkv, run, quarter == 2 || head < shape.key_heads, [&](int row, float value) {
-      (quarter == 0 ? queries[row] : quarter == 1 ? updates[row].key : updates[row].values)[i] = value;
-    });
+    channel.advance(
+        inputs.qkv, run, quarter == 2 || head == shape.value_head(key_head, 0), [&](int row, float value) {
+          (quarter == 0 ? queries[row] : quarter == 1 ? updates[row].key : updates[row].values)[i] = value;
+        });
   } else if (const int at = (run.first + i) * shape.value_heads + head; i < run.count) {
-    updates[i].decay = decay_of(head_decay, inputs.alpha[at] + head_bias);
+    updates[i].decay = expf(log_decay_of(head_decay, inputs.alpha[at] + head_bias));
     updates[i].beta = sigmoid(inputs.beta[at]);
   }
   __syncthreads();

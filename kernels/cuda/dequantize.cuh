@@ -6,7 +6,23 @@
 
 namespace strata::cuda {
 
-// Calls `put(i, value i, value i + 1)` for the even i, counting from value 32 * group of a row.
+__device__ __forceinline__ uint32_t round_to_halves(float low, float high) {
+  return same_bits<uint32_t>(__floats2half2_rn(low, high));
+}
+
+// Calls `put(i, value i, value i + 1)` for the even i.
+template <class Put>
+__device__ __forceinline__ void each_pair(const Group& group, Put put) {
+  const auto value = [&](int i) {
+    return fmaf(group.scale * static_cast<float>(group.multiplier[i / 16]),
+                code_to_float(group.codes[i / 4], i % 4),
+                -group.min_scale * static_cast<float>(group.min[i / 16]));
+  };
+#pragma unroll
+  for (int i = 0; i < kGroupValues; i += 2) put(i, value(i), value(i + 1));
+}
+
+// The same, counting from value 32 * group of a row.
 template <class Put>
 __device__ __forceinline__ void dequantize_group(Format format, const uint8_t* row, int group,
                                                  const Codebooks& books, Put put) {
@@ -25,23 +41,15 @@ __device__ __forceinline__ void dequantize_group(Format format, const uint8_t* r
     }
     return is_float(F);
   });
-  if (floats) return;
-  const auto value = [&](int i) {
-    return fmaf(unpacked.scale * static_cast<float>(unpacked.multiplier[i / 16]),
-                code_to_float(unpacked.codes[i / 4], i % 4),
-                -unpacked.min_scale * static_cast<float>(unpacked.min[i / 16]));
-  };
-#pragma unroll
-  for (int i = 0; i < kGroupValues; i += 2) put(i, value(i), value(i + 1));
+  if (!floats) each_pair(unpacked, put);
 }
 
 // The same values in F16, two to a word.
 __device__ __forceinline__ void dequantize_halves(Format format, const uint8_t* row, int group,
                                                   const Codebooks& books,
                                                   uint32_t (&pairs)[kGroupValues / 2]) {
-  dequantize_group(format, row, group, books, [&](int i, float first, float second) {
-    pairs[i / 2] = same_bits<uint32_t>(__floats2half2_rn(first, second));
-  });
+  dequantize_group(format, row, group, books,
+                   [&](int i, float first, float second) { pairs[i / 2] = round_to_halves(first, second); });
 }
 
 }  // namespace strata::cuda

@@ -23,7 +23,7 @@ struct Launch {
 template <class... Parameters, class... Arguments>
 void launch(const LaunchContext& context, void (*kernel)(Parameters...), Launch shape,
             Arguments&&... arguments) {
-  constexpr size_t kSharedWithoutOptIn = 40 * 1024;  // 48 KiB, less the kernels' static arrays
+  constexpr size_t kSharedWithoutOptIn = 36 * 1024;  // 48 KiB, less the kernels' static arrays
   if (shape.shared_bytes > kSharedWithoutOptIn) {
     cudaFuncAttributes fixed{};
     cudaFuncGetAttributes(&fixed, kernel);
@@ -131,6 +131,20 @@ __device__ __forceinline__ void await_copies() {
 #endif
 }
 
+// Ends a group of copies. await_copies_but then waits for all groups but the latest kPending.
+__device__ __forceinline__ void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+template <int kPending>
+__device__ __forceinline__ void await_copies_but() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+
 // The same clock on every multiprocessor.
 __device__ __forceinline__ uint64_t clock_ns() {
   uint64_t now;
@@ -158,6 +172,10 @@ __device__ __forceinline__ float4 fma_4(float4 a, float b, float4 c) {
   return {fmaf(a.x, b, c.x), fmaf(a.y, b, c.y), fmaf(a.z, b, c.z), fmaf(a.w, b, c.w)};
 }
 
+__device__ __forceinline__ float4 fma_4(float4 a, float4 b, float4 c) {
+  return {fmaf(a.x, b.x, c.x), fmaf(a.y, b.y, c.y), fmaf(a.z, b.z, c.z), fmaf(a.w, b.w, c.w)};
+}
+
 __device__ __forceinline__ float dot_4(float4 a, float4 b, float sum = 0) {
   return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
 }
@@ -171,14 +189,27 @@ __device__ __forceinline__ float4 sigmoid_4(float4 x) {
 
 // Two halves in one word. Values past the largest half become it, and NaN stays NaN.
 __device__ __forceinline__ uint32_t to_halves(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  uint32_t pair;
+  asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
   const auto limit = [](float value) { return fabsf(value) > 65504.0F ? copysignf(65504.0F, value) : value; };
   return same_bits<uint32_t>(__floats2half2_rn(limit(low), limit(high)));
+#endif
 }
 
 struct Sum {
   template <class T>
   __device__ T operator()(T a, T b) const {
     return a + b;
+  }
+};
+
+struct Min {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return a < b ? a : b;
   }
 };
 

@@ -1,4 +1,9 @@
-// Two kernels, with a block for each tile of each job: the first does gate, up and SwiGLU, the second down.
+// One kernel does whole experts. The warps of a job's blocks take the tiles of gate, up and down in turn,
+// each at its own pace, so that some load while others compute. Before down, the job's blocks wait for each
+// other, but for no other job: a slow fetch over PCIe holds up nothing else.
+#include <cuda/atomic>
+
+#include "kernels/cuda/activation.cuh"
 #include "kernels/cuda/experts.h"
 #include "kernels/cuda/host_wait.cuh"
 #include "kernels/cuda/tile.cuh"
@@ -6,266 +11,287 @@
 namespace strata::cuda {
 namespace {
 
-constexpr int kRowsAtOnce = kTileThreads / exact::kLanes;
+extern __shared__ __align__(kLineBytes) uint4 shared[];
 
-// How a kernel tiles the routed experts, or the shared expert. Shared memory holds the first matrix's
-// codebook and tile, then the second's. The offsets are in 16-byte pieces.
-struct Tiling {
-  int tile_rows;
-  int tiles;
-  int first_tile;
-  int second_codebook;  // 0 if both matrices use the first
-  int second_tile;
+__device__ uint4* shared_at(int offset) { return shared + offset / 16; }
+
+// One of ExpertPlan's matrices. The offsets count from the start of the expert.
+struct Stage {
+  Matrix matrix;
+  uint32_t offset;
+  uint32_t bias_offset;  // 0 without a bias
+  float* output;
+  int output_stride;
 };
 
-// Each value of blockIdx.y takes the tiles of one job, and the shared expert takes `shared_grid_rows` values
-// of its own. Its blocks run long, so they are scheduled early: only the first job, which may be a slow fetch
-// over PCIe, comes before them.
-struct Plan {
-  Tiling routed;
-  Tiling shared;
-  int weight_pieces;  // where the vectors start in shared memory
-  int shared_grid_rows;
-  int window_rows;
+struct Stages {
+  Stage of[ExpertPlan::count];
+};
 
-  __device__ bool is_shared() const { return blockIdx.y > 0 && blockIdx.y <= shared_grid_rows; }
-  __device__ int job_index() const { return blockIdx.y > 0 ? blockIdx.y - shared_grid_rows : 0; }
-  __device__ int tile_index() const { return blockIdx.x + (is_shared() ? blockIdx.y - 1 : 0) * gridDim.x; }
+// Where one row of a job is among the inputs, and among the outputs.
+struct Place {
+  int input;
+  int output;
+};
+
+// A warp's next tile.
+struct Cursor {
+  int stage;
+  int tile;
+
+  // Moves on by `tiles`, into the next matrix if need be. Past the last, `stage` is `end`.
+  __device__ Cursor after(int tiles, const ExpertPlan& plan, int end) const {
+    Cursor next{stage, tile + tiles};
+    while (next.stage < end && next.tile >= plan.tilings[next.stage].tiles)
+      next.tile -= plan.tilings[next.stage++].tiles;
+    return next;
+  }
 };
 
 __device__ void record_time(uint64_t& latest) {
   if (threadIdx.x == 0) atomicMax(reinterpret_cast<unsigned long long*>(&latest), clock_ns());
 }
 
-// One block's view of its job.
-struct Task {
-  bool shared;
-  ExpertJob job;
-  bool listed;
-  Expert expert;
-  Tiling tiling;
-  int first;  // the tile's first row
-
-  __device__ Task(const ExpertWork& work, const Plan& plan)
-      : shared(plan.is_shared()),
-        job(shared ? shared_job(plan.window_rows, work.mail.places - 1) : work.jobs->jobs[plan.job_index()]),
-        listed(shared || plan.job_index() < work.jobs->count),
-        expert(shared ? work.shared : work.routed.at(job.source)),
-        tiling(shared ? plan.shared : plan.routed),
-        first(plan.tile_index() * tiling.tile_rows) {}
-
-  __device__ bool on_cpu() const { return !shared && job.source == nullptr; }
-  __device__ bool computes(const Matrix& matrix) const { return listed && !on_cpu() && first < matrix.rows; }
-  __device__ int rows_of(const Matrix& matrix) const { return min(tiling.tile_rows, matrix.rows - first); }
-
-  // Where the job's i-th row is among the inputs, and among the outputs.
-  __device__ int input_index(int i) const { return byte_of(job.use.rows, i); }
-  __device__ int output_index(const MailboxView& mail, int i) const {
-    return input_index(i) * mail.places + byte_of(job.use.places, i);
-  }
-
-  __device__ Tile load(uint4* to, const Matrix& matrix) const {
-    return Tile(to, matrix.row(first), rows_of(matrix) * static_cast<int>(matrix.row_bytes()));
-  }
-
-  // A resident expert's blocks finish at about the same time, so only its first block records the time.
-  __device__ void record_done(LayerTimes::Done& done) const {
-    if (job.fetched || (!shared && blockIdx.x == 0)) record_time(job.fetched ? done.fetched : done.resident);
-  }
-
-  __device__ void copy_to_cache(const Tile& tile, const Matrix& matrix) const {
-    if (job.cache_slot != nullptr) tile.store(job.cache_slot + (matrix.row(first) - job.source));
-  }
-
- private:
-  __device__ static ExpertJob shared_job(int rows, uint8_t place) {
-    return {{0, rows, {0, 1, 2, 3, 4, 5, 6, 7}, {place, place, place, place, place, place, place, place}}};
-  }
-
-  // Selects a byte by shifting, since a dynamic array index would put the job in local memory.
-  __device__ static int byte_of(const uint8_t (&bytes)[kMaxWindow], int i) {
-    uint64_t all;
-    memcpy(&all, bytes, sizeof all);
-    return static_cast<int>(all >> 8 * i & 255);
-  }
-};
-
-template <int N>
-__global__ void __launch_bounds__(kTileThreads, kTilesAtOnce)
-    gate_and_up(const __grid_constant__ ExpertWork work, const __grid_constant__ Plan plan,
-                const Codebooks* books) {
-  extern __shared__ __align__(kLineBytes) uint4 shared[];
-  __shared__ float results[N][kRowsAtOnce];
-  // The shared expert's blocks do not wait for the previous kernel. That is the router, which touches none of
-  // their memory.
-  if (!plan.is_shared()) await_previous();
-  launch_dependents();
-  const Task task(work, plan);
-  const Tiling& tiling = task.tiling;
-  const Matrix& gate = task.expert.gate;
-  const Matrix& up = task.expert.up;
-  if (!task.computes(gate)) return;
-  const Tile gate_tile = task.load(shared + tiling.first_tile, gate);
-  const Tile up_tile = task.load(shared + tiling.second_tile, up);
-  copy_codebook(shared, gate.format, *books);
-  if (tiling.second_codebook > 0) copy_codebook(shared + tiling.second_codebook, up.format, *books);
-
-  // The first half of the block takes the gate's rows, and the second half the same rows of up.
-  constexpr int kHalf = kRowsAtOnce / 2;
-  const int my_row = threadIdx.x / kWarp * kWarpRows + row_in_warp();
-  const Format format = my_row < kHalf ? gate.format : up.format;
-  const uint4* codebook = shared + (my_row < kHalf ? 0 : tiling.second_codebook);
-  const int tile_row = my_row % kHalf & (tiling.tile_rows - 1);
-  const uint8_t* row = my_row < kHalf ? gate_tile.data() + tile_row * static_cast<int>(gate.row_bytes())
-                                      : up_tile.data() + tile_row * static_cast<int>(up.row_bytes());
-
-  const int row_count = task.job.use.row_count;
-  for (int done = 0; done < row_count; done += N) {
-    Vectors<N> x(shared + plan.weight_pieces, gate.columns, min(N, row_count - done), work.input.values,
-                 gate.columns, [&](int v) { return task.input_index(done + v); });
-    if (!is_float(gate.format) || !is_float(up.format)) x.copy(work.input.quantized);
-    await_copies();
-    __syncthreads();
-
-    if (my_row % kHalf - row_in_warp() < tiling.tile_rows) {
-      const float sum = visit_format(format, [&]<Format F>(FormatTag<F>) {
-        return dot_row<F, true>(row, codebook, x, {.any_order = task.shared});
-      });
-      if (exact_lane() < N) results[exact_lane()][my_row] = sum;
-    }
-    __syncthreads();
-    if (const int v = threadIdx.x / kHalf, i = threadIdx.x % kHalf; v < x.count && i < tiling.tile_rows) {
-      work.inner[task.output_index(work.mail, done + v) * work.inner_width() + task.first + i] =
-          exact::swiglu(results[v][i], results[v][kHalf + i]);
-    }
-  }
-  task.copy_to_cache(gate_tile, gate);
-  task.copy_to_cache(up_tile, up);
-  task.record_done(work.times->gate_up);
-}
-
-__device__ void collect_answer(const ExpertWork& work, const Task& task) {
-  if (threadIdx.x == 0) await_host(work.mail.mailbox->response, work.jobs->request, work.wait);
+// A barrier for the blocks of one job. Blocks start in order and the card has room for all of a job's, so
+// the wait is short unless the GPU is faulty. The limit counts polls, since the clock runs on while another
+// process has the card.
+__device__ void await_blocks(uint32_t& arrived, uint32_t expected) {
+  constexpr int kMostPolls = 1 << 23;
   __syncthreads();
-  const int float4s = task.expert.down.rows / 4;
-  for (int i = 0; i < task.job.use.row_count; ++i) {
-    const size_t start = task.output_index(work.mail, i) * float4s;
-    const auto* from = reinterpret_cast<const float4*>(work.mail.outputs) + start;
-    auto* to = reinterpret_cast<float4*>(work.outputs) + start;
-    // Each thread keeps four loads in flight, to overlap the latency of PCIe.
-    for (int first = threadIdx.x; first < float4s; first += 4 * kTileThreads) {
-      float4 values[4];
-      for (int j = 0; j < 4; ++j) {
-        if (first + j * kTileThreads < float4s) values[j] = __ldcv(from + first + j * kTileThreads);
-      }
-      for (int j = 0; j < 4; ++j) {
-        if (first + j * kTileThreads < float4s) to[first + j * kTileThreads] = values[j];
-      }
+  if (threadIdx.x == 0) {
+    const ::cuda::atomic_ref<uint32_t, ::cuda::thread_scope_device> counter(arrived);
+    counter.fetch_add(1, ::cuda::memory_order_release);
+    for (int polls = 0; counter.load(::cuda::memory_order_acquire) < expected; ++polls) {
+      if (polls == kMostPolls) __trap();
     }
   }
+  __syncthreads();
 }
 
-// The job list was complete before gate_and_up let this kernel start, so a block can load its weights before
-// it waits for that kernel.
-template <int N>
-__global__ void __launch_bounds__(kTileThreads, kTilesAtOnce)
-    down(const __grid_constant__ ExpertWork work, const __grid_constant__ Plan plan, const Codebooks* books) {
-  extern __shared__ __align__(kLineBytes) uint4 shared[];
-  const Task task(work, plan);
-  const Matrix& matrix = task.expert.down;
-  if (!task.computes(matrix)) {
-    if (!task.listed || !task.on_cpu() || blockIdx.x > 0) return;
-    await_inputs();
-    collect_answer(work, task);
-    record_time(work.times->cpu_answered);
-    return;
-  }
-  const Tile tile = task.load(shared + task.tiling.first_tile, matrix);
-  copy_codebook(shared, matrix.format, *books);
-  const int tile_rows = task.rows_of(matrix);
-  const int row_bytes = static_cast<int>(matrix.row_bytes());
-  await_inputs();
-
-  const int row_count = task.job.use.row_count;
-  for (int done = 0; done < row_count; done += N) {
-    Vectors<N> x(shared + plan.weight_pieces, matrix.columns, min(N, row_count - done), work.inner,
-                 work.inner_width(), [&](int v) { return task.output_index(work.mail, done + v); });
-    if (done > 0) __syncthreads();
-    if (!is_float(matrix.format)) x.quantize();
-    await_copies();
-    __syncthreads();
-
-    const int v = exact_lane();
-    float* output =
-        work.outputs + task.output_index(work.mail, done + min(v, x.count - 1)) * matrix.rows + task.first;
-    visit_format(matrix.format, [&]<Format F>(FormatTag<F>) {
+__device__ void collect_answer(const ExpertWork& work, const ExpertUse& use) {
+  if (threadIdx.x == 0) await_host(work.mail.mailbox->response, *work.request, work.wait);
+  __syncthreads();
+  const int float4s = work.routed.shapes.down.rows / 4;
+  const auto index = [&](int i) {
+    return (use.rows[i / float4s] * work.places + use.places[i / float4s]) * float4s + i % float4s;
+  };
+  // Each thread keeps four loads in flight, to overlap the latency of PCIe.
+  const int count = use.row_count * float4s;
 #pragma unroll 1
-      for (int first = threadIdx.x / kWarp * kWarpRows; first < tile_rows; first += kRowsAtOnce) {
-        const int my_row = min(first + row_in_warp(), tile_rows - 1);
-        const float sum = dot_row<F, true>(tile.data() + my_row * row_bytes, shared, x);
-        if (v < x.count) output[my_row] = sum;
+  for (int first = threadIdx.x; first < count; first += 4 * blockDim.x) {
+    float4 values[4];
+    int at[4];
+    for (int j = 0; j < 4; ++j) {
+      if (first + j * blockDim.x >= count) break;
+      at[j] = index(first + j * blockDim.x);
+      values[j] = __ldcv(reinterpret_cast<const float4*>(work.mail.outputs) + at[j]);
+    }
+    for (int j = 0; j < 4 && first + j * blockDim.x < count; ++j)
+      reinterpret_cast<float4*>(work.outputs)[at[j]] = values[j];
+  }
+  record_time(work.times->cpu_answered);
+}
+
+// One block's pass over an expert, for up to N of its rows.
+template <int N>
+struct Pass {
+  const ExpertWork& work;
+  const ExpertPlan& plan;
+  const Stages& stages;
+  const uint8_t* source;
+  const Place* places;  // in shared memory
+  int count;
+
+  __device__ Stripe (*stripes() const)[N] {
+    return reinterpret_cast<Stripe(*)[N]>(shared_at(plan.vectors_offset));
+  }
+  __device__ uint4* buffer() const {
+    return shared_at(plan.tiles_offset + threadIdx.x / kWarp * plan.tile_bytes);
+  }
+
+  __device__ int rows_at(Cursor at) const {
+    const int tile_rows = plan.tilings[at.stage].tile_rows;
+    return min(tile_rows, stages.of[at.stage].matrix.rows - at.tile * tile_rows);
+  }
+
+  __device__ Tile tile_at(Cursor at) const {
+    const Tiling& tiling = plan.tilings[at.stage];
+    return {source + stages.of[at.stage].offset + at.tile * tiling.tile_rows * tiling.row_bytes,
+            rows_at(at) * tiling.row_bytes};
+  }
+
+  __device__ void copy_inputs() const {
+    const auto& [gate, up, down] = work.routed.shapes;
+    if (is_float(gate.format) && is_float(up.format)) return;
+#pragma unroll 1
+    for (int v = 0; v < count; ++v) {
+      const QuantizedValues vector =
+          work.input.quantized + static_cast<size_t>(places[v].input) * gate.columns;
+#pragma unroll 1
+      for (unsigned i = threadIdx.x; i < gate.columns / 16; i += blockDim.x)
+        stripes()[i / 16][v].copy(i, vector);
+    }
+  }
+
+  // Makes the vectors of `down`. For a floating-point matrix they go to global memory, where every block of
+  // the job writes the same values.
+  __device__ void activate_inner(const Matrix& down) const {
+    const unsigned float4s = down.columns / 4;
+#pragma unroll 1
+    for (unsigned item = threadIdx.x; item < count * float4s; item += blockDim.x) {
+      const unsigned v = N == 1 ? 0 : item / float4s;
+      const unsigned i = item - v * float4s;
+      const size_t at = static_cast<size_t>(places[v].output) * work.inner.width + 4 * i;
+      const float4 values =
+          activate(work.activation, __ldcg(reinterpret_cast<const float4*>(work.inner.gate + at)),
+                   __ldcg(reinterpret_cast<const float4*>(work.inner.up + at)));
+      is_float(down.format) ? store_4(work.inner.activated + at, values)
+                            : stripes()[i / 64][v].put(i, values);
+    }
+  }
+
+  __device__ const float* floats_of(int stage, int v) const {
+    return stage < ExpertPlan::down
+               ? work.input.values + static_cast<size_t>(places[v].input) * work.routed.shapes.gate.columns
+               : work.inner.activated + static_cast<size_t>(places[v].output) * work.inner.width;
+  }
+
+  // Of a row's eight threads, the v-th stores the product with vector v.
+  __device__ __forceinline__ void multiply(Cursor at, const uint8_t* tile) const {
+    const Stage& stage = stages.of[at.stage];
+    const Tiling& tiling = plan.tilings[at.stage];
+    const int rows = rows_at(at);
+    const SharedCodebook books(shared_at(tiling.codebook_offset));
+    const int first_row = at.tile * tiling.tile_rows;
+    float* output = stage.output +
+                    static_cast<size_t>(places[min(exact_lane(), count - 1)].output) * stage.output_stride +
+                    first_row;
+    visit_format(stage.matrix.format, [&]<Format F>(FormatTag<F>) {
+#pragma unroll 1
+      for (int first = 0; first < rows; first += kWarpRows) {
+        // Threads past the tile's end repeat its last row, since the shuffles need whole warps.
+        const int my_row = min(first + row_in_warp(), rows - 1);
+        const uint8_t* row = tile + my_row * tiling.row_bytes;
+        float sums[N] = {};
+        if constexpr (is_float(F)) {
+#pragma unroll
+          for (int v = 0; v < N; ++v) {
+            if (v < count) sums[v] = dot_floats<F>(row, stage.matrix.columns, floats_of(at.stage, v));
+          }
+        } else {
+          dot_blocks<F>(row, stage.matrix.columns, stripes(), count, books, sums);
+        }
+        const float sum = fold_exact_lanes(sums);
+        if (exact_lane() < count) output[my_row] = sum;
       }
     });
+    if (stage.bias_offset == 0) return;
+    __syncwarp();
+    const auto* biases = reinterpret_cast<const float*>(source + stage.bias_offset) + first_row;
+#pragma unroll 1
+    for (int row = row_in_warp(); row < rows && exact_lane() < count; row += kWarpRows)
+      output[row] += biases[row];
   }
-  task.copy_to_cache(tile, matrix);
-  task.record_done(work.times->down);
+};
+
+__device__ void copy_biases(const ExpertLayout& layout, const uint8_t* from, uint8_t* to) {
+#pragma unroll 1
+  for (uint32_t at = layout.bias_offset + 16 * (blockIdx.x * blockDim.x + threadIdx.x); at < layout.bytes;
+       at += 16 * gridDim.x * blockDim.x)
+    *reinterpret_cast<uint4*>(to + at) = *reinterpret_cast<const uint4*>(from + at);
 }
 
-// Sizes one launch's grid and shared memory for both the routed experts and the shared one.
-class Planner {
- public:
-  Planner(const LaunchContext& context, int most_tile_rows)
-      : launch_(context), most_tile_rows_(most_tile_rows) {}
+// blockIdx.y counts the jobs, after the shared expert if there is one.
+template <int N>
+__global__ void __launch_bounds__(kExpertWarps / 2 * kWarp, 2)
+    run_jobs(const __grid_constant__ ExpertWork work, const __grid_constant__ ExpertPlan plan,
+             const __grid_constant__ Stages stages, int window_rows, const Codebooks* books) {
+  Place* places = reinterpret_cast<Place*>(shared_at(plan.places_offset));
+  const int index = blockIdx.y - (work.shared_down.empty() ? 0 : 1);
+  const bool is_shared = index < 0;
+  // The shared expert's blocks do not wait for the previous kernel. That is the router, which touches none of
+  // their memory.
+  if (!is_shared) await_previous();
+  launch_dependents();
+  ExpertJob& job = work.jobs[max(index, 0)];
+  const int row_count = is_shared ? window_rows : job.use.row_count;
+  const uint8_t* source = is_shared ? work.shared_down.data : job.source;
+  uint8_t* cache_slot = is_shared ? nullptr : job.cache_slot;
+  const bool listed = is_shared || work.job_count == nullptr || index < *work.job_count;
+  if (!listed | (source == nullptr) | (row_count == 0)) {
+    if (listed && blockIdx.x == 0) collect_answer(work, job.use);
+    return;
+  }
 
-  // A tile has the same rows of both matrices. `second` may be empty.
-  Tiling tiling(const Matrix& first, const Matrix& second) {
-    if (first.empty()) return {};
-    Tiling tiling{tile_rows(launch_, first, second, most_tile_rows_)};
-    tiling.tiles = ceil_div(first.rows, tiling.tile_rows);
-    int pieces = tiling.first_tile = codebook_of(first.format).bytes / 16;
-    pieces += static_cast<int>(tile_bytes(first, tiling.tile_rows) / 16);
-    if (second.format != first.format) {
-      tiling.second_codebook = pieces;
-      pieces += codebook_of(second.format).bytes / 16;
+  const int first_stage = is_shared ? ExpertPlan::shared_down : ExpertPlan::gate;
+  const int down = is_shared ? ExpertPlan::shared_down : ExpertPlan::down;
+  const int job_warps = gridDim.x * (blockDim.x / kWarp);
+#pragma unroll 1
+  for (int i = first_stage; i <= down; ++i) {
+    const Format format = stages.of[i].matrix.format;
+    if (i == first_stage || format != stages.of[i - 1].matrix.format)
+      copy_codebook(shared_at(plan.tilings[i].codebook_offset), format, *books);
+  }
+
+#pragma unroll 1
+  for (int done = 0; done < row_count; done += N) {
+    const Pass<N> pass{work, plan, stages, source, places, N == 1 ? 1 : min(N, row_count - done)};
+    if (done > 0) __syncthreads();
+    if (const int i = done + threadIdx.x; threadIdx.x < pass.count) {
+      const int row = is_shared ? i : job.use.rows[i];
+      places[threadIdx.x] = {row, row * work.places + (is_shared ? work.places - 1 : job.use.places[i])};
     }
-    tiling.second_tile = pieces;
-    weight_bytes_ = std::max(weight_bytes_, 16 * pieces + tile_bytes(second, tiling.tile_rows));
-    vector_bytes_ = std::max({vector_bytes_, vector_bytes(first), vector_bytes(second)});
-    return tiling;
-  }
+    __syncthreads();
+    if (!is_shared) pass.copy_inputs();
+    commit_copies();
+    Cursor at = Cursor{first_stage}.after((blockIdx.x * blockDim.x + threadIdx.x) / kWarp, plan, down + 1);
+    if (at.stage <= down) pass.tile_at(at).copy_to(pass.buffer());
+    commit_copies();
+    await_copies_but<1>();
 
-  template <class Kernel>
-  void run(Kernel for_one, Kernel for_several, const ExpertWork& work, int rows, Tiling routed,
-           Tiling shared) const {
-    const int most_jobs = rows * (work.mail.places - (work.shared.gate.empty() ? 0 : 1));
-    const int shared_grid_rows = ceil_div(shared.tiles, routed.tiles);
-    const bool several = rows > 1 && vectors_fit(launch_, weight_bytes_, vector_bytes_, kVectorsAtOnce);
-    launch(launch_, several ? for_several : for_one,
-           {dim3(routed.tiles, most_jobs + shared_grid_rows), kTileThreads,
-            weight_bytes_ + (several ? kVectorsAtOnce : 1) * vector_bytes_, launch_.block_shared_bytes},
-           work, Plan{routed, shared, static_cast<int>(weight_bytes_ / 16), shared_grid_rows, rows},
-           launch_.codebooks);
+#pragma unroll 1
+    for (int end = down; end <= down + 1; ++end) {
+      if (end > down) {
+        if (!is_shared) await_blocks(job.arrived, (done / N + 1) * gridDim.x);
+        pass.activate_inner(stages.of[down].matrix);
+      }
+      __syncthreads();
+#pragma unroll 1
+      while (at.stage < end) {
+        await_copies();
+        __syncwarp();
+        const Tile tile = pass.tile_at(at);
+        pass.multiply(at, tile.in(pass.buffer()));
+        if (cache_slot != nullptr && done == 0)
+          tile.store(pass.buffer(), cache_slot + (tile.source - source));
+        __syncwarp();
+        at = at.after(job_warps, plan, down + 1);
+        if (at.stage <= down) pass.tile_at(at).copy_to(pass.buffer());
+      }
+    }
   }
-
- private:
-  const LaunchContext& launch_;
-  int most_tile_rows_;
-  size_t weight_bytes_ = 0;
-  size_t vector_bytes_ = 0;
-};
+  if (cache_slot != nullptr && work.routed.bias_offset != 0) copy_biases(work.routed, source, cache_slot);
+  // A resident expert's blocks finish at about the same time, so only its first block records the time.
+  if (work.times == nullptr || is_shared || (!job.fetched && blockIdx.x > 0)) return;
+  __syncthreads();
+  record_time(job.fetched ? work.times->fetched : work.times->resident);
+}
 
 }  // namespace
 
-void run_experts(const LaunchContext& context, const ExpertWork& work, int rows) {
-  const Expert& routed = work.routed.shapes;
-  Planner first(context, kRowsAtOnce / 2);
-  first.run(gate_and_up<1>, gate_and_up<kVectorsAtOnce>, work, rows, first.tiling(routed.gate, routed.up),
-            first.tiling(work.shared.gate, work.shared.up));
-  // The rows of down are short, so its tiles take more of them. A window of several rows has enough blocks
-  // anyway, and still larger tiles reduce their overhead. Both factors were chosen on an H100.
-  Planner second(context, (rows == 1 ? 2 : 8) * kRowsAtOnce);
-  second.run(down<1>, down<kVectorsAtOnce>, work, rows, second.tiling(routed.down, {}),
-             second.tiling(work.shared.down, {}));
+void run_experts(const LaunchContext& context, const ExpertWork& work, int most_jobs, int rows) {
+  const ExpertLayout& layout = work.routed;
+  const auto& [gate, up, down] = layout.shapes;
+  const auto [gate_bias, up_bias, down_bias] = layout.bias_offsets();
+  const Stages stages{{{gate, 0, gate_bias, work.inner.gate, work.inner.width},
+                       {up, layout.up_offset, up_bias, work.inner.up, work.inner.width},
+                       {down, layout.down_offset, down_bias, work.outputs, down.rows},
+                       {work.shared_down, 0, 0, work.outputs, down.rows}}};
+  const ExpertPlan plan = plan_experts(context, layout.shapes, work.shared_down, most_jobs, rows);
+  launch(context, plan.vectors == 1 ? run_jobs<1> : run_jobs<kVectorsAtOnce>,
+         {dim3(plan.blocks, most_jobs + (work.shared_down.empty() ? 0 : 1)), plan.warps * kWarp,
+          static_cast<size_t>(plan.shared_bytes()), context.block_shared_bytes},
+         work, plan, stages, rows, context.codebooks);
 }
 
 }  // namespace strata::cuda

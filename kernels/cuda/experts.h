@@ -1,7 +1,5 @@
-// The experts of one layer in a decode step, to the bits of kernels/exact.h.
+// Experts that have a few rows each, to the bits of kernels/exact.h.
 #pragma once
-
-#include <algorithm>
 
 #include "kernels/cuda/host_wait.h"
 #include "kernels/cuda/quantized.h"
@@ -10,24 +8,34 @@
 
 namespace strata::cuda {
 
-struct ExpertWork {
-  ExpertLayout routed;
-  Expert shared;  // may be empty
-  const JobList* jobs = nullptr;
-  Operand input;             // [rows][width]
-  float* inner = nullptr;    // scratch, [rows][places][inner_width]
-  float* outputs = nullptr;  // [rows][places][width]
-  MailboxView mail;
-  LayerTimes* times = nullptr;
-  HostWait wait;  // for the CPU's answer
-
-  [[nodiscard]] STRATA_INLINE int inner_width() const {
-    return std::max(routed.shapes.gate.rows, shared.gate.rows);
-  }
+// The values inside the experts, each array [rows][places][width].
+struct InnerValues {
+  float* gate = nullptr;
+  float* up = nullptr;
+  float* activated = nullptr;
+  int width = 0;
 };
 
-// Fills `outputs` for every job: by computing it from VRAM or pinned RAM, or by collecting the CPU's result.
-// If a job has a `cache_slot`, its whole expert is copied there.
-void run_experts(const LaunchContext& context, const ExpertWork& work, int rows);
+struct ExpertWork {
+  ExpertLayout routed;
+  Activation activation = Activation::swiglu;
+  ExpertJob* jobs = nullptr;
+  const int* job_count = nullptr;  // null if there are as many as the launch allows for
+  Operand input;                   // [rows][width]
+  InnerValues inner;               // scratch
+  float* outputs = nullptr;        // [rows][places][width]
+  int places = 0;
+
+  // The rest is for a decode step.
+  Matrix shared_down;  // Unless it is empty, the last place of `inner` has the shared expert's gate and up.
+  MailboxView mail;
+  const uint32_t* request = nullptr;  // that the CPU must answer
+  HostWait wait;
+  LayerTimes* times = nullptr;
+};
+
+// Fills `outputs` for up to `most_jobs` jobs of up to `rows` rows each: by computing them from VRAM or pinned
+// RAM, or by collecting the CPU's results. If a job has a `cache_slot`, its whole expert is copied there.
+void run_experts(const LaunchContext& context, const ExpertWork& work, int most_jobs, int rows);
 
 }  // namespace strata::cuda

@@ -1,71 +1,108 @@
-// A block multiplies 64 weight rows (32 of gate and the same 32 of up, or 64 of down) by one batch of input
-// rows, a superblock of 256 columns at a time:
+// A block multiplies 128 weight rows (64 of gate and the same 64 of up, or 128 of down) by one batch of input
+// rows. Each warp has 32 of the weight rows to itself, one for each lane, so only the inputs need barriers.
+// For every 64 columns:
 //
-//   1. Fetch: four warps copy the quantised weights to shared memory, one or two superblocks ahead.
-//   2. Unpack: all warps turn them into int8 codes and scales, while the other four copy the inputs.
-//   3. Multiply: each group of 32 columns is an int8 MMA, whose result is scaled and accumulated in F32.
+//   1. Unpack: each lane turns two groups of its row into int8 codes and scales, in shared memory.
+//   2. Multiply: each group is an int8 MMA, whose result is scaled and accumulated in F32.
 //
-// A thread can wait for its cp.async groups only in the order in which it issued them. The warps are
-// therefore specialised: one that copied both would, in waiting for the inputs, also wait for the weights
-// that are meant to run ahead.
+// Meanwhile the block copies the next inputs, and every fourth time the warp copies its next 256 columns of
+// weights.
+#include "kernels/cuda/activation.cuh"
 #include "kernels/cuda/codebook.cuh"
 #include "kernels/cuda/fused_experts.h"
 #include "kernels/cuda/mma.cuh"
-#include "kernels/exact.h"
-#include "kernels/formats/blocks.h"
+#include "kernels/cuda/quantize.cuh"
 
 namespace strata::cuda {
 namespace {
 
-constexpr int kThreads = 256;
-constexpr int kTileRows = 64;
+constexpr int kThreads = 4 * kWarp;
 constexpr int kSuperblock = 256;
-constexpr int kGroups = kSuperblock / kGroupValues;
-constexpr int kCodePitch = kSuperblock + 16;  // padded, so that ldmatrix has no bank conflicts
-constexpr int kScalePitch = kTileRows + 2;
-constexpr int kMostDepth = 2;
+constexpr int kPairPieces = sizeof(GroupPair) / 16;
+static_assert(kPairPieces % 2 == 1, "rows of an odd number of pieces have no bank conflicts");
 
-// Byte offsets in shared memory. Scales are [group][row], as pairs for the two halves of a group.
+// Gate and up leave their activated values in shared memory, as rows of this many floats.
+constexpr int kActivatedPitch = GroupPair::kValues + 8;
+
+__host__ __device__ constexpr bool has_half_scales(Format format) {
+  return multipliers_of(format) == Multipliers::per_half;
+}
+
+// An unpacked pair of groups is its codes, then {first scale, second scale or min} for each group, and then,
+// if the format has both of those, {first min, second min} for each.
+__host__ __device__ constexpr int unpacked_pitch(bool half_scales, bool mins) {
+  return GroupPair::kValues + (half_scales && mins ? 48 : 16);
+}
+
+// Byte offsets in shared memory, which starts with two buffers of inputs.
 struct Layout {
-  int stored_pitch, weight_scales, weight_mins, input_codes, input_scales, input_sums, codebook, stored,
-      bytes;
+  int stored_pitch, unpacked, stored, codebook, bytes;
 
   Layout() = default;
-  constexpr Layout(Format format, int batch_rows, int depth)
-      : stored_pitch(round_up(static_cast<int>(bytes_of(format, kSuperblock)) + 15, 16)),
-        weight_scales(kTileRows * kCodePitch),
-        weight_mins(weight_scales + kGroups * kScalePitch * 8),
-        input_codes(weight_mins + (has_min(format) ? kGroups * kScalePitch * 8 : 0)),
-        input_scales(input_codes + batch_rows * kSuperblock),
-        input_sums(input_scales + kGroups * batch_rows * 4),
-        codebook(input_sums + (has_min(format) ? kGroups * batch_rows * 8 : 0)),
-        stored(codebook + codebook_of(format).bytes),
-        bytes(stored + depth * kTileRows * stored_pitch) {}
+  constexpr Layout(Format format, bool aligned, int batch_rows)
+      : stored_pitch(
+            ceil_div(static_cast<int>(bytes_of(format, kSuperblock)) + (aligned ? 0 : 15), 16) / 2 * 32 + 16),
+        unpacked(2 * batch_rows * sizeof(GroupPair)),
+        stored(unpacked + kThreads * unpacked_pitch(has_half_scales(format), has_min(format))),
+        codebook(stored + kThreads * stored_pitch),
+        bytes(std::max<int>(codebook + codebook_of(format).bytes,
+                            batch_rows * kActivatedPitch * sizeof(float))) {}
 };
 
-#define X(name, ...)                                                                   \
-  static_assert(Layout(Format::name, kBatchRows, kMostDepth).bytes + kBatchRows * 4 <= \
+#define X(name, ...)                                                                        \
+  static_assert(Layout(Format::name, false, kFusedBatchRows).bytes + kFusedBatchRows * 4 <= \
                 kLargerBlockSharedBytes);
 STRATA_BLOCK_FORMATS(X)
 #undef X
 
 struct Work {
-  Matrix matrix;        // without data
-  uint32_t offsets[2];  // in an expert, of the matrices that give the tile's first and second 32 rows
-  bool gate_up;
-  int depth;  // superblocks of weights in flight
-  QuantizedValues input;
-  const int* gather;
-  const int* scatter;
+  Matrix matrix;             // without data
+  uint32_t offsets[2];       // in an expert, of gate and up, or twice of down
+  uint32_t bias_offsets[2];  // 0 without biases
+  int depth;                 // superblocks of weights in flight
+  const GroupPair* input;
+  const int* gather = nullptr;
+
+  // For gate and up.
+  GroupPair* inner = nullptr;
+  Activation activation;
+  bool inner_half_sums;
+
+  // For down.
   float* output;
+  const int* scatter;
+
   // launch_batches derives the remaining members, so that no block has to.
   Layout layout;
   int row_bytes;
   int superblock_bytes;
-  bool halves;  // the format has a multiplier for each half of a group
+  bool half_scales;
+  bool mins;
 };
 
+// Sixteen neighbouring threads store a pair, four values each.
+__device__ __forceinline__ void store_pair(GroupPair& pair, float4 values, bool half_sums) {
+  const QuantizedFour four = quantize_four(values);
+  const int i = threadIdx.x % 16;
+  reinterpret_cast<uint32_t*>(pair.codes)[i] = four.codes;
+  if (i % 8 != 0) return;
+  const auto [scale, sums] = four.summary;
+  pair.scales[i / 8] = scale;
+  pair.sums[i / 8] = half_sums ? to_halves(sums[0], sums[1]) : __float_as_uint(sums[0] + sums[1]);
+}
+
+__global__ void quantize_rows(const float* values, int columns, bool half_sums, GroupPair* output) {
+  await_inputs();
+  const size_t row = blockIdx.x;
+  const int i = 4 * (blockIdx.y * kThreads + threadIdx.x);
+  if (i / GroupPair::kValues >= group_pairs(columns)) return;
+  store_pair(output[row * group_pairs(columns) + i / GroupPair::kValues],
+             i < columns ? load_4(values + row * columns + i) : float4{}, half_sums);
+}
+
 #if __CUDA_ARCH__ >= 800
+
+constexpr int kSuperblockPairs = kSuperblock / GroupPair::kValues;
 
 // The MMA's accumulators start at the bits of the float 1.5 * 2^23. Read as a float, a result is then that
 // number plus the integer sum, which saves a conversion.
@@ -92,235 +129,251 @@ __device__ __forceinline__ float scaled(int biased_sum, float scale) {
   return fmaf(__int_as_float(biased_sum), scale, -kBias * scale);
 }
 
-// A warp takes 16 rows from each half of the tile, and every fourth slice of 8 input rows.
-template <int kRows>
-struct Tile {
-  static constexpr int kSlices = kRows / 8 / 4;
-
-  uint8_t* shared;
-  const Layout& layout;
-  int lane = threadIdx.x % kWarp;
-  int first_row = threadIdx.x / kWarp % 2 * 16;
-  int first_slice = threadIdx.x / kWarp / 2;
-  float sums[kSlices][2][4] = {};
-
-  template <class T>
-  __device__ T* at(int offset) const {
-    return reinterpret_cast<T*>(shared + offset);
+// A warp's 32 weight rows. Lane l copies and unpacks row l. In an MMA's result, lane l has the rows l / 4 +
+// 8j, so those are made neighbours in the matrix: two of gate and the same two of up, or four of down.
+class WarpWeights {
+ public:
+  __device__ WarpWeights(const Work& work, uint8_t* shared, const uint8_t* expert)
+      : work_(work),
+        expert_(expert),
+        books_(reinterpret_cast<uint4*>(shared + work.layout.codebook)),
+        unpacked_(shared + work.layout.unpacked +
+                  (threadIdx.x - lane_) * unpacked_pitch(work.half_scales, work.mins)),
+        stored_(shared + work.layout.stored + (threadIdx.x - lane_) * work.layout.stored_pitch) {
+    // Rows past the matrix's end are clamped to its last, and their results are not stored.
+    const int j = lane_ / 8;
+    const int row = first_row(lane_ % 8) + (work.inner != nullptr ? j % 2 : j);
+    offset_ = work.offsets[j / 2] + min(row, work.matrix.rows - 1) * work.row_bytes;
   }
 
-  __device__ int input_row(int slice) const { return (4 * slice + first_slice) * 8; }
-
-  // The offset of a 16-byte piece of the input codes, XOR-swizzled by row to avoid bank conflicts.
-  __device__ int input_piece(int row, int piece) const {
-    return layout.input_codes + row * kSuperblock + 16 * (piece ^ row % 8);
+  __device__ int first_row(int eighth) const {
+    return ((blockIdx.x * kThreads + threadIdx.x) / kWarp * 8 + eighth) * (work_.inner != nullptr ? 2 : 4);
   }
 
-  // Dispatches on the number of slices in use, so that the compiler can unroll and interleave them. Rows past
-  // the batch give garbage, which is not stored.
-  template <bool kHalves, bool kMin>
-  __device__ __forceinline__ void multiply(int groups, int count) {
-    if constexpr (kSlices == 4) {
-      if (input_row(2) >= count) return multiply_slices<kHalves, kMin, 2>(groups);
-      if (input_row(3) >= count) return multiply_slices<kHalves, kMin, 3>(groups);
+  __device__ const uint8_t* unpacked() const { return unpacked_; }
+
+  // Starts to copy a superblock, with eight lanes to a row.
+  __device__ __forceinline__ void fetch(int superblock) const {
+    const int start = superblock * work_.superblock_bytes;
+    const int bytes = min(work_.superblock_bytes, work_.row_bytes - start);
+    if (bytes <= 0) return;
+#pragma unroll 4
+    for (int row = lane_ / 8; row < kWarp; row += 4) {
+      const uint32_t from = __shfl_sync(kFullMask, offset_, row) + start;
+#pragma unroll 1
+      for (int at = lane_ % 8 * 16; at < from % 16 + bytes; at += 128)
+        copy_16(stored_ + row * work_.layout.stored_pitch + at, expert_ + (from & ~15U) + at);
     }
-    if (input_row(0) < count) multiply_slices<kHalves, kMin, kSlices>(groups);
+    const int ahead = min(start + 2 * work_.superblock_bytes, work_.row_bytes) - 1;
+    for (int back = 0; work_.depth > 1 && back < work_.superblock_bytes; back += 128)
+      prefetch(expert_ + offset_ + max(0, ahead - back));
   }
 
-  template <bool kHalves, bool kMin, int kUsed>
-  __device__ __forceinline__ void multiply_slices(int groups) {
-#pragma unroll(kUsed == 1 ? 2 : 1)
-    for (int g = 0; g < groups; ++g) {
-      uint32_t a[2][4];
-      float2 scales[2][2];
-      float2 mins[2][2];
+  // A group past the row's end repeats the one before, whose scale is finite, and meets inputs of zero.
+  __device__ __forceinline__ void unpack_pair(unsigned pair) const {
+    const uint8_t* stored = stored_ + lane_ * work_.layout.stored_pitch +
+                            (offset_ + pair / kSuperblockPairs * work_.superblock_bytes) % 16;
+    __builtin_assume(__isShared(stored));
+    const bool whole = (pair + 1) * GroupPair::kValues <= work_.matrix.columns;
+    visit_format(work_.matrix.format, [&]<Format F>(FormatTag<F>) {
+      if constexpr (!is_float(F)) {
+        auto* to =
+            reinterpret_cast<uint4*>(unpacked_ + lane_ * unpacked_pitch(has_half_scales(F), has_min(F)));
+        float2 scales[2];
+        float2 mins[2];
 #pragma unroll
-      for (int m = 0; m < 2; ++m) {
-        load_fragments(a[m],
-                       at<Half>((32 * m + first_row + lane % 16) * kCodePitch + 32 * g + lane / 16 * 16));
-#pragma unroll
-        for (int r = 0; r < 2; ++r) {
-          const int index = g * kScalePitch + 32 * m + first_row + 8 * r + lane / 4;
-          scales[m][r] = at<float2>(layout.weight_scales)[index];
-          if constexpr (kMin) mins[m][r] = at<float2>(layout.weight_mins)[index];
+        for (unsigned g = 0; g < 2; ++g) {
+          const unsigned index =
+              pair % kSuperblockPairs * 2 + (block_size(F).values > kGroupValues || whole ? g : 0);
+          const Group group = unpack<F>(stored, index, books_);
+          to[2 * g] = {group.codes[0], group.codes[1], group.codes[2], group.codes[3]};
+          to[2 * g + 1] = {group.codes[4], group.codes[5], group.codes[6], group.codes[7]};
+          mins[g] = {-group.min_scale * group.min[0], -group.min_scale * group.min[1]};
+          scales[g] = {group.scale * group.multiplier[0],
+                       has_half_scales(F) ? group.scale * group.multiplier[1] : mins[g].x};
         }
+        reinterpret_cast<float4*>(to)[4] = {scales[0].x, scales[0].y, scales[1].x, scales[1].y};
+        if (has_half_scales(F) && has_min(F))
+          reinterpret_cast<float4*>(to)[5] = {mins[0].x, mins[0].y, mins[1].x, mins[1].y};
       }
-#pragma unroll
-      for (int s = 0; s < kUsed; ++s) {
-        const auto codes = [&](int half) {
-          return at<uint32_t>(input_piece(lane / 4, 2 * g + half) + input_row(s) * kSuperblock)[lane % 4];
-        };
-        const uint32_t b[2] = {codes(0), codes(1)};
-        const int pair = (g * kRows + input_row(s)) / 2 + lane % 4;
-        const float2 input_scales = at<float2>(layout.input_scales)[pair];
-        const float4 input_sums = kMin ? at<float4>(layout.input_sums)[pair] : float4{};
-#pragma unroll
-        for (int m = 0; m < 2; ++m) {
-          int first[4];
-          int second[4];
-          if constexpr (kHalves) {
-            multiply_16(first, a[m][0], a[m][1], b[0]);
-            multiply_16(second, a[m][2], a[m][3], b[1]);
-          } else {
-            multiply_32(first, a[m], b[0], b[1]);
-          }
-#pragma unroll
-          for (int i = 0; i < 4; ++i) {
-            float& sum = sums[s][m][i];
-            const float input_scale = i % 2 == 0 ? input_scales.x : input_scales.y;
-            sum = fmaf(scaled(first[i], scales[m][i / 2].x), input_scale, sum);
-            if constexpr (kHalves) sum = fmaf(scaled(second[i], scales[m][i / 2].y), input_scale, sum);
-            if constexpr (kMin) sum = fmaf(mins[m][i / 2].x, i % 2 == 0 ? input_sums.x : input_sums.z, sum);
-            if constexpr (kMin && kHalves)
-              sum = fmaf(mins[m][i / 2].y, i % 2 == 0 ? input_sums.y : input_sums.w, sum);
-          }
-        }
-      }
-    }
-  }
-
-  // Eight neighbouring threads unpack one weight row of the superblock, a group each.
-  __device__ __forceinline__ void unpack_row(Format format, int row, const uint8_t* stored, int groups) {
-    const int g = threadIdx.x % kGroups;
-    if (g >= groups) return;
-    const SharedCodebook books(at<uint4>(layout.codebook));
-    Group group;
-    visit_format(format, [&]<Format F>(FormatTag<F>) {
-      if constexpr (!is_float(F)) group = unpack<F>(stored, g, books);
     });
-    uint4* codes = at<uint4>(row * kCodePitch + 32 * g);
-    codes[0] = {group.codes[0], group.codes[1], group.codes[2], group.codes[3]};
-    codes[1] = {group.codes[4], group.codes[5], group.codes[6], group.codes[7]};
-    at<float2>(layout.weight_scales)[g * kScalePitch + row] = {group.scale * group.multiplier[0],
-                                                               group.scale * group.multiplier[1]};
-    if (has_min(format)) {
-      at<float2>(layout.weight_mins)[g * kScalePitch + row] = {-group.min_scale * group.min[0],
-                                                               -group.min_scale * group.min[1]};
-    }
   }
 
-  __device__ void store_summary(Format format, bool halves, int row, int g, GroupScale summary) {
-    at<float>(layout.input_scales)[g * kRows + row] = summary.scale;
-    if (!has_min(format)) return;
-    const int first = summary.sums[0] + (halves ? 0 : summary.sums[1]);
-    at<float2>(layout.input_sums)[g * kRows + row] = {summary.scale * first, summary.scale * summary.sums[1]};
-  }
+ private:
+  const int lane_ = threadIdx.x % kWarp;
+  const Work& work_;
+  const uint8_t* expert_;  // aligned to 16 bytes
+  SharedCodebook books_;
+  uint8_t* unpacked_;
+  uint8_t* stored_;
+  uint32_t offset_;  // of this lane's row, in the expert
 };
+
+// sums[n][j][i] is weight row lane / 4 + 8j times input row 8n + 2 * (lane % 4) + i. Rows past the batch give
+// garbage, which is not stored.
+template <bool kHalves, bool kMins, int kEights>
+__device__ __forceinline__ void multiply_pair(const uint8_t* unpacked, const GroupPair* inputs, int count,
+                                              float (&sums)[kEights][4][2]) {
+  constexpr int kPitch = unpacked_pitch(kHalves, kMins);
+  const int lane = threadIdx.x % kWarp;
+  uint32_t a[2][2][4];
+  float2 scales[4][2];
+  float2 mins[4][2];
+#pragma unroll
+  for (int j = 0; j < 4; ++j) {
+    load_fragments(a[j / 2][j % 2],
+                   reinterpret_cast<const Half*>(unpacked + (j / 2 * 16 + lane % 16) * kPitch +
+                                                 j % 2 * kGroupValues + lane / 16 * 16));
+    const auto* row = reinterpret_cast<const float4*>(unpacked + (8 * j + lane / 4) * kPitch);
+    const float4 both[2] = {row[4], kHalves && kMins ? row[5] : float4{}};
+    memcpy(scales[j], &both[0], sizeof(float4));
+    memcpy(mins[j], &both[1], sizeof(float4));
+  }
+#pragma unroll
+  for (int n = 0; n < kEights; ++n) {
+    if ((kEights * 8 == kSmallBatchRows || n % 2 == 0) && 8 * n >= count) break;
+    uint32_t b[4];
+    load_fragments(b, reinterpret_cast<const Half*>(inputs[8 * n + lane % 8].codes + lane / 8 * 16));
+    float input_scales[2][2];
+    uint32_t input_sums[2][2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const uint4 tail = *reinterpret_cast<const uint4*>(inputs[8 * n + lane % 4 * 2 + i].scales);
+      memcpy(input_scales[i], &tail.x, sizeof(float2));
+      memcpy(input_sums[i], &tail.z, sizeof(float2));
+    }
+#pragma unroll
+    for (int step = 0; step < 4; ++step) {
+      const int g = step / 2;
+      const int m = step % 2;
+      int first[4];
+      int second[4];
+      if constexpr (kHalves) {
+        multiply_16(first, a[m][g][0], a[m][g][1], b[2 * g]);
+        multiply_16(second, a[m][g][2], a[m][g][3], b[2 * g + 1]);
+      } else {
+        multiply_32(first, a[m][g], b[2 * g], b[2 * g + 1]);
+      }
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        const int j = 2 * m + k / 2;
+        const int i = k % 2;
+        float term = scaled(first[k], scales[j][g].x);
+        if constexpr (kHalves) term += scaled(second[k], scales[j][g].y);
+        if constexpr (kMins && kHalves) {
+          const float2 halves = __half22float2(same_bits<__half2>(input_sums[i][g]));
+          term = fmaf(mins[j][g].y, halves.y, fmaf(mins[j][g].x, halves.x, term));
+        } else if constexpr (kMins) {
+          term = fmaf(scales[j][g].y, __uint_as_float(input_sums[i][g]), term);
+        }
+        sums[n][j][i] = fmaf(term, input_scales[i][g], sums[n][j][i]);
+      }
+    }
+  }
+}
+
+// Not inlined, since the epilogue is unrolled.
+__device__ __noinline__ float4 activate_four(Activation activation, float4 gate, float4 up) {
+  return activate(activation, gate, up);
+}
 
 template <int kRows>
 __device__ __forceinline__ void run_batch(const Work& work, const ExpertBatch& batch,
                                           const Codebooks& books) {
-  extern __shared__ __align__(kLineBytes) uint4 shared[];
-  __shared__ int input_rows[kRows];
-  const Matrix& matrix = work.matrix;
-  const Format format = matrix.format;
-  Tile<kRows> tile{reinterpret_cast<uint8_t*>(shared), work.layout};
-  const int row_bytes = work.row_bytes;
-  const int superblock_bytes = work.superblock_bytes;
-  const int first_row = blockIdx.x * (work.gate_up ? 32 : kTileRows);
+  extern __shared__ uint4 shared[];
+  __shared__ int input_starts[kRows];
+  auto* bytes = reinterpret_cast<uint8_t*>(shared);
+  const int lane = threadIdx.x % kWarp;
+  const int pairs = group_pairs(work.matrix.columns);
+  const WarpWeights weights(work, bytes, batch.expert);
+  weights.fetch(0);
+  copy_codebook(reinterpret_cast<uint4*>(bytes + work.layout.codebook), work.matrix.format, books);
+  if (const int entry = batch.first + threadIdx.x; threadIdx.x < batch.count)
+    input_starts[threadIdx.x] = (work.gather != nullptr ? work.gather[entry] : entry) * pairs * kPairPieces;
+  __syncthreads();
 
-  // Weight rows past the matrix's end are clamped to its last row, and their results are not stored.
-  const auto weight_row = [&](int row) {
-    const int in_matrix = min(first_row + (work.gate_up ? row % 32 : row), matrix.rows - 1);
-    return batch.expert + work.offsets[row / 32] + static_cast<size_t>(in_matrix) * row_bytes;
-  };
-  const auto stored_row = [&](int superblock, int row) {
-    return tile.shared + tile.layout.stored +
-           ((superblock & (work.depth - 1)) * kTileRows + row) * tile.layout.stored_pitch;
-  };
-  const auto misalignment_of = [](const uint8_t* address) {
-    return static_cast<int>(reinterpret_cast<uintptr_t>(address) % 16);
-  };
-
-  const bool fetches_weights = threadIdx.x < 2 * kTileRows;
-  const auto fetch = [&](int superblock) {
-    if (!fetches_weights) return;
-    const uint8_t* from = weight_row(threadIdx.x / 2) + superblock * superblock_bytes;
-    const int bytes = min(superblock_bytes, row_bytes - superblock * superblock_bytes);
-    for (int at = threadIdx.x % 2 * 16; bytes > 0 && at < misalignment_of(from) + bytes; at += 32) {
-      copy_16(stored_row(superblock, threadIdx.x / 2) + at, from - misalignment_of(from) + at);
-    }
-    asm volatile("cp.async.commit_group;");
-  };
-
-  copy_codebook(tile.template at<uint4>(tile.layout.codebook), format, books);
-  for (int superblock = 0; superblock < work.depth; ++superblock) fetch(superblock);
-  // The fetching warps' copies of the codebook complete with their first cp.async group.
-  if (!fetches_weights) await_copies();
-  const int filled_rows = round_up(batch.count, 8);
-  if (threadIdx.x < filled_rows) {
-    const int entry = batch.first + min(static_cast<int>(threadIdx.x), batch.count - 1);
-    input_rows[threadIdx.x] = work.gather != nullptr ? work.gather[entry] : entry;
-  }
-
-  for (int superblock = 0; superblock * kSuperblock < matrix.columns; ++superblock) {
-    const int groups = min(kGroups, matrix.columns / kGroupValues - superblock * kGroups);
-    const auto input_at = [&](int row) {
-      return static_cast<size_t>(input_rows[row]) * matrix.columns + superblock * kSuperblock;
-    };
-    if (work.depth == 1) {
-      asm volatile("cp.async.wait_group 0;" ::: "memory");
-    } else {
-      asm volatile("cp.async.wait_group 1;" ::: "memory");
-    }
-    __syncthreads();
-
-    if (const int at = threadIdx.x % 16 * 16; !fetches_weights && at < groups * kGroupValues) {
-      for (int row = threadIdx.x / 16 - 8; row < filled_rows; row += 8) {
-        copy_16(tile.shared + tile.input_piece(row, at / 16), work.input.codes + input_at(row) + at);
-      }
-    }
-    constexpr int kSummaries = kRows * kGroups / kThreads;
-    const int summary_row = threadIdx.x % kRows;
-    const int first_summary = threadIdx.x / kRows * kSummaries;
-    GroupScale summaries[kSummaries] = {};
+  const auto copy_inputs = [&](unsigned pair) {
 #pragma unroll
-    for (int i = 0; i < kSummaries; ++i) {
-      if (summary_row < filled_rows && first_summary + i < groups) {
-        summaries[i] = work.input.groups[input_at(summary_row) / kGroupValues + first_summary + i];
-      }
+    for (unsigned piece = threadIdx.x, i = 0; i < ceil_div(kRows * kPairPieces, kThreads);
+         ++i, piece += kThreads) {
+      if (piece >= batch.count * kPairPieces) break;
+      copy_16(shared + pair % 2 * kRows * kPairPieces + piece,
+              reinterpret_cast<const uint4*>(work.input + pair) +
+                  (input_starts[piece / kPairPieces] + piece % kPairPieces));
     }
+  };
+  copy_inputs(0);
+
+  float sums[kRows / 8][4][2] = {};
 #pragma unroll 1
-    for (int row = threadIdx.x / kGroups; row < kTileRows; row += kThreads / kGroups) {
-      const int misalignment = misalignment_of(weight_row(row) + superblock * superblock_bytes);
-      tile.unpack_row(format, row, stored_row(superblock, row) + misalignment, groups);
-    }
-#pragma unroll
-    for (int i = 0; i < kSummaries; ++i)
-      tile.store_summary(format, work.halves, summary_row, first_summary + i, summaries[i]);
-    if (!fetches_weights) await_copies();
+  for (unsigned pair = 0; pair < pairs; ++pair) {
+    await_copies();
     __syncthreads();
-
-    fetch(superblock + work.depth);
-    if (work.halves) {
-      has_min(format) ? tile.template multiply<true, true>(groups, batch.count)
-                      : tile.template multiply<true, false>(groups, batch.count);
+    if (pair + 1 < pairs) copy_inputs(pair + 1);
+    weights.unpack_pair(pair);
+    __syncwarp();
+    if ((pair + 1) % kSuperblockPairs == 0) weights.fetch((pair + 1) / kSuperblockPairs);
+    const GroupPair* inputs = reinterpret_cast<GroupPair*>(shared) + pair % 2 * kRows;
+    if (work.half_scales) {
+      work.mins ? multiply_pair<true, true>(weights.unpacked(), inputs, batch.count, sums)
+                : multiply_pair<true, false>(weights.unpacked(), inputs, batch.count, sums);
     } else {
-      has_min(format) ? tile.template multiply<false, true>(groups, batch.count)
-                      : tile.template multiply<false, false>(groups, batch.count);
+      work.mins ? multiply_pair<false, true>(weights.unpacked(), inputs, batch.count, sums)
+                : multiply_pair<false, false>(weights.unpacked(), inputs, batch.count, sums);
     }
   }
 
+  const int first_row = weights.first_row(lane / 4);
+  const bool in_matrix = first_row < work.matrix.rows;
+  const bool is_down = work.inner == nullptr;
+  if (work.bias_offsets[0] != 0 && in_matrix) {
 #pragma unroll
-  for (int s = 0; s < tile.kSlices; ++s) {
+    for (int j = 0; j < 4; ++j) {
+      const float bias = reinterpret_cast<const float*>(
+          batch.expert + work.bias_offsets[j / 2])[first_row + (is_down ? j : j % 2)];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int row = tile.input_row(s) + tile.lane % 4 * 2 + i % 2;
-      if (row >= batch.count) continue;
-      const int to = work.scatter != nullptr ? work.scatter[batch.first + row] : batch.first + row;
-      const int column = first_row + tile.first_row + i / 2 * 8 + tile.lane / 4;
-      float* output = work.output + static_cast<size_t>(to) * matrix.rows + column;
-      output[0] = work.gate_up ? exact::swiglu(tile.sums[s][0][i], tile.sums[s][1][i]) : tile.sums[s][0][i];
-      if (!work.gate_up && column + 32 < matrix.rows) output[32] = tile.sums[s][1][i];
+      for (int i = 0; i < kRows / 4; ++i) sums[i / 2][j][i % 2] += bias;
     }
+  }
+  if (is_down) {
+#pragma unroll
+    for (int i = 0; i < kRows / 4; ++i) {
+      const int row = i / 2 * 8 + lane % 4 * 2 + i % 2;
+      const auto& own = sums[i / 2];
+      if (row < batch.count && in_matrix) {
+        store_4(
+            work.output + static_cast<size_t>(work.scatter[batch.first + row]) * work.matrix.rows + first_row,
+            {own[0][i % 2], own[1][i % 2], own[2][i % 2], own[3][i % 2]});
+      }
+    }
+    return;
+  }
+
+  __syncthreads();
+  auto* activated = reinterpret_cast<float(*)[kActivatedPitch]>(shared);
+#pragma unroll
+  for (int n = 0; n < kRows / 8; ++n) {
+    if (8 * n >= batch.count) break;
+    const auto& own = sums[n];
+    const float4 values = in_matrix
+                              ? activate_four(work.activation, {own[0][0], own[1][0], own[0][1], own[1][1]},
+                                              {own[2][0], own[3][0], own[2][1], own[3][1]})
+                              : float4{};
+    float* to = activated[8 * n + lane % 4 * 2] + first_row % GroupPair::kValues;
+    *reinterpret_cast<float2*>(to) = {values.x, values.y};
+    *reinterpret_cast<float2*>(to + kActivatedPitch) = {values.z, values.w};
+  }
+  __syncthreads();
+  for (int row = threadIdx.x / 16; row < batch.count; row += kThreads / 16) {
+    store_pair(work.inner[static_cast<size_t>(batch.first + row) * gridDim.x + blockIdx.x],
+               load_4(activated[row] + threadIdx.x % 16 * 4), work.inner_half_sums);
   }
 }
 
 #endif
 
-// The resident blocks for each size of batch were chosen on an H100.
 template <int kRows>
-__global__ void __launch_bounds__(kThreads, kRows == kBatchRows ? 2 : 4)
+__global__ void __launch_bounds__(kThreads, kRows == kFusedBatchRows ? 2 : 4)
     fused(const __grid_constant__ Work work, const ExpertBatch* batches, const Codebooks* books) {
   await_inputs();
 #if __CUDA_ARCH__ >= 800
@@ -328,37 +381,63 @@ __global__ void __launch_bounds__(kThreads, kRows == kBatchRows ? 2 : 4)
 #endif
 }
 
+bool needs_half_sums(Format format) { return has_min(format) && has_half_scales(format); }
+
 void launch_batches(const LaunchContext& context, Work work, const FusedBatches& all) {
+  const Format format = work.matrix.format;
   work.row_bytes = static_cast<int>(work.matrix.row_bytes());
-  work.superblock_bytes = static_cast<int>(bytes_of(work.matrix.format, kSuperblock));
-  work.halves = multipliers_of(work.matrix.format) == Multipliers::per_half;
-  const int tiles = ceil_div(work.matrix.rows, work.gate_up ? 32 : kTileRows);
+  work.superblock_bytes = static_cast<int>(bytes_of(format, kSuperblock));
+  work.half_scales = has_half_scales(format);
+  work.mins = has_min(format);
+  const bool aligned = (work.row_bytes | work.superblock_bytes | work.offsets[0] | work.offsets[1]) % 16 == 0;
+  const int tiles = ceil_div(work.matrix.rows, work.inner != nullptr ? kThreads / 2 : kThreads);
   const auto run = [&](auto kernel, int batch_rows, const ExpertBatch* batches, int count) {
-    work.layout = Layout(work.matrix.format, batch_rows, work.depth);
+    work.layout = Layout(format, aligned, batch_rows);
     const size_t bytes = work.layout.bytes;
     if (count > 0)
       launch(context, kernel, {dim3(tiles, count), kThreads, bytes, kLargerBlockSharedBytes}, work, batches,
              context.codebooks);
   };
-  run(fused<kBatchRows>, kBatchRows, all.batches, all.large);
+  run(fused<kFusedBatchRows>, kFusedBatchRows, all.batches, all.large);
   run(fused<kSmallBatchRows>, kSmallBatchRows, all.batches + all.large, all.small);
 }
 
 }  // namespace
 
-void fused_gate_up(const LaunchContext& context, const ExpertLayout& layout, const FusedBatches& batches,
-                   QuantizedValues input, const int* gather, int prefetch_depth, float* inner) {
-  launch_batches(
-      context,
-      {layout.shapes.gate, {0, layout.up_offset}, true, prefetch_depth, input, gather, nullptr, inner},
-      batches);
+void quantize_pairs(const LaunchContext& context, const Matrix& matrix, const float* values, int rows,
+                    GroupPair* output) {
+  launch(context, quantize_rows, {dim3(rows, ceil_div(matrix.columns, 4 * kThreads)), kThreads}, values,
+         matrix.columns, needs_half_sums(matrix.format), output);
+}
+
+void fused_gate_up(const LaunchContext& context, const ExpertLayout& layout, Activation activation,
+                   const FusedBatches& batches, const GroupPair* input, const int* gather, int prefetch_depth,
+                   GroupPair* inner) {
+  const auto [gate_bias, up_bias, down_bias] = layout.bias_offsets();
+  launch_batches(context,
+                 {.matrix = layout.shapes.gate,
+                  .offsets = {0, layout.up_offset},
+                  .bias_offsets = {gate_bias, up_bias},
+                  .depth = prefetch_depth,
+                  .input = input,
+                  .gather = gather,
+                  .inner = inner,
+                  .activation = activation,
+                  .inner_half_sums = needs_half_sums(layout.shapes.down.format)},
+                 batches);
 }
 
 void fused_down(const LaunchContext& context, const ExpertLayout& layout, const FusedBatches& batches,
-                QuantizedValues inner, const int* scatter, float* output) {
-  const uint32_t offset = layout.down_offset;
+                const GroupPair* inner, const int* scatter, float* output) {
+  const auto [gate_bias, up_bias, down_bias] = layout.bias_offsets();
   launch_batches(context,
-                 {layout.shapes.down, {offset, offset}, false, kMostDepth, inner, nullptr, scatter, output},
+                 {.matrix = layout.shapes.down,
+                  .offsets = {layout.down_offset, layout.down_offset},
+                  .bias_offsets = {down_bias, down_bias},
+                  .depth = 2,
+                  .input = inner,
+                  .output = output,
+                  .scatter = scatter},
                  batches);
 }
 

@@ -13,8 +13,8 @@ struct HeadSets {
 };
 
 // A warp for each head of each row.
-__global__ void prepare(const __grid_constant__ HeadSets all, Rows rows, Rope rope, const double* frequencies,
-                        float epsilon) {
+__global__ void prepare(const __grid_constant__ HeadSets all, Rows rows, Rope rope, RotarySections sections,
+                        const double* frequencies, float epsilon) {
   __shared__ __align__(16) float by_warp[kWarps][kMostSize];
   launch_dependents();
   const int lane = threadIdx.x % kWarp;
@@ -25,6 +25,7 @@ __global__ void prepare(const __grid_constant__ HeadSets all, Rows rows, Rope ro
   const HeadSet& set = all.sets[index];
   const RowInfo info = rows.info[blockIdx.x];
   const bool due = info.position >= 0 && (info.position + 1) % set.block_tokens == 0;
+  const RotaryPosition rotary = set.block_tokens > 1 ? info.block_rotary : info.rotary;
   if (set.norm != nullptr && kWarp * lane < set.size) prefetch(set.norm + kWarp * lane);
   if (set.rotated && lane < rope.size / 2) prefetch(frequencies + lane);
   await_inputs();
@@ -45,7 +46,7 @@ __global__ void prepare(const __grid_constant__ HeadSets all, Rows rows, Rope ro
 
   for (int pair = lane; set.rotated && pair < rope.size / 2; pair += kWarp) {
     // In F32 the angle would be off by a hundredth of a radian at the end of a long context.
-    const double angle = frequencies[pair] * (info.position + 1 - set.block_tokens);
+    const double angle = frequencies[pair] * sections.position_of(pair, rotary);
     float sine;
     float cosine;
     sincospif(2 * static_cast<float>(angle - floor(angle)), &sine, &cosine);
@@ -57,12 +58,11 @@ __global__ void prepare(const __grid_constant__ HeadSets all, Rows rows, Rope ro
   }
   __syncwarp();
 
-  const size_t entry =
-      set.capacity == 0
-          ? row_head
-          : (static_cast<size_t>(info.sequence) * set.capacity + info.position / set.block_tokens) *
-                    set.heads +
-                head;
+  const size_t entry = set.capacity == 0 ? row_head
+                                         : (static_cast<size_t>(info.sequence) * set.capacity +
+                                            info.position / set.block_tokens % set.capacity) *
+                                                   set.heads +
+                                               head;
   if (set.output.scales == nullptr) {
     auto* output = static_cast<uint32_t*>(set.output.data) + entry * set.size / 2;
     for (int i = lane; i < set.size / 2; i += kWarp)
@@ -80,14 +80,14 @@ __global__ void prepare(const __grid_constant__ HeadSets all, Rows rows, Rope ro
 }  // namespace
 
 void prepare_heads(const LaunchContext& context, std::span<const HeadSet> sets, Rows rows, const Rope& rope,
-                   const double* frequencies, float epsilon) {
+                   RotarySections sections, const double* frequencies, float epsilon) {
   HeadSets all{};
   for (size_t i = 0; i < sets.size(); ++i) {
     all.sets[i] = sets[i];
     all.heads += sets[i].heads;
   }
   launch(context, prepare, {dim3(rows.count, ceil_div(all.heads, kWarps)), kWarps * kWarp}, all, rows, rope,
-         frequencies, epsilon);
+         sections, frequencies, epsilon);
 }
 
 }  // namespace strata::cuda

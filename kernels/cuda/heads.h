@@ -19,7 +19,7 @@ struct HeadSet {
 
   // With a capacity of 0, `output` is [rows][heads][size]. Otherwise it is a cache,
   // [sequences][capacity][heads][size], with an entry for each block of positions. A row that ends a block
-  // writes that entry, rotated by the block's first position.
+  // writes that entry, rotated by the block's first position. Past the last entry they start again.
   HeadStore output;
   int capacity = 0;
   int block_tokens = 1;
@@ -31,6 +31,6 @@ inline constexpr int kMostHeadSets = 5;
 
 // `frequencies[i]` is how many turns pair i makes from one position to the next.
 void prepare_heads(const LaunchContext& context, std::span<const HeadSet> sets, Rows rows, const Rope& rope,
-                   const double* frequencies, float epsilon);
+                   RotarySections sections, const double* frequencies, float epsilon);
 
 }  // namespace strata::cuda

@@ -11,61 +11,53 @@
 namespace strata::cuda {
 namespace {
 
-constexpr int kWarpRows = 8;    // matrix rows that a warp takes, which is the n of an MMA
-constexpr int kSteps = 3;       // groups of weights that a lane holds in registers; chosen on an H100
-constexpr int kRowPadding = 8;  // halves after each low-rank vector, to avoid bank conflicts
-constexpr int kWarpGroups = 4 * kSteps;
-constexpr int kMostDownWarps = 8;
-constexpr int kMostUpWarps = 16;
-// With this many registers a thread, a block of each kernel can be resident on one multiprocessor, as
-// dependent launch needs. It and the numbers of warps were chosen on an H100.
-constexpr int kRegisters = 80;
+constexpr int kWarpRows = 8;     // matrix rows that a warp takes, which is the n of an MMA
+constexpr int kRowPadding = 32;  // halves after each vector in shared memory, to avoid bank conflicts
+
+// The groups of a row that a warp holds in registers. In F16 that is a whole row of Flash-Next's `up`, and at
+// 64 registers a card with 48 multiprocessors holds all the blocks of either kernel at once.
+constexpr int warp_groups(bool plain) { return plain ? 10 : 8; }
+constexpr int kMostThreads = 1024;
+constexpr size_t kMostVectorBytes = kBlockSharedBytes - (kMostThreads * sizeof(float2));
+static_assert(kMostStreamWidth <= kMostThreads / kWarp * warp_groups(false) * kGroupValues);
 
 // Eight rows by up to kWarpGroups groups of weights, as F16 MMA fragments. Lane l holds a quarter of row l /
 // 4, and loads the same columns of vector l / 4. Any assignment of columns to lanes gives the dot product, so
 // a lane takes what is cheapest to load: every fourth group of a block format, or every fourth 16-byte piece
-// of a 16-bit format (kPlain).
+// of F16 (kPlain).
 template <bool kPlain>
 class Weights {
  public:
-  // Rows past the matrix are clamped to its last. The groups count from `offset`.
-  __device__ __forceinline__ Weights(const Matrix& matrix, int first_row, int offset, int first, int end,
-                                     const Codebooks& books)
-      : first_(first), end_(end) {
+  static constexpr int kWarpGroups = warp_groups(kPlain);
+
+  // The groups from `first` on, where the last before `end` stands in for any beyond. Rows past the matrix
+  // are clamped to its last.
+  __device__ __forceinline__ Weights(const Matrix& matrix, int first_row, int first, int end,
+                                     const Codebooks& books) {
     const int row = min(first_row + static_cast<int>(threadIdx.x % kWarp / 4), matrix.rows - 1);
     if constexpr (kPlain) {
       const auto* pieces =
-          reinterpret_cast<const uint4*>(matrix.data) + row * (matrix.columns / 8) + 4 * offset;
+          reinterpret_cast<const uint4*>(matrix.data) + row * (matrix.columns / 8) + threadIdx.x % 4;
 #pragma unroll
       for (int i = 0; i < kWarpGroups; ++i) {
-        const uint4 stored = piece(i) < 4 * end ? __ldcs(pieces + piece(i)) : uint4{};
+        const uint4 stored = __ldcs(pieces + 4 * min(first + i, end - 1));
         memcpy(&pairs_[i / 4][i % 4 * 4], &stored, sizeof stored);
-      }
-      if (matrix.format == Format::F16) return;
-#pragma unroll
-      for (int i = 0; i < 4 * kWarpGroups; ++i) {
-        uint32_t& pair = pairs_[i / 16][i % 16];
-        pair = same_bits<uint32_t>(
-            __floats2half2_rn(__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)));
       }
     } else {
 #pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        dequantize_halves(matrix.format, matrix.row(row), offset + min(piece(4 * step) / 4, end - 1), books,
+      for (int step = 0; step < kWarpGroups / 4; ++step)
+        dequantize_halves(matrix.format, matrix.row(row), min(first + piece(4 * step) / 4, end - 1), books,
                           pairs_[step]);
-      }
     }
   }
 
-  // Lane l returns the dot products of vector l / 4 with row 2 * (l % 4) and the next. Lanes without a vector
-  // pass null.
+  // Lane l returns the dot products of its `vector` with row 2 * (l % 4) and the next. The vector is in
+  // shared memory, starts at the first group, and is zero past the last.
   __device__ __forceinline__ float2 times(const Half* vector) const {
     float sums[2][4] = {};
 #pragma unroll
     for (int i = 0; i < kWarpGroups; ++i) {
-      const uint4 x = vector != nullptr && piece(i) < 4 * end_
-                          ? reinterpret_cast<const uint4*>(vector)[piece(i)]
-                          : uint4{};
+      const uint4 x = reinterpret_cast<const uint4*>(vector)[piece(i)];
       const uint32_t* pairs = &pairs_[i / 4][i % 4 * 4];
       multiply_add(sums[0], {x.x, 0, x.y, 0}, pairs[0], pairs[1]);
       multiply_add(sums[1], {x.z, 0, x.w, 0}, pairs[2], pairs[3]);
@@ -74,20 +66,26 @@ class Weights {
   }
 
  private:
-  // Where this lane's i-th eight values are in the row.
-  __device__ int piece(int i) const {
+  // Where this lane's i-th eight values are among the warp's.
+  __device__ static int piece(int i) {
     const int quarter = threadIdx.x % 4;
-    return 4 * first_ + (kPlain ? 4 * i + quarter : i / 4 * 16 + 4 * quarter + i % 4);
+    return kPlain ? 4 * i + quarter : i / 4 * 16 + 4 * quarter + i % 4;
   }
 
-  int first_;
-  int end_;
-  uint32_t pairs_[kSteps][kGroupValues / 2];
+  uint32_t pairs_[ceil_div(kWarpGroups, 4)][kGroupValues / 2];
 };
 
-bool is_plain(const Matrix& matrix) {
-  return matrix.empty() || matrix.format == Format::F16 || matrix.format == Format::BF16;
+// The halves from one vector in shared memory to the next.
+__host__ __device__ constexpr int vector_pitch(int length, bool plain) {
+  return round_up(length, warp_groups(plain) * kGroupValues) + kRowPadding;
 }
+
+// The row of the window whose vector this lane multiplies. Lanes without one repeat the last.
+__device__ int my_vector(Streams shape) {
+  return min(static_cast<int>(threadIdx.x % kWarp / 4), shape.rows - 1);
+}
+
+bool is_plain(const Matrix& matrix) { return matrix.empty() || matrix.format == Format::F16; }
 
 // One stream's partial sums in the scratch, which is [rows][streams][rank + kMostStreams]: those of `down`,
 // then those of `inject`.
@@ -97,10 +95,12 @@ __device__ float* partial_sums(float* scratch, Streams shape, int rank, int row,
 
 // A block multiplies eight matrix rows by one stream, and its warps split the columns.
 template <bool kPlain>
-__global__ void __maxnreg__(kRegisters)
+__global__ void __launch_bounds__(kMostThreads)
     reduce_streams(Streams shape, const __grid_constant__ HyperConnection connection, const Half* normed,
                    float* scratch, const Codebooks* books) {
-  __shared__ float2 by_warp[kMostDownWarps][kWarp];
+  constexpr int kWarpGroups = warp_groups(kPlain);
+  extern __shared__ uint4 shared[];  // the vectors
+  __shared__ float2 by_warp[kMostThreads / kWarp][kWarp];
 
   const int rank = connection.down.rows;
   const int stream = blockIdx.y;
@@ -108,96 +108,104 @@ __global__ void __maxnreg__(kRegisters)
   const Matrix& matrix = injects ? connection.inject : connection.down;
   const int first_row = injects ? 0 : blockIdx.x * kWarpRows;
   const int groups = shape.width / kGroupValues;
-  const int warps = blockDim.x / kWarp;
-  const int vector = threadIdx.x % kWarp / 4;
+  const int first = threadIdx.x / kWarp * kWarpGroups;
+  const int pitch = vector_pitch(shape.width, kPlain) / 8;
+  const Weights<kPlain> weights(matrix, first_row, stream * groups + first, (stream + 1) * groups, *books);
+  await_inputs();
 
-  float2 sum{};
-  for (int first = threadIdx.x / kWarp * kWarpGroups; first < groups; first += warps * kWarpGroups) {
-    const Weights<kPlain> weights(matrix, first_row, stream * groups, first, groups, *books);
-    await_inputs();
-    const float2 part = weights.times(
-        vector < shape.rows ? normed + (vector * shape.streams + stream) * shape.width : nullptr);
-    sum = {sum.x + part.x, sum.y + part.y};
+#pragma unroll 1
+  for (int row = 0; row < shape.rows; ++row) {
+    const auto* from = reinterpret_cast<const uint4*>(normed + (row * shape.streams + stream) * shape.width);
+#pragma unroll
+    for (int step = 0; step < 4 * kWarpGroups; step += kWarp) {
+      const int i = 4 * first + step + threadIdx.x % kWarp;
+      if (i < 4 * (first + kWarpGroups))
+        i < 4 * groups ? copy_through_l1(shared + row * pitch + i, from + i)
+                       : void(shared[row * pitch + i] = {});
+    }
   }
+  await_copies();
+  __syncwarp();
+  float2 sum = weights.times(reinterpret_cast<const Half*>(shared + my_vector(shape) * pitch + 4 * first));
   by_warp[threadIdx.x / kWarp][threadIdx.x % kWarp] = sum;
   __syncthreads();
   const int pair = threadIdx.x % 4 * 2;
   if (threadIdx.x >= 4 * shape.rows || first_row + pair >= matrix.rows) return;
-  for (int warp = 1; warp < warps; ++warp)
-    sum = {sum.x + by_warp[warp][threadIdx.x].x, sum.y + by_warp[warp][threadIdx.x].y};
-  *reinterpret_cast<float2*>(partial_sums(scratch, shape, rank, vector, stream) + blockIdx.x * kWarpRows +
-                             pair) = sum;
-}
-
-// Adds up the streams' partial sums, and writes the activated low-rank vectors to shared memory. Block 0 also
-// writes `stream_gates`.
-__device__ __forceinline__ void gather_low_rank(Streams shape, const HyperConnection& connection,
-                                                float* scratch, Half* low_rank, float* stream_gates) {
-  constexpr int kRowThreads = 4 * kWarp;  // the smallest block
-  const int rank = connection.down.rows;
-  const auto total = [&](int row, int i) {
-    float4 sum{};
-#pragma unroll 4
-    for (int stream = 0; stream < shape.streams; ++stream)
-      sum = sum + load_4(partial_sums(scratch, shape, rank, row, stream) + i);
-    return sum;
-  };
-  for (int row = threadIdx.x / kRowThreads; row < shape.rows; row += blockDim.x / kRowThreads) {
 #pragma unroll 1
-    for (int i = threadIdx.x % kRowThreads * 4; i < rank; i += 4 * kRowThreads) {
-      const float4 x = total(row, i) * __fdividef(1, shape.streams);
-      const float4 y = x * sigmoid_4(x);
-      *reinterpret_cast<uint2*>(low_rank + row * (rank + kRowPadding) + i) = {to_halves(y.x, y.y),
-                                                                              to_halves(y.z, y.w)};
-    }
-  }
-  // The block's last threads add up the stream gates, since they are the likeliest to have been idle in the
-  // loop above.
-  const int share = blockDim.x - 1 - threadIdx.x;
-  if (blockIdx.x > 0 || connection.inject.empty() || share >= shape.rows * shape.streams) return;
-  float sum = 0;
-#pragma unroll 4
-  for (int stream = 0; stream < shape.streams; ++stream)
-    sum += partial_sums(scratch, shape, rank, share / shape.streams, stream)[rank + share % shape.streams];
-  stream_gates[share] = sum;
+  for (int warp = 1; warp < blockDim.x / kWarp; ++warp)
+    sum = {sum.x + by_warp[warp][threadIdx.x].x, sum.y + by_warp[warp][threadIdx.x].y};
+  *reinterpret_cast<float2*>(partial_sums(scratch, shape, rank, threadIdx.x / 4, stream) +
+                             blockIdx.x * kWarpRows + pair) = sum;
 }
 
-// A block makes one group of the output. A warp takes eight of those channels in one stream.
+// The sum over the streams of two neighbouring partial sums.
+__device__ __forceinline__ float2 add_streams(const float* first, int streams, int stride) {
+  float2 sum{};
+#pragma unroll 1
+  for (int stream = 0; stream < streams; stream += 4) {
+    float2 parts[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      parts[i] =
+          stream + i < streams ? *reinterpret_cast<const float2*>(first + (stream + i) * stride) : float2{};
+#pragma unroll
+    for (const float2 part : parts) sum = {sum.x + part.x, sum.y + part.y};
+  }
+  return sum;
+}
+
+// A block makes one group of the output. A warp takes eight of those channels in one stream. Block 0 also
+// writes `stream_gates`.
 template <bool kPlain>
-__global__ void __maxnreg__(kRegisters)
+__global__ void __launch_bounds__(kMostThreads)
     gate_and_mix(Streams shape, const __grid_constant__ HyperConnection connection, const float* normed,
                  float* scratch, float* stream_gates, Operand output, const Codebooks* books) {
+  constexpr int kWarpGroups = warp_groups(kPlain);
   extern __shared__ uint4 shared[];
   const int rank = connection.down.rows;
+  const int pitch = vector_pitch(rank, kPlain);
   auto* gated = reinterpret_cast<float*>(shared);  // [rows][streams][kGroupValues]
   auto* low_rank = reinterpret_cast<Half*>(gated + shape.rows * shape.streams * kGroupValues);
-  const int groups = rank / kGroupValues;
-  const int vector = threadIdx.x % kWarp / 4;
-  const bool has_vector = vector < shape.rows;
+  const int warp = threadIdx.x / kWarp;
+  const int first_row = warp / 4 * shape.width + blockIdx.x * kGroupValues + warp % 4 * kWarpRows;
+  const Weights<kPlain> weights(connection.up, first_row, 0, rank / kGroupValues, *books);
+  const int first_row_of_window = 2 * threadIdx.x / pitch;
+  await_inputs();
 
-  bool gathered = false;
-  for (int item = threadIdx.x / kWarp; item < 4 * shape.streams; item += kMostUpWarps) {
-    const int first_row = item / 4 * shape.width + blockIdx.x * kGroupValues + item % 4 * kWarpRows;
-    const int pair = threadIdx.x % 4 * 2;
-    float2 gates{};
-    float2 values{};
-    for (int first = 0; first < groups; first += kWarpGroups) {
-      const Weights<kPlain> weights(connection.up, first_row, 0, first, groups, *books);
-      await_inputs();
-      if (has_vector)
-        values = *reinterpret_cast<const float2*>(normed + vector * shape.streams * shape.width + first_row +
-                                                  pair);
-      if (!gathered) {
-        gather_low_rank(shape, connection, scratch, low_rank, stream_gates);
-        __syncthreads();
-        gathered = true;
-      }
-      const float2 part = weights.times(has_vector ? low_rank + vector * (rank + kRowPadding) : nullptr);
-      gates = {gates.x + part.x, gates.y + part.y};
+  const int pair = threadIdx.x % 4 * 2;
+  const float2 values = *reinterpret_cast<const float2*>(
+      normed + my_vector(shape) * shape.streams * shape.width + first_row + pair);
+#pragma unroll 1
+  for (int at = 2 * threadIdx.x, row = first_row_of_window; row < shape.rows;
+       at += 2 * blockDim.x, row = at / pitch) {
+    const int i = at - row * pitch;
+    const bool is_gate =
+        i >= rank && i < rank + shape.streams && blockIdx.x == 0 && !connection.inject.empty();
+    float2 sum{};
+    if (i < rank || is_gate)
+      sum = add_streams(partial_sums(scratch, shape, rank, row, 0) + i, shape.streams, rank + kMostStreams);
+    if (is_gate) {
+      float* to = stream_gates + row * shape.streams + i - rank;
+      to[0] = std::exchange(sum.x, 0);
+      if (i + 1 < rank + shape.streams) to[1] = sum.y;
+      sum.y = 0;
     }
-    if (!has_vector) continue;
-    *reinterpret_cast<float2*>(gated + vector * shape.streams * kGroupValues + item * kWarpRows + pair) = {
-        sigmoid(gates.x) * values.x, sigmoid(gates.y) * values.y};
+    const float2 x{__fdividef(sum.x, shape.streams), __fdividef(sum.y, shape.streams)};
+    *reinterpret_cast<uint32_t*>(low_rank + at) = to_halves(x.x * sigmoid(x.x), x.y * sigmoid(x.y));
+  }
+  __syncthreads();
+
+  const Half* vector = low_rank + my_vector(shape) * pitch;
+  float2 gates = weights.times(vector);
+#pragma unroll 1
+  for (int first = kWarpGroups; first < rank / kGroupValues; first += kWarpGroups) {
+    const float2 part = Weights<kPlain>(connection.up, first_row, first, rank / kGroupValues, *books)
+                            .times(vector + first * kGroupValues);
+    gates = {gates.x + part.x, gates.y + part.y};
+  }
+  if (threadIdx.x % kWarp / 4 < shape.rows) {
+    *reinterpret_cast<float2*>(gated + my_vector(shape) * shape.streams * kGroupValues + warp * kWarpRows +
+                               pair) = {sigmoid(gates.x) * values.x, sigmoid(gates.y) * values.y};
   }
   __syncthreads();
 
@@ -205,6 +213,7 @@ __global__ void __maxnreg__(kRegisters)
   const int i = threadIdx.x % 8 * 4;
   if (row >= shape.rows) return;
   float4 sum{};
+#pragma unroll 1
   for (int stream = 0; stream < shape.streams; ++stream)
     sum = sum + load_4(gated + (row * shape.streams + stream) * kGroupValues + i);
   store_4(output, row * shape.width + blockIdx.x * kGroupValues + i, sum * __fdividef(1, shape.streams));
@@ -217,16 +226,23 @@ void hyper_connection_window(const LaunchContext& context, Streams shape, const 
                              const Operand& output) {
   const int rank = connection.down.rows;
   const int groups = shape.width / kGroupValues;
-  launch(
-      context,
-      is_plain(connection.down) && is_plain(connection.inject) ? reduce_streams<true> : reduce_streams<false>,
-      {dim3(rank / kWarpRows + (connection.inject.empty() ? 0 : 1), shape.streams),
-       std::min(kMostDownWarps, ceil_div(groups, kWarpGroups)) * kWarp},
-      shape, connection, normed.halves, scratch, context.codebooks);
-  const size_t row_bytes = shape.streams * kGroupValues * sizeof(float) + (rank + kRowPadding) * sizeof(Half);
+  const bool plain = is_plain(connection.down) && is_plain(connection.inject);
+  const int warps = ceil_div(groups, warp_groups(plain));
+  const size_t vector_bytes = vector_pitch(shape.width, plain) * sizeof(Half);
+  const int at_once = static_cast<int>(kMostVectorBytes / vector_bytes);
+  for (int done = 0; done < shape.rows; done += at_once) {
+    const Streams part{std::min(at_once, shape.rows - done), shape.streams, shape.width};
+    launch(context, plain ? reduce_streams<true> : reduce_streams<false>,
+           {dim3(rank / kWarpRows + (connection.inject.empty() ? 0 : 1), shape.streams), warps * kWarp,
+            part.rows * vector_bytes},
+           part, connection, normed.halves + done * shape.streams * shape.width,
+           scratch + done * stream_scratch_floats(shape.streams, rank), context.codebooks);
+  }
+  const size_t row_bytes = shape.streams * kGroupValues * sizeof(float) +
+                           vector_pitch(rank, is_plain(connection.up)) * sizeof(Half);
   launch(context, is_plain(connection.up) ? gate_and_mix<true> : gate_and_mix<false>,
-         {dim3(groups), std::min(kMostUpWarps, 4 * shape.streams) * kWarp, shape.rows * row_bytes}, shape,
-         connection, normed.values, scratch, stream_gates, output, context.codebooks);
+         {dim3(groups), 4 * shape.streams * kWarp, shape.rows * row_bytes}, shape, connection, normed.values,
+         scratch, stream_gates, output, context.codebooks);
 }
 
 }  // namespace strata::cuda

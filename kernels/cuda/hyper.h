@@ -6,8 +6,9 @@
 
 namespace strata::cuda {
 
-// The low-rank vectors of a window must fit in shared memory.
+// A window's low-rank vectors must fit in shared memory, and a row of `down` in a block's registers.
 inline constexpr int kMostStreamRank = 3072;
+inline constexpr int kMostStreamWidth = 7680;
 
 // Floats of scratch for each row.
 constexpr size_t stream_scratch_floats(int streams, int rank) {

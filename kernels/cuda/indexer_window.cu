@@ -80,9 +80,9 @@ __global__ void __launch_bounds__(kListThreads)
 
 void choose_window_blocks(const LaunchContext& context, const IndexerShape& shape, Rows rows,
                           const IndexerInputs& inputs, float* scores, const ChosenBlocks& chosen) {
-  // A graph fixes the grid whatever the position, so the kernel has a grid-stride loop over the keys. The 256
-  // thread blocks were chosen on an H100.
-  launch(context, score_blocks, {dim3(rows.count, ceil_div(256, rows.count)), kScoreThreads}, shape, rows,
+  // A graph fixes the grid whatever the position, so the kernel has a grid-stride loop over the keys.
+  launch(context, score_blocks,
+         {dim3(rows.count, ceil_div(2 * context.multiprocessors, rows.count)), kScoreThreads}, shape, rows,
          inputs, chosen, scores);
   launch(context, list_best, {dim3(rows.count), kListThreads}, rows, scores, inputs.capacity, chosen);
 }

@@ -2,14 +2,15 @@
 //
 // The functions in this folder only enqueue. They neither allocate nor wait, so a graph can capture them,
 // and a launch that fails shows in cudaGetLastError. Pointers are to GPU memory unless they say "mapped".
-// Arrays are row-major and 16-byte aligned. No kernel uses floating-point atomics, and none lets a row's
-// result depend on the other rows.
+// Arrays are row-major and 16-byte aligned. No kernel uses floating-point atomics, and in a window none lets
+// a row's result depend on the other rows.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
 #include "kernels/formats/codebooks.h"
 #include "kernels/mailbox.h"
+#include "kernels/rotary.h"
 #include "kernels/sampling.h"
 
 namespace strata::cuda {
@@ -35,6 +36,9 @@ struct RowInfo {
   int sequence;
   int index_in_sequence;  // how many of the rows just before this one belong to its sequence
   int draft;              // not 0: the row is speculative, and joins its sequence only if it is kept
+  int in_image;
+  RotaryPosition rotary;
+  RotaryPosition block_rotary;  // of the first position in its block of the indexer
 };
 
 struct Rows {

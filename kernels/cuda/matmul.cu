@@ -1,157 +1,293 @@
-// A block computes kBatchRows input rows by kTileRows matrix rows. For each kDepth columns its threads
-// unpack one group of weights each into shared memory, while the input's columns are copied there.
+// A chunk's dense products. One kernel dequantises the weights to F16, and a second is a plain GEMM. Each sum
+// takes its terms in order of column, so the shape of the tiles changes no bit.
+#include <cassert>
+
 #include "kernels/cuda/dequantize.cuh"
 #include "kernels/cuda/matmul.h"
 #include "kernels/cuda/mma.cuh"
-#include "kernels/exact.h"
+#include "kernels/cuda/segment.cuh"
 
 namespace strata::cuda {
 namespace {
 
-// The tile's shape was chosen on an H100.
-constexpr int kThreads = 256;
-constexpr int kTileRows = 128;
+constexpr int kUnpackThreads = 128;
 constexpr int kDepth = 64;
 
-static_assert(kTileRows * kDepth == kThreads * kGroupValues && kBatchRows == kTileRows);
-
-// A warp takes 32 matrix rows and every other slice of 16 input rows, so that a short batch leaves the warps
-// evenly loaded.
-constexpr int kSlices = kBatchRows / 16 / 2;
+// This many consecutive blocks take the same weight tile and different input rows, and so share the weights
+// in L2.
+constexpr int kRasterGroup = 8;
 
 struct Parts {
-  GroupedProjection parts[kMostProjections];
-  int count;
+  Projection parts[kMostProjections];
 };
 
-// blockIdx.x runs over the tiles of all the matrices, so that concurrent blocks find their input rows in L2.
-__global__ void __launch_bounds__(kThreads, 2)
-    multiply_batches(const __grid_constant__ Parts all, const Half* input, const ExpertBatch* batches,
-                     int rows, const Codebooks* books) {
-  __shared__ Swizzled<kBatchRows, kDepth> both_inputs[2];  // double-buffered
-  __shared__ Swizzled<kTileRows, kDepth> weights;
-  static_assert(sizeof both_inputs + sizeof weights <= kBlockSharedBytes);
-  await_inputs();
-
-  int index = 0;
-  int first_matrix_row = blockIdx.x * kTileRows;
-  while (first_matrix_row >= all.parts[index].projection.matrix.rows) {
-    first_matrix_row -= round_up(all.parts[index++].projection.matrix.rows, kTileRows);
-  }
-  const GroupedProjection& grouped = all.parts[index];
-  const Projection& projection = grouped.projection;
-  Matrix matrix = projection.matrix;
-  const int first_row = blockIdx.y * kBatchRows;
-  const ExpertBatch batch = batches != nullptr
-                                ? batches[blockIdx.y]
-                                : ExpertBatch{matrix.data, first_row, min(kBatchRows, rows - first_row)};
-  matrix.data = batch.expert + grouped.offset;
-
-  // Two threads dequantise each weight row, and eight copy each input row. Rows past the end are clamped to
-  // the last, and their results are not stored.
-  const int my_row = threadIdx.x / 2;
-  const int my_column = threadIdx.x % 2 * kGroupValues;
-  const uint8_t* weight_row = matrix.row(min(first_matrix_row + my_row, matrix.rows - 1));
-  constexpr int kCopies = kBatchRows * 8 / kThreads;
-  int input_rows[kCopies];
+__device__ __forceinline__ void store_group(Half* to, const uint32_t (&pairs)[kGroupValues / 2]) {
 #pragma unroll
-  for (int i = 0; i < kCopies; ++i) {
-    const int entry =
-        batch.first + min(static_cast<int>(threadIdx.x / 8) + i * kThreads / 8, batch.count - 1);
-    input_rows[i] = grouped.gather != nullptr ? grouped.gather[entry] : entry;
+  for (int i = 0; i < 4; ++i)
+    reinterpret_cast<uint4*>(to)[i] = {pairs[4 * i], pairs[4 * i + 1], pairs[4 * i + 2], pairs[4 * i + 3]};
+}
+
+// A thread for each group.
+__global__ void unpack_rows(Matrix matrix, const Codebooks* books, Half* output) {
+  await_inputs();
+  const unsigned groups = matrix.columns / kGroupValues;
+  const unsigned index = blockIdx.x * kUnpackThreads + threadIdx.x;
+  if (index / groups >= matrix.rows) return;
+  uint32_t pairs[kGroupValues / 2];
+  dequantize_halves(matrix.format, matrix.row(index / groups), index % groups, *books, pairs);
+  store_group(output + static_cast<size_t>(index) * kGroupValues, pairs);
+}
+
+// A thread for each segment. The warp transposes its groups in shared memory, so that four neighbouring
+// threads write each one's 64 bytes.
+__global__ void __launch_bounds__(kUnpackThreads)
+    unpack_strips(Matrix matrix, Segment segment, const Codebooks* books, Half* output) {
+  __shared__ uint4 by_warp[kUnpackThreads / kWarp][kWarp][5];
+  await_inputs();
+  const int lane = threadIdx.x % kWarp;
+  const unsigned row_segments = segment.in_row(matrix);
+  const unsigned first = blockIdx.x * kUnpackThreads + threadIdx.x - lane;
+  if (first / kStripRows / row_segments * kStripRows >= matrix.rows) return;
+  LoadedSegment weights;
+  weights.load(matrix.data, segment, first + lane);
+
+  Half* targets[4];
+  int columns_left[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const unsigned index = first + 8 * i + lane / 4;
+    const unsigned row = index / kStripRows / row_segments * kStripRows + index % kStripRows;
+    const int column = index / kStripRows % row_segments * segment.values;
+    targets[i] = output + static_cast<size_t>(row) * matrix.columns + column + lane % 4 * 8;
+    columns_left[i] = row < matrix.rows ? matrix.columns - column : 0;
   }
-  const auto copy_inputs = [&](int column) {
-    const int piece = threadIdx.x % 8 * 8;
+  auto& groups = by_warp[threadIdx.x / kWarp];
+  visit_format(matrix.format, [&]<Format F>(FormatTag<F>) {
+#pragma unroll
+    for (int column = 0; column < Segment::of(F).values; column += kGroupValues) {
+      uint32_t pairs[kGroupValues / 2];
+      const auto put = [&](int i, float a, float b) { pairs[i / 2] = round_to_halves(a, b); };
+      if constexpr (is_float(F)) {
+#pragma unroll
+        for (int i = 0; i < kGroupValues; i += 2)
+          put(i, weights.value<F>(column + i), weights.value<F>(column + i + 1));
+      } else {
+        each_pair(weights.group<F>(column / kGroupValues, *books), put);
+      }
+      __syncwarp();
+      store_group(reinterpret_cast<Half*>(groups[lane]), pairs);
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        if (column < columns_left[i])
+          *reinterpret_cast<uint4*>(targets[i] + column) = groups[8 * i + lane / 4][lane % 4];
+      }
+    }
+  });
+}
+
+// A block computes kInputs rows of the output by kWeights of its columns, and a warp a square of kSide.
+template <int kInputRows, int kWeightRows, int kWarpSide, int kStageCount>
+struct TileShape {
+  static constexpr int kInputs = kInputRows;
+  static constexpr int kWeights = kWeightRows;
+  static constexpr int kSide = kWarpSide;
+  static constexpr int kStages = kStageCount;
+  static constexpr int kThreads = kInputs / kSide * (kWeights / kSide) * kWarp;
+
+  struct Stage {
+    Swizzled<kInputs, kDepth> inputs;
+    Swizzled<kWeights, kDepth> weights;
+  };
+  static constexpr int kBytes = kStages * sizeof(Stage);
+};
+
+using SmallTile = TileShape<64, 64, 32, 3>;
+using SquareTile = TileShape<128, 128, 64, 2>;
+using WideTile = TileShape<256, 128, 64, 2>;
+static_assert(SquareTile::kBytes <= kBlockSharedBytes && WideTile::kBytes <= kLargerBlockSharedBytes);
+
+// Copies kRows rows of an F16 matrix to shared memory, with eight threads to a row. Rows past the end are
+// clamped to the last, and columns past the end are zero.
+template <int kRows, int kThreads>
+class Panel {
+ public:
+  __device__ Panel(const Half* matrix, int columns, int first_row, int rows) : columns_(columns) {
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
-      if (column + piece >= matrix.columns || i * kThreads / 8 >= batch.count) break;
-      copy_16(both_inputs[column / kDepth % 2].at(threadIdx.x / 8, piece) + i * kThreads / 8 * kDepth,
-              input + static_cast<size_t>(input_rows[i]) * matrix.columns + column + piece);
+      const size_t row = min(first_row + static_cast<int>(threadIdx.x / 8) + i * kAtOnce, rows - 1);
+      starts_[i] = matrix + row * columns + threadIdx.x % 8 * 8;
     }
-  };
-  copy_inputs(0);
-
-  const int lane = threadIdx.x % kWarp;
-  const int warp_slice = threadIdx.x / kWarp / 4;
-  const int warp_row = threadIdx.x / kWarp % 4 * 32;
-  float sums[kSlices][4][4] = {};
-
-  for (int column = 0; column < matrix.columns; column += kDepth) {
-    if (column + my_column < matrix.columns) {
-      uint32_t pairs[kGroupValues / 2];
-      dequantize_halves(matrix.format, weight_row, (column + my_column) / kGroupValues, *books, pairs);
-#pragma unroll
-      for (int i = 0; i < kGroupValues / 2; i += 4) {
-        *reinterpret_cast<uint4*>(weights.at(my_row, my_column + 2 * i)) = {pairs[i], pairs[i + 1],
-                                                                            pairs[i + 2], pairs[i + 3]};
-      }
-    }
-    await_copies();
-    __syncthreads();
-    Swizzled<kBatchRows, kDepth>& inputs = both_inputs[column / kDepth % 2];
-    copy_inputs(column + kDepth);
-
-#pragma unroll
-    for (int k = 0; k < kDepth; k += 16) {
-      if (column + k >= matrix.columns) break;
-      uint32_t b[2][4];
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        load_fragments(
-            b[i], weights.at(warp_row + lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * 8) + 16 * i * kDepth);
-      }
-#pragma unroll
-      for (int s = 0; s < kSlices; ++s) {
-        const int slice_row = (2 * s + warp_slice) * 16;
-        if (slice_row >= batch.count) break;
-        uint32_t a[4];
-        load_fragments(a, inputs.at(lane % 16, k + lane / 16 * 8) + slice_row * kDepth);
-#pragma unroll
-        for (int n = 0; n < 4; ++n) multiply_add(sums[s][n], a, b[n / 2][n % 2 * 2], b[n / 2][n % 2 * 2 + 1]);
-      }
-    }
-    __syncthreads();
   }
 
+  __device__ __forceinline__ void copy(Swizzled<kRows, kDepth>& panel, int column) const {
+    Half* to = panel.at(threadIdx.x / 8, threadIdx.x % 8 * 8);
+    if (column + threadIdx.x % 8 * 8 < columns_) {
 #pragma unroll
-  for (int eight = 0; eight < 2 * kSlices; ++eight) {
-    const int row = (eight / 2 * 2 + warp_slice) * 16 + eight % 2 * 8 + lane / 4;
-    if (row >= batch.count) break;
-    const int to = grouped.scatter != nullptr ? grouped.scatter[batch.first + row] : batch.first + row;
-    float* output = projection.output + static_cast<size_t>(to) * projection.stride;
+      for (int i = 0; i < kCopies; ++i) copy_16(to + i * kAtOnce * kDepth, starts_[i] + column);
+    } else {
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int at = first_matrix_row + warp_row + i / 2 * 8 + lane % 4 * 2 + i % 2;
-      if (at < matrix.rows) output[at] = sums[eight / 2][i / 2][eight % 2 * 2 + i % 2];
+      for (int i = 0; i < kCopies; ++i) *reinterpret_cast<uint4*>(to + i * kAtOnce * kDepth) = {};
+    }
+  }
+
+ private:
+  static constexpr int kAtOnce = kThreads / 8;
+  static constexpr int kCopies = kRows / kAtOnce;
+
+  const Half* starts_[kCopies];
+  int columns_;
+};
+
+template <class Shape>
+__global__ void __launch_bounds__(Shape::kThreads, 256 / Shape::kThreads)
+    multiply_halves(const __grid_constant__ Parts all, const Half* input, int rows) {
+  constexpr int kSide = Shape::kSide;
+  extern __shared__ __align__(128) uint4 shared[];
+  auto* stages = reinterpret_cast<typename Shape::Stage*>(shared);
+  await_inputs();
+  const int first_row = (blockIdx.z * gridDim.x + blockIdx.x) * Shape::kInputs;
+  if (first_row >= rows) return;
+  int index = 0;
+  int first_matrix_row = blockIdx.y * Shape::kWeights;
+  while (first_matrix_row >= all.parts[index].matrix.rows)
+    first_matrix_row -= round_up(all.parts[index++].matrix.rows, Shape::kWeights);
+  const Matrix& matrix = all.parts[index].matrix;
+  const int stride = all.parts[index].stride;
+
+  const Panel<Shape::kInputs, Shape::kThreads> inputs(input, matrix.columns, first_row, rows);
+  const Panel<Shape::kWeights, Shape::kThreads> weights(reinterpret_cast<const Half*>(matrix.data),
+                                                        matrix.columns, first_matrix_row, matrix.rows);
+  const unsigned steps = ceil_div(matrix.columns, kDepth);
+  const auto fill = [&](unsigned step) {
+    if (step < steps) {
+      inputs.copy(stages[step % Shape::kStages].inputs, step * kDepth);
+      weights.copy(stages[step % Shape::kStages].weights, step * kDepth);
+    }
+    commit_copies();
+  };
+  const int lane = threadIdx.x % kWarp;
+  const int warp_row = threadIdx.x / kWarp / (Shape::kWeights / kSide) * kSide;
+  const int warp_column = threadIdx.x / kWarp % (Shape::kWeights / kSide) * kSide;
+  float sums[kSide / 16][kSide / 8][4] = {};
+
+  for (int step = 0; step < Shape::kStages - 1; ++step) fill(step);
+  for (unsigned step = 0; step < steps; ++step) {
+    await_copies_but<Shape::kStages - 2>();
+    __syncthreads();
+    fill(step + Shape::kStages - 1);
+    auto& stage = stages[step % Shape::kStages];
+#pragma unroll
+    for (int k = 0; k < kDepth; k += 16) {
+      uint32_t a[kSide / 16][4];
+#pragma unroll
+      for (int m = 0; m < kSide / 16; ++m)
+        load_fragments(a[m], stage.inputs.at(warp_row + lane % 16, k + lane / 16 * 8) + 16 * m * kDepth);
+#pragma unroll
+      for (int n = 0; n < kSide / 8; n += 2) {
+        uint32_t b[4];
+        load_fragments(b, stage.weights.at(warp_column + lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * 8) +
+                              8 * n * kDepth);
+#pragma unroll
+        for (int m = 0; m < kSide / 16; ++m) {
+          multiply_add(sums[m][n], a[m], b[0], b[1]);
+          multiply_add(sums[m][n + 1], a[m], b[2], b[3]);
+        }
+      }
+    }
+  }
+
+  const bool in_pairs = (stride | matrix.rows) % 2 == 0;
+#pragma unroll
+  for (int eight = 0; eight < kSide / 8; ++eight) {
+    const int row = first_row + warp_row + 8 * eight + lane / 4;
+    if (row >= rows) break;
+    float* to = all.parts[index].output + static_cast<size_t>(row) * stride;
+#pragma unroll
+    for (int n = 0; n < kSide / 8; ++n) {
+      const int at = first_matrix_row + warp_column + 8 * n + lane % 4 * 2;
+      const float* pair = sums[eight / 2][n] + eight % 2 * 2;
+      if (at >= matrix.rows) break;
+      if (in_pairs) {
+        *reinterpret_cast<float2*>(to + at) = {pair[0], pair[1]};
+      } else {
+        to[at] = pair[0];
+        if (at + 1 < matrix.rows) to[at + 1] = pair[1];
+      }
     }
   }
 }
 
-template <class Part>
-void launch_parts(const LaunchContext& context, std::span<const Part> parts, const Half* input,
-                  const ExpertBatch* batches, int batch_count, int rows) {
-  Parts all{};
+template <class Shape>
+dim3 grid_for(const Parts& all, int rows) {
   int tiles = 0;
-  for (const Part& part : parts) {
-    all.parts[all.count] = {part};
-    tiles += ceil_div(all.parts[all.count++].projection.matrix.rows, kTileRows);
+  for (const Projection& part : all.parts) tiles += ceil_div(part.matrix.rows, Shape::kWeights);
+  const int row_tiles = ceil_div(rows, Shape::kInputs);
+  return dim3(std::min(kRasterGroup, row_tiles), tiles, ceil_div(row_tiles, kRasterGroup));
+}
+
+// Large tiles read least, but there must be enough of them to fill the card. Where a multiprocessor has room
+// for only one square tile, a wide one gives it twice the warps: in the desktop profile 35B then reads
+// prompts 5% faster.
+void multiply(const LaunchContext& context, const Parts& all, const Half* input, int rows) {
+  const auto run = [&]<class Shape>(Shape) {
+    launch(context, multiply_halves<Shape>,
+           {grid_for<Shape>(all, rows), Shape::kThreads, Shape::kBytes, context.block_shared_bytes}, all,
+           input, rows);
+  };
+  const int squares = grid_for<SquareTile>(all, rows).y * ceil_div(rows, SquareTile::kInputs);
+  if (squares == 0) return;
+  if (squares < context.multiprocessors) return run(SmallTile{});
+  const bool wide = blocks_that_fit(context, SquareTile::kBytes) == 1 &&
+                    context.block_shared_bytes >= WideTile::kBytes && squares >= 2 * context.multiprocessors;
+  wide ? run(WideTile{}) : run(SquareTile{});
+}
+
+// `count` rows from `first` on, which is a multiple of 32.
+Matrix unpack(const LaunchContext& context, Matrix matrix, int first, int count, Half* output) {
+  const Segment segment = Segment::of(matrix.format);
+  matrix.data = matrix.interleaved ? matrix.data + segment.offset(first * segment.in_row(matrix), 0)
+                                   : matrix.row(first);
+  matrix.rows = count;
+  if (matrix.interleaved) {
+    const int segments = round_up(count, kStripRows) * segment.in_row(matrix);
+    launch(context, unpack_strips, {dim3(ceil_div(segments, kUnpackThreads)), kUnpackThreads}, matrix,
+           segment, context.codebooks, output);
+  } else {
+    launch(context, unpack_rows,
+           {dim3(ceil_div(count * (matrix.columns / kGroupValues), kUnpackThreads)), kUnpackThreads}, matrix,
+           context.codebooks, output);
   }
-  if (tiles > 0 && batch_count > 0) {
-    launch(context, multiply_batches, {dim3(tiles, batch_count), kThreads}, all, input, batches, rows,
-           context.codebooks);
-  }
+  return {reinterpret_cast<const uint8_t*>(output), Format::F16, matrix.columns, count};
 }
 
 }  // namespace
 
 void matmul(const LaunchContext& context, std::span<const Projection> projections, const Half* input,
-            int rows) {
-  launch_parts(context, projections, input, nullptr, ceil_div(rows, kBatchRows), rows);
-}
-
-void matmul_grouped(const LaunchContext& context, std::span<const GroupedProjection> projections,
-                    const Half* input, const ExpertBatch* batches, int batch_count) {
-  launch_parts(context, projections, input, batches, batch_count, 0);
+            int rows, std::span<Half> scratch) {
+  Parts all{};
+  Projection* part = all.parts;
+  std::span<Half> room = scratch;
+  for (const auto& [matrix, output, stride, skipped] : projections) {
+    if (matrix.format == Format::F16 && !matrix.interleaved) {
+      *part++ = {matrix, output, stride};
+      continue;
+    }
+    for (int first = 0; first < matrix.rows;) {
+      const size_t fitting = room.size() / matrix.columns / kLeastScratchRows * kLeastScratchRows;
+      assert(fitting > 0 || room.size() < scratch.size());
+      if (const int count = static_cast<int>(std::min<size_t>(matrix.rows - first, fitting)); count > 0) {
+        *part++ = {unpack(context, matrix, first, count, room.data()), output + first, stride};
+        room = room.subspan(static_cast<size_t>(count) * matrix.columns);
+        first += count;
+      }
+      if (first == matrix.rows) break;
+      multiply(context, std::exchange(all, {}), input, rows);
+      part = all.parts;
+      room = scratch;
+    }
+  }
+  multiply(context, all, input, rows);
 }
 
 }  // namespace strata::cuda

@@ -1,143 +1,179 @@
-// The matrix-vector products of a decode step. Each block takes one tile (tile.cuh) of one of the matrices.
-#include <bit>
+// The matrix-vector products of a decode step. A thread loads one segment of a row into its registers, and
+// multiplies it by the vectors in shared memory. The block then adds up each row's segments, in an order that
+// depends on the row's length alone.
+#include <cassert>
 #include <vector>
 
+#include "kernels/cuda/codebook.cuh"
+#include "kernels/cuda/group_product.cuh"
 #include "kernels/cuda/matmul.h"
-#include "kernels/cuda/tile.cuh"
+#include "kernels/cuda/segment.cuh"
 
 namespace strata::cuda {
 namespace {
 
-struct Part {
-  Projection projection;
-  int first_block;
-  int tile_rows;
-  int row_bytes;
-  int tile_piece;  // where the tile starts in shared memory, in 16-byte pieces
-  int split_bits;  // log2 of the number of warps that split the columns of the same four rows
+constexpr int kRowThreads = 8;  // that add up a row's segments
+
+struct Projections {
+  Projection parts[kMostProjections];
 };
 
-// Shared memory holds the codebook, the tile and the vectors, in that order.
-struct Plan {
-  Part parts[kMostProjections];
-  int part_count;
-  int early_blocks;    // the first wave, which may start while the previous kernel runs
-  int most_in_flight;  // the copies that each thread of an early block may have in flight
-  int weight_pieces;   // the vectors follow this many 16-byte pieces
-  bool copies_values;  // the matrices are all of floats, and the F32 vectors fit in shared memory
-};
-
-constexpr int kWarps = kTileThreads / kWarp;
-
+// N vectors in shared memory, in the columns of one segment: either F32 values, as [N][values], or codes, as
+// [groups][N][32], followed by their GroupScales, as [groups][N].
 template <int N>
-__global__ void __launch_bounds__(kTileThreads, kTilesAtOnce)
-    multiply_tiles(const __grid_constant__ Plan plan, Operand input, int rows, const Codebooks* books) {
-  extern __shared__ __align__(kLineBytes) uint4 shared[];
-  __shared__ float by_warp[kWarps][kWarp];
+struct Columns {
+  uint8_t* start;
+  int count;
 
-  // The next kernel starts once every block has called launch_dependents, so block 0 alone can delay it until
-  // the tile and the vectors have arrived.
-  if (blockIdx.x > 0) launch_dependents();
-  int index = 0;
-  while (index + 1 < plan.part_count && blockIdx.x >= plan.parts[index + 1].first_block) ++index;
-  const Part& part = plan.parts[index];
-  const Matrix& matrix = part.projection.matrix;
-  const int first = (blockIdx.x - part.first_block) * part.tile_rows;
-  const int tile_rows = min(part.tile_rows, matrix.rows - first);
-  const Tile tile(shared + part.tile_piece, matrix.data + static_cast<size_t>(first) * part.row_bytes,
-                  tile_rows * part.row_bytes, blockIdx.x < plan.early_blocks ? plan.most_in_flight : 0);
-  if (part.tile_piece > 0) copy_codebook(shared, matrix.format, *books);
-  const int warp = threadIdx.x / kWarp;
-  const int splits = 1 << part.split_bits;
-  const int split = warp & (splits - 1);
-  const int my_row = (warp >> part.split_bits) * kWarpRows + row_in_warp();
-  await_previous();
+  __device__ float* values(int v) const { return reinterpret_cast<float*>(start) + v * count; }
+  __device__ uint4* codes(int group, int v) const {
+    return reinterpret_cast<uint4*>(start) + 2 * (group * N + v);
+  }
+  __device__ GroupScale* summary(int group, int v) const {
+    return reinterpret_cast<GroupScale*>(start + N * count) + group * N + v;
+  }
+};
 
-  for (int done = blockIdx.y * N; done < rows; done += gridDim.y * N) {
-    Vectors<N> x(shared + plan.weight_pieces, matrix.columns, min(N, rows - done), input.values,
-                 matrix.columns, [&](int v) { return done + v; });
-    if (done > 0) __syncthreads();
-    if (!is_float(matrix.format)) x.copy(input.quantized);
-    if (plan.copies_values) x.copy_values();
-    await_copies();
-    __syncthreads();
-    launch_dependents();
-
-    // Threads past the tile's end recompute its last row, since the shuffles need whole warps.
-    const uint8_t* row = tile.data() + min(my_row, tile_rows - 1) * part.row_bytes;
-    float sum = visit_format(matrix.format, [&]<Format F>(FormatTag<F>) {
-      return dot_row<F, false>(row, shared, x, {split, splits, true});
-    });
-    if (splits > 1) {
-      by_warp[warp][threadIdx.x % kWarp] = sum;
-      __syncthreads();
-      if (split > 0) continue;
+// Vectors past the window's last repeat it, and columns past the matrix's last are zero.
+template <int N>
+__device__ __forceinline__ void copy_vectors(uint8_t* to, const MatvecPart& part, const Matrix& matrix,
+                                             const Operand& input, int rows) {
+  const int values = part.segment.values;
+  const int value_bits = __ffs(values) - 1;
+  const int step = is_float(matrix.format) ? 4 : 16;
 #pragma unroll 1
-      for (int other = 1; other < splits; ++other) sum += by_warp[warp + other][threadIdx.x % kWarp];
+  for (int column = threadIdx.x * step; column < part.row_segments * values;
+       column += kMatvecThreads * step) {
+    const Columns<N> x{to + (column >> value_bits) * part.vectors_pitch, values};
+    const int i = column & (values - 1);
+    const auto copy = [&]<class T>(T* shared, const void* global) {
+      column < matrix.columns ? copy_through_l1(shared, static_cast<const T*>(global)) : void(*shared = {});
+    };
+#pragma unroll
+    for (int v = 0; v < N; ++v) {
+      const unsigned at = min(static_cast<int>(blockIdx.y) * N + v, rows - 1) * matrix.columns + column;
+      if (is_float(matrix.format)) {
+        copy(reinterpret_cast<uint4*>(x.values(v) + i), input.values + at);
+        continue;
+      }
+      copy(x.codes(i / kGroupValues, v) + i / 16 % 2, input.quantized.codes + at);
+      if (i % kGroupValues == 0)
+        copy(x.summary(i / kGroupValues, v), input.quantized.groups + at / kGroupValues);
     }
-    if (exact_lane() < x.count && my_row < tile_rows)
-      part.projection.output[(done + exact_lane()) * part.projection.stride + first + my_row] = sum;
   }
 }
 
-// A small matrix gets tiles of fewer rows, so that it has more blocks, and more warps split each row.
-int most_tile_rows(const Matrix& matrix) {
-  constexpr int kEnoughTiles = 256;  // chosen on an H100, which has 132 multiprocessors
-  const int steps = matrix.columns / (is_float(matrix.format) ? 16 : kGroupValues);
-  int rows = kTileThreads / exact::kLanes;
-  while (rows > kWarpRows && matrix.rows < rows * kEnoughTiles && kTileThreads / rows * 2 <= steps) rows /= 2;
-  return rows;
+template <Format F, int N>
+__device__ __forceinline__ void multiply_segment(const LoadedSegment& weights, uint8_t* vectors,
+                                                 const SharedCodebook& books, float (&sums)[N]) {
+  constexpr int kValues = Segment::of(F).values;
+  const Columns<N> x{vectors, kValues};
+  if constexpr (is_float(F)) {
+    float4 parts[N] = {};
+#pragma unroll
+    for (int i = 0; i < kValues; i += 4) {
+      const float4 four{weights.value<F>(i), weights.value<F>(i + 1), weights.value<F>(i + 2),
+                        weights.value<F>(i + 3)};
+#pragma unroll
+      for (int v = 0; v < N; ++v) parts[v] = fma_4(four, load_4(x.values(v) + i), parts[v]);
+    }
+#pragma unroll
+    for (int v = 0; v < N; ++v) sums[v] = (parts[v].x + parts[v].y) + (parts[v].z + parts[v].w);
+  } else {
+#pragma unroll
+    for (int g = 0; g < kValues / kGroupValues; ++g) {
+      const Group group = weights.group<F>(g, books);
+#pragma unroll
+      for (int v = 0; v < N; ++v)
+        sums[v] = add_group<F>(sums[v], group, x.codes(g, v)[0], x.codes(g, v)[1], *x.summary(g, v));
+    }
+  }
+}
+
+template <int N>
+__global__ void __launch_bounds__(kMatvecThreads, matvec_blocks_at_once(N))
+    multiply_strips(const __grid_constant__ MatvecPlan plan, const __grid_constant__ Projections all,
+                    Operand input, int rows, const Codebooks* books) {
+  extern __shared__ uint4 shared[];
+  int index = 0;
+  while (index + 1 < plan.part_count && blockIdx.x >= plan.parts[index + 1].first_block) ++index;
+  const MatvecPart& part = plan.parts[index];
+  const auto& [matrix, output, stride, skipped] = all.parts[index];
+  const int first_row = (blockIdx.x - part.first_block) * part.block_strips * kStripRows;
+  const int block_rows = min(part.block_strips * kStripRows, matrix.rows - first_row);
+  const unsigned first = first_row * part.row_segments;
+  const unsigned count = round_up(block_rows, kStripRows) * part.row_segments;
+  uint8_t* vectors = reinterpret_cast<uint8_t*>(shared) + part.vectors_offset;
+  auto* sums = reinterpret_cast<float*>(reinterpret_cast<uint8_t*>(shared) + part.sums_offset);
+
+  if (skipped != nullptr && first_row >= skipped->first && first_row + block_rows <= skipped->end) {
+    await_inputs();
+    for (int vector = blockIdx.y * N; vector < min(rows, (blockIdx.y + 1) * N); ++vector) {
+      for (int row = threadIdx.x; row < block_rows; row += kMatvecThreads)
+        output[vector * stride + first_row + row] = kSkippedProduct;
+    }
+    return;
+  }
+
+  LoadedSegment weights;
+  if (threadIdx.x < count) weights.load(matrix.data, part.segment, first + threadIdx.x);
+  copy_codebook(shared, matrix.format, *books);
+  await_previous();
+  copy_vectors<N>(vectors, part, matrix, input, rows);
+  await_copies();
+  __syncthreads();
+  launch_dependents();
+
+#pragma unroll 1
+  for (unsigned i = threadIdx.x; i < count;) {
+    float own[N] = {};
+    uint8_t* columns = vectors + i / kStripRows % part.row_segments * part.vectors_pitch;
+    visit_format(matrix.format, [&]<Format F>(FormatTag<F>) {
+      multiply_segment<F>(weights, columns, SharedCodebook(shared), own);
+    });
+#pragma unroll
+    for (int v = 0; v < N; ++v) sums[v * count + i] = own[v];
+    i += kMatvecThreads;
+    if (i < count) weights.load(matrix.data, part.segment, first + i);
+  }
+  __syncthreads();
+
+  for (int done = 0; done < block_rows * N; done += kMatvecThreads / kRowThreads) {
+    const int v = (done + threadIdx.x / kRowThreads) % N;
+    const int row = (done + threadIdx.x / kRowThreads) / N;
+    const float* from =
+        sums + v * count + row / kStripRows * kStripRows * part.row_segments + row % kStripRows;
+    float sum = 0;
+    for (int s = threadIdx.x % kRowThreads; row < block_rows && s < part.row_segments; s += kRowThreads)
+      sum += from[s * kStripRows];
+    sum = reduce_lanes<Sum>(sum, kRowThreads);
+    const int vector = blockIdx.y * N + v;
+    if (threadIdx.x % kRowThreads == 0 && row < block_rows && vector < rows)
+      output[vector * stride + first_row + row] = sum;
+  }
 }
 
 }  // namespace
 
 void matvec(const LaunchContext& context, std::span<const Projection> projections, const Operand& input,
             int rows) {
-  // Matrices with few rows take longest for their size, so their blocks are scheduled first.
-  std::vector<Projection> sorted(projections.begin(), projections.end());
-  std::stable_sort(sorted.begin(), sorted.end(),
-                   [](const Projection& a, const Projection& b) { return a.matrix.rows < b.matrix.rows; });
-
-  Plan plan{};
-  int blocks = 0;
-  size_t weights = 0;
-  size_t vector = 0;
-  for (const Projection& projection : sorted) {
-    const Matrix& matrix = projection.matrix;
-    if (matrix.empty()) continue;
-    const int rows_per_tile = tile_rows(context, matrix, {}, most_tile_rows(matrix));
-    const int codebook = codebook_of(matrix.format).bytes;
-    plan.parts[plan.part_count++] = {
-        projection,    blocks,
-        rows_per_tile, static_cast<int>(matrix.row_bytes()),
-        codebook / 16, std::countr_zero(static_cast<unsigned>(kWarps / ceil_div(rows_per_tile, kWarpRows)))};
-    blocks += ceil_div(matrix.rows, rows_per_tile);
-    weights = std::max(weights, codebook + tile_bytes(matrix, rows_per_tile));
-    vector = std::max(vector, vector_bytes(matrix));
+  Projections all{};
+  std::vector<Matrix> matrices;
+  for (const Projection& projection : projections) {
+    if (projection.matrix.empty()) continue;
+    assert(projection.matrix.interleaved);
+    all.parts[matrices.size()] = projection;
+    matrices.push_back(projection.matrix);
   }
-  if (blocks == 0) return;
-  plan.weight_pieces = static_cast<int>(weights / 16);
-
-  // With dependent launch, the first wave loads its weights while the previous kernel runs, and that kernel's
-  // memory accesses queue behind those loads. The wave therefore keeps only as much in flight as saturates
-  // VRAM: one 16-byte copy for each thread that the card can hold. This rule was chosen on an H100.
-  const int wave = kTilesAtOnce * context.multiprocessors;
-  plan.early_blocks = context.dependent_launch ? wave : 0;
-  plan.most_in_flight = std::max(1, wave / blocks);
-
-  // If the grid still fits in one wave, each vector gets blocks of its own.
-  const bool block_per_vector = blocks * rows <= wave;
-  int at_once = block_per_vector ? 1 : rows > 2 ? kVectorsAtOnce : rows;
-  while (at_once > 1 && !vectors_fit(context, weights, vector, at_once)) at_once /= 2;
-  const size_t value_bytes = plan.parts[0].projection.matrix.columns * sizeof(float);
-  plan.copies_values = vector == 0 && vectors_fit(context, weights, value_bytes, at_once);
+  if (matrices.empty()) return;
+  const MatvecPlan plan = plan_matvec(context, matrices, rows);
   launch(context,
-         at_once == 1   ? multiply_tiles<1>
-         : at_once == 2 ? multiply_tiles<2>
-                        : multiply_tiles<kVectorsAtOnce>,
-         {dim3(blocks, block_per_vector ? rows : 1), kTileThreads,
-          weights + at_once * (plan.copies_values ? value_bytes : vector), context.block_shared_bytes},
-         plan, input, rows, context.codebooks);
+         plan.vectors == 1   ? multiply_strips<1>
+         : plan.vectors == 2 ? multiply_strips<2>
+                             : multiply_strips<kVectorsAtOnce>,
+         {dim3(plan.blocks, ceil_div(rows, plan.vectors)), kMatvecThreads,
+          static_cast<size_t>(plan.shared_bytes), context.block_shared_bytes},
+         plan, all, input, rows, context.codebooks);
 }
 
 }  // namespace strata::cuda

@@ -16,7 +16,9 @@ struct QuantizedValues {
   GroupScale* groups = nullptr;
 
   // `values` is a whole number of groups.
-  QuantizedValues operator+(size_t values) const { return {codes + values, groups + values / kGroupValues}; }
+  STRATA_INLINE QuantizedValues operator+(size_t values) const {
+    return {codes + values, groups + values / kGroupValues};
+  }
 };
 
 // The input vectors of a matrix product in F32, F16 and int8, of which those not needed are null. The kernel

@@ -6,19 +6,30 @@ namespace {
 
 constexpr int kThreads = 128;
 
-// One block for each stream of each row, with a thread for each four values, up to 1,024 threads. A row's
-// streams are consecutive blocks, so that they find its update in L2.
-Launch block_per_stream(Streams shape) {
-  return {dim3(shape.streams, shape.rows), std::min(1024, round_up(shape.width / 4, kWarp))};
+constexpr int kMostStreamThreads = 704;
+
+// One block for each stream of each row, with a thread for so many times four values.
+Launch block_per_stream(Streams shape, int fours = 1) {
+  return {dim3(shape.streams, shape.rows),
+          std::min(kMostStreamThreads, round_up(shape.width / 4 / fours, kWarp))};
 }
 
 __device__ size_t stream_start(int width) {
   return (static_cast<size_t>(blockIdx.y) * gridDim.x + blockIdx.x) * width;
 }
 
-__global__ void dequantize(Matrix table, int streams, const Codebooks* books, float* output, float scale) {
+__global__ void dequantize(Matrix table, int streams, const Codebooks* books, float* output, float scale,
+                           ImageRows images) {
   await_inputs();
   const size_t row = blockIdx.x;
+  if (images.vectors != nullptr && images.info[row].in_image != 0) {
+    for (int i = 4 * threadIdx.x; i < table.columns; i += 4 * kThreads) {
+      const float4 values = load_4(images.vectors + row * table.columns + i);
+      for (int stream = 0; stream < streams; ++stream)
+        store_4(output + (row * streams + stream) * table.columns + i, values);
+    }
+    return;
+  }
   const uint8_t* stored = table.row(row);
   for (int group = threadIdx.x; group < table.columns / kGroupValues; group += kThreads) {
     float values[kGroupValues];
@@ -37,11 +48,11 @@ __global__ void dequantize(Matrix table, int streams, const Codebooks* books, fl
 
 // The loads are batched by hand to overlap their latency, since the compiler cannot unroll a loop of unknown
 // length that way.
+template <int kBatch>
 __device__ __forceinline__ float4 weighted_sum(const ResidualUpdate& update, size_t first_choice, int width,
                                                int i) {
   const float* values = update.values + first_choice * width + i;
   if (update.weights == nullptr) return load_4(values);
-  constexpr int kBatch = 6;  // chosen on an H100
   float4 sum{};
 #pragma unroll 1
   for (int first = 0; first < update.count; first += kBatch) {
@@ -59,11 +70,64 @@ __device__ __forceinline__ float4 weighted_sum(const ResidualUpdate& update, siz
   return sum;
 }
 
-__global__ void __launch_bounds__(1024) add_normalize(int width, float* residual, ResidualUpdate update,
-                                                      const float* norm, float epsilon, Operand output) {
-  // With several streams and several rows this grid is large. If the next kernel started early, its blocks
-  // would be packed onto the few multiprocessors that are still free.
-  if (gridDim.x == 1 || gridDim.y == 1) launch_dependents();
+// A window waits for this kernel, so it has all its loads in flight at once. A chunk needs its registers for
+// more blocks.
+constexpr int kWindowBatch = 12;
+constexpr int kChunkBatch = 3;
+constexpr int kChunkFours = 4;  // for each thread, so that enough loads are in flight
+
+__global__ void add_weighted(int width, ResidualUpdate update, float* output) {
+  await_inputs();
+  const size_t row = blockIdx.x;
+  const int i = 4 * (blockIdx.y * kThreads + threadIdx.x);
+  if (i < width)
+    store_4(output + row * width + i, weighted_sum<kChunkBatch>(update, row * update.count, width, i));
+}
+
+// A thread goes over its own values of `sums` up to three times.
+template <int kBatch>
+__global__ void __launch_bounds__(kMostStreamThreads, 1)
+    add_weighted_normed(int width, ResidualUpdate update, ResultNorms norms, float epsilon, float* sums) {
+  await_inputs();
+  const size_t first_choice = static_cast<size_t>(blockIdx.y) * update.count;
+  const float* shared = update.values + (first_choice + update.count - 1) * width;
+  if (norms.shared != nullptr) --update.count;
+  sums += stream_start(width);
+  const auto each = [&](auto visit) {
+    for (int i = 4 * threadIdx.x; i < width; i += 4 * blockDim.x) visit(i);
+  };
+  const auto inverse_rms = [&](float squares) {
+    return rsqrtf(reduce_block<Sum>(squares) / width + epsilon);
+  };
+
+  float squares = 0;
+  float shared_squares = 0;
+  const auto put = [&](int i, float4 value) {
+    store_4(sums + i, value);
+    squares = dot_4(value, value, squares);
+  };
+  each([&](int i) {
+    shared_squares = dot_4(load_4(shared + i), load_4(shared + i), shared_squares);
+    put(i, weighted_sum<kBatch>(update, first_choice, width, i));
+  });
+  if (norms.shared != nullptr) {
+    const float routed_scale = inverse_rms(std::exchange(squares, 0));
+    const float shared_scale = inverse_rms(shared_squares);
+    each([&](int i) {
+      put(i, load_4(sums + i) * routed_scale * load_4(norms.routed + i) +
+                 load_4(shared + i) * shared_scale * load_4(norms.shared + i));
+    });
+  }
+  const float scale = inverse_rms(squares);
+  each([&](int i) { store_4(sums + i, load_4(sums + i) * scale * load_4(norms.whole + i)); });
+}
+
+// A thread keeps its first kHeld fours in registers, and reads any others twice.
+template <int kBatch, int kHeld>
+__global__ void __launch_bounds__(kMostStreamThreads, 1)
+    add_normalize(int width, float* residual, ResidualUpdate update, const float* norm, float epsilon,
+                  Operand output) {
+  launch_dependents();
   const int first = 4 * threadIdx.x;
   const int step = 4 * blockDim.x;
   norm += blockIdx.x * width;
@@ -73,24 +137,41 @@ __global__ void __launch_bounds__(1024) add_normalize(int width, float* residual
   // wait.
   const float share = update.stream_gates != nullptr ? update.stream_gates[row * gridDim.x + blockIdx.x] : 0;
   const float gain = update.scale * 2 * sigmoid(__fdividef(share, gridDim.x));
-  await_inputs();
+  const float layer_scale = update.layer_scale != nullptr ? *update.layer_scale : 1;
+  await_previous();
   residual += stream_start(width);
 
   float squares = 0;
-  float4 first_value{};
-  for (int i = first; i < width; i += step) {
-    float4 value = load_4(residual + i);
-    if (update.values != nullptr) {
-      value = fma_4(weighted_sum(update, row * update.count, width, i), gain, value);
-      if (update.bias != nullptr) value = fma_4(load_4(update.bias + i), gain, value);
-      store_4(residual + i, value);
+  float4 held[kHeld];
+#pragma unroll 1
+  for (int round = (width - 1) / (kHeld * step) * kHeld * step; round >= 0; round -= kHeld * step) {
+    float4 sums[kHeld];
+#pragma unroll
+    for (int k = 0; k < kHeld; ++k) {
+      const int i = min(round + first + k * step, width - 4);
+      held[k] = load_4(residual + i);
+      if (update.values != nullptr) sums[k] = weighted_sum<kBatch>(update, row * update.count, width, i);
     }
-    if (i == first) first_value = value;
-    squares = dot_4(value, value, squares);
+#pragma unroll
+    for (int k = 0; k < kHeld; ++k) {
+      const int i = round + first + k * step;
+      if (i >= width) break;
+      if (update.values != nullptr) {
+        held[k] = fma_4(sums[k], gain, held[k]);
+        if (update.bias != nullptr) held[k] = fma_4(load_4(update.bias + i), gain, held[k]);
+        store_4(residual + i, held[k] = held[k] * layer_scale);
+      }
+      squares = dot_4(held[k], held[k], squares);
+    }
   }
   const float scale = rsqrtf(reduce_block<Sum>(squares) / width + epsilon);
-  if (first < width) store_4(output, stream_start(width) + first, first_value * scale * first_norm);
-  for (int i = first + step; i < width; i += step)
+#pragma unroll
+  for (int k = 0; k < kHeld; ++k) {
+    if (const int i = first + k * step; i < width)
+      store_4(output, stream_start(width) + i, held[k] * scale * (k == 0 ? first_norm : load_4(norm + i)));
+  }
+#pragma unroll 1
+  for (int i = first + kHeld * step; i < width; i += step)
     store_4(output, stream_start(width) + i, load_4(residual + i) * scale * load_4(norm + i));
 }
 
@@ -132,18 +213,42 @@ __global__ void gate(int width, float* keys, const float* queries, const float* 
   }
 }
 
+ResidualUpdate with_sums(ResidualUpdate update, const float* sums) {
+  update.values = sums;
+  update.weights = nullptr;
+  update.count = 1;
+  return update;
+}
+
 }  // namespace
 
 void dequantize_rows(const LaunchContext& context, const Matrix& rows, int streams, float* output,
-                     float scale) {
-  launch(context, dequantize, {dim3(rows.rows), kThreads}, rows, streams, context.codebooks, output, scale);
+                     float scale, ImageRows images) {
+  launch(context, dequantize, {dim3(rows.rows), kThreads}, rows, streams, context.codebooks, output, scale,
+         images);
 }
 
 void add_and_normalize(const LaunchContext& context, Streams shape, float* residual,
                        const ResidualUpdate& update, const float* norm, float epsilon,
                        const Operand& output) {
-  launch(context, add_normalize, block_per_stream(shape), shape.width, residual, update, norm, epsilon,
+  const bool is_window = shape.rows <= kMaxWindow;
+  launch(context, is_window ? add_normalize<kWindowBatch, 1> : add_normalize<kChunkBatch, kChunkFours>,
+         block_per_stream(shape, is_window ? 1 : kChunkFours), shape.width, residual, update, norm, epsilon,
          output);
+}
+
+ResidualUpdate add_up(const LaunchContext& context, Streams shape, ResidualUpdate update, float* sums) {
+  launch(context, add_weighted, {dim3(shape.rows, ceil_div(shape.width / 4, kThreads)), kThreads},
+         shape.width, update, sums);
+  return with_sums(update, sums);
+}
+
+ResidualUpdate add_up_normed(const LaunchContext& context, Streams shape, ResidualUpdate update,
+                             const ResultNorms& norms, float epsilon, float* sums) {
+  launch(context,
+         shape.rows <= kMaxWindow ? add_weighted_normed<kWindowBatch> : add_weighted_normed<kChunkBatch>,
+         block_per_stream({shape.rows, 1, shape.width}), shape.width, update, norms, epsilon, sums);
+  return with_sums(update, sums);
 }
 
 void mix_streams(const LaunchContext& context, Streams shape, const float* normed, const float* gates,

@@ -9,68 +9,104 @@ namespace {
 constexpr int kThreads = kMaxWindow * kWarp;  // a warp for each row, and a lane for each of its choices
 static_assert(kMostExpertsUsed <= kWarp);
 
-extern __shared__ uint64_t all_candidates[];
+// A 64-bit word for each expert, and then a list of experts for each row.
+extern __shared__ uint64_t by_expert[];
 
-// Lane l calls `visit` with the ranks of scores l, l + 32 and so on, and with 0 past the last. The loads are
-// batched by hand to overlap their latency, since the compiler cannot unroll a loop of unknown length that
-// way.
-template <class Visit>
-__device__ __forceinline__ void each_rank(const float* scores, int count, Visit visit) {
-  constexpr int kBatch = 16;  // chosen on an H100
-#pragma unroll 1
-  for (int first = 0; first < count; first += kBatch * kWarp) {
-    const auto index = [&](int i) { return first + i * kWarp + static_cast<int>(threadIdx.x % kWarp); };
-    float batch[kBatch];
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) batch[i] = index(i) < count ? scores[index(i)] : 0;
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) visit(index(i) < count ? sampling::rank(batch[i], index(i)) : 0);
+struct Scores {
+  const float* products;
+  const float* bias;
+
+  __device__ float operator[](int expert) const {
+    return products[expert] + (bias != nullptr ? bias[expert] : 0);
   }
+};
+
+// A lane takes every 32nd score, in batches that overlap the latency of the loads.
+constexpr int kBatch = 16;
+
+__device__ __forceinline__ void load_batch(float (&batch)[kBatch], Scores scores, int first, int count) {
+#pragma unroll
+  for (int i = 0; i < kBatch; ++i)
+    batch[i] = first + i * kWarp < count ? scores[first + i * kWarp] : -INFINITY;
 }
 
-__device__ __forceinline__ int count_better(const uint64_t* ranks, int count, uint64_t mine) {
-  int better = 0;
-#pragma unroll 4
-  for (int i = 0; i < count; ++i) better += ranks[i] > mine ? 1 : 0;
-  return better;
+// A lower bound on the k-th best score: the k-th largest of the lanes' maxima.
+__device__ __forceinline__ float lower_bound(Scores scores, int count, int k) {
+  __shared__ __align__(16) float by_warp[kMaxWindow][kWarp];
+  float best = -INFINITY;
+#pragma unroll 1
+  for (int first = threadIdx.x % kWarp; first < count; first += kBatch * kWarp) {
+    float batch[kBatch];
+    load_batch(batch, scores, first, count);
+#pragma unroll
+    for (const float score : batch) best = fmaxf(best, score);
+  }
+  float* maxima = by_warp[threadIdx.x / kWarp];
+  maxima[threadIdx.x % kWarp] = best;
+  __syncwarp();
+  int better[4] = {};
+#pragma unroll
+  for (int i = 0; i < kWarp; ++i) better[i % 4] += maxima[i] > best ? 1 : 0;
+  return reduce_lanes<Min>(better[0] + better[1] + better[2] + better[3] < k ? best : INFINITY);
+}
+
+// Lists the experts that reach the bound, or whose score is NaN, and returns their number.
+__device__ __forceinline__ int list_candidates(Scores scores, int count, float bound, uint16_t* list) {
+  const int lane = threadIdx.x % kWarp;
+  int listed = 0;
+#pragma unroll 1
+  for (int first = lane; first - lane < count; first += kBatch * kWarp) {
+    float batch[kBatch];
+    load_batch(batch, scores, first, count);
+    unsigned found = 0;
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) found |= batch[i] < bound ? 0 : 1U << i;
+    found &= (1U << min(kBatch, ceil_div(count - first, kWarp))) - 1;
+    for (unsigned lanes; (lanes = __ballot_sync(kFullMask, found != 0)) != 0; found &= found - 1) {
+      if (found != 0) list[listed + __popc(lanes & ((1U << lane) - 1))] = first + (__ffs(found) - 1) * kWarp;
+      listed += __popc(lanes);
+    }
+  }
+  __syncwarp();
+  return listed;
 }
 
 // A warp finds the top `router.used` experts of one row. Lane k returns the rank of the k-th best, for k
 // below that number.
 __device__ __forceinline__ uint64_t choose_experts(const Router& router, size_t row) {
-  __shared__ __align__(16) uint64_t by_warp[kMaxWindow][kWarp];
-  if (router.scores == nullptr) return sampling::rank(0, 0);
-  const float* scores = router.scores + row * router.experts;
+  __shared__ uint64_t by_warp[kMaxWindow][kWarp];
   const int lane = threadIdx.x % kWarp;
-  uint64_t* by_lane = by_warp[threadIdx.x / kWarp];
+  if (router.scores == nullptr) return sampling::rank(0, lane);
+  const Scores scores{router.scores + row * router.experts, router.bias};
+  uint16_t* list =
+      reinterpret_cast<uint16_t*>(by_expert + router.experts) + threadIdx.x / kWarp * router.experts;
+  const int count =
+      list_candidates(scores, router.experts, lower_bound(scores, router.experts, router.used), list);
 
-  // The k-th largest of the lanes' maxima is a lower bound on the k-th largest rank.
-  uint64_t lane_best = 0;
-  each_rank(scores, router.experts, [&](uint64_t rank) { lane_best = max(lane_best, rank); });
-  by_lane[lane] = lane_best;
-  __syncwarp();
-  const bool is_kth = count_better(by_lane, kWarp, lane_best) == router.used - 1;
-  const uint64_t bound = by_lane[__ffs(__ballot_sync(kFullMask, is_kth)) - 1];
-
-  // The warp compacts the ranks that reach the bound into shared memory, and sorts them by counting.
-  uint64_t* candidates = all_candidates + threadIdx.x / kWarp * router.most_candidates();
-  int count = 0;
-  each_rank(scores, router.experts, [&](uint64_t rank) {
-    const unsigned ballot = __ballot_sync(kFullMask, rank >= bound);
-    if (rank >= bound) candidates[count + __popc(ballot & ((1U << lane) - 1))] = rank;
-    count += __popc(ballot);
-  });
-  __syncwarp();
-  for (int i = lane; i < count; i += kWarp) {
-    const int place = count_better(candidates, count, candidates[i]);
-    if (place < router.used) by_lane[place] = candidates[i];
+  // There are few candidates unless scores tie, so they are sorted by counting.
+  uint64_t* sorted = by_warp[threadIdx.x / kWarp];
+  const auto rank_at = [&](int i) { return i < count ? sampling::rank(scores[list[i]], list[i]) : 0; };
+#pragma unroll 1
+  for (int first = 0; first < count; first += kWarp) {
+    const uint64_t mine = rank_at(first + lane);
+    int place = 0;
+#pragma unroll 1
+    for (int others = 0; others < count; others += kWarp) {
+      const uint64_t other = others == first ? mine : rank_at(others + lane);
+#pragma unroll 1
+      for (int from = 0; from < min(kWarp, count - others); from += 8) {
+#pragma unroll
+        for (int i = 0; i < 8; ++i) place += __shfl_sync(kFullMask, other, from + i) > mine ? 1 : 0;
+      }
+    }
+    if (place < router.used) sorted[place] = mine;
   }
   __syncwarp();
-  return by_lane[lane];
+  return sorted[lane];
 }
 
 __device__ __forceinline__ float shared_score(const Router& router, size_t row) {
-  return router.shared_scores != nullptr ? router.shared_scores[row] : 0;
+  return router.shared_scores != nullptr ? router.shared_scores[row] : INFINITY;
 }
 
 __device__ __forceinline__ void write_weights(const Router& router, size_t row, uint64_t chosen,
@@ -81,8 +117,11 @@ __device__ __forceinline__ void write_weights(const Router& router, size_t row, 
   const float mass = lane < router.used ? exact::exp(score - best) : 0;
   const float total = reduce_lanes<Sum>(mass);
   float* weights = router.weights + row * router.places();
-  if (lane < router.used) weights[lane] = mass / total;
-  if (lane == 0 && router.shared_scores != nullptr) weights[router.used] = sigmoid(shared);
+  if (lane < router.used) {
+    const float scale = router.scales != nullptr ? router.scales[sampling::index_of(chosen)] : 1;
+    weights[lane] = router.scores != nullptr ? mass / total * scale : 1;
+  }
+  if (lane == 0 && router.has_shared) weights[router.used] = sigmoid(shared);
 }
 
 __global__ void route_rows(Router router, int rows, int* all_chosen) {
@@ -106,6 +145,7 @@ class BlockBallot {
   // The number of threads below `thread` whose predicate holds. A barrier must follow the constructor first.
   __device__ int before(int thread) const {
     int count = 0;
+#pragma unroll 1
     for (int first = 0; first < thread; first += kWarp) {
       count += __popc(by_warp_[first / kWarp] << max(0, first + kWarp - thread));
     }
@@ -134,9 +174,8 @@ __device__ void post_request(const Dispatch& dispatch, int rows, int use_count, 
 }
 
 __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, int rows, Dispatch dispatch) {
-  // In shared memory the candidates are followed by a 64-bit word for each expert. Its byte r is 1 plus the
-  // expert's place among row r's choices, or 0 if that row did not choose it.
-  uint64_t* places = all_candidates + kMaxWindow * router.most_candidates();
+  // Byte r of an expert's word is 1 plus its place among row r's choices, or 0 if that row did not choose it.
+  uint64_t* places = by_expert;
   for (int expert = threadIdx.x; expert < router.experts; expert += kThreads) {
     places[expert] = 0;
     prefetch(dispatch.resident + expert);
@@ -182,20 +221,21 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
   // Of the threads that chose the same expert, the lowest is its leader, and writes one job for all their
   // rows.
   const int choices = rows * kWarp;
-  int first = 0;
-  uint64_t packed_rows = 0;
-  uint64_t packed_places = 0;
-  int row_count = 0;
   const uint64_t by_row = places[expert];
-#pragma unroll
-  for (int row = kMaxWindow - 1; row >= 0; --row) {
-    const int place = static_cast<int>(by_row >> 8 * row & 255) - 1;
-    if (place < 0) continue;
-    first = row * kWarp + place;
-    packed_rows = packed_rows << 8 | row;
-    packed_places = packed_places << 8 | place;
-    ++row_count;
-  }
+  const auto place_in = [&](int row) { return static_cast<int>(by_row >> 8 * row & 255) - 1; };
+  const int first_row = has_choice ? (__ffsll(by_row) - 1) / 8 : 0;
+  const int first = first_row * kWarp + place_in(first_row);
+  const auto write_use = [&](ExpertUse& use) {
+    int count = 0;
+#pragma unroll 1
+    for (int row = first_row; row < rows; ++row) {
+      if (place_in(row) < 0) continue;
+      use.rows[count] = row;
+      use.places[count++] = place_in(row);
+    }
+    use.expert = expert;
+    use.row_count = count;
+  };
   const bool is_leader = has_choice && first == choice;
   const BlockBallot hits(hit_masks, is_leader && slot != nullptr);
   const BlockBallot misses(miss_masks, is_leader && slot == nullptr && pinned != nullptr);
@@ -221,14 +261,15 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
                         : Source::cpu,
         static_cast<int8_t>(admitted ? spares_taken + miss : -1)};
     if (is_leader) {
-      ExpertJob job{.use = {expert, row_count},
-                    .source = fetched ? pinned : slot,
-                    .cache_slot = admitted ? dispatch.spares->slots[spares_taken + miss] : nullptr,
-                    .fetched = fetched};
-      memcpy(job.use.rows, &packed_rows, sizeof packed_rows);
-      memcpy(job.use.places, &packed_places, sizeof packed_places);
-      list.jobs[slot != nullptr ? fetches + hits.before(choice) : fetched ? miss : hit_count + miss] = job;
-      if (posts && job.source == nullptr) dispatch.mail.mailbox->uses[miss - fetches] = job.use;
+      ExpertJob& job = list.jobs[slot != nullptr ? fetches + hits.before(choice)
+                                 : fetched       ? miss
+                                                 : hit_count + miss];
+      write_use(job.use);
+      job.source = fetched ? pinned : slot;
+      job.fetched = fetched;
+      job.arrived = 0;
+      job.cache_slot = admitted ? dispatch.spares->slots[spares_taken + miss] : nullptr;
+      if (posts && slot == nullptr && !fetched) write_use(dispatch.mail.mailbox->uses[miss - fetches]);
     }
   }
   if (threadIdx.x == kThreads - 1) {
@@ -236,7 +277,7 @@ __global__ void __launch_bounds__(kThreads) route_and_dispatch(Router router, in
     list.carry = (carry + pinned_count * share) % kWholeShare;
     dispatch.spares->taken = spares_taken + min(fetches, spares_left);
     const uint64_t now = clock_ns();
-    *dispatch.times = {now, {now, now}, {now, now}, now};
+    *dispatch.times = {now, now, now, now};
   }
   if (posts && miss_count > fetches) post_request(dispatch, rows, miss_count - fetches, request);
 }

@@ -6,34 +6,34 @@
 namespace strata::cuda {
 
 // A row takes the `used` experts with the highest scores, ties going to the lower index, and weighs them by
-// a softmax of those scores. A shared expert comes last, weighed by the sigmoid of its own score.
+// a softmax of those scores. A shared expert comes last, weighed by the sigmoid of its own score, or by 1.
 struct Router {
   int experts = 0;
   int used = 0;
-  const float* scores = nullptr;         // [rows][experts]; null in a dense model
-  const float* shared_scores = nullptr;  // [rows]; null without a shared expert
+  bool has_shared = false;
+  const float* scores = nullptr;         // [rows][experts]; null in a dense model, whose slices all weigh 1
+  const float* shared_scores = nullptr;  // [rows]; this and the next two may be null
+  const float* bias = nullptr;           // by expert, for its score
+  const float* scales = nullptr;         // by expert, for its weight
   float* weights = nullptr;              // the result, [rows][places]
 
-  [[nodiscard]] STRATA_INLINE int places() const { return used + (shared_scores != nullptr ? 1 : 0); }
+  [[nodiscard]] STRATA_INLINE int places() const { return used + (has_shared ? 1 : 0); }
 
-  // The most experts of a row that can reach the lower bound in choose_experts. Each takes 8 bytes of shared
-  // memory.
-  [[nodiscard]] STRATA_INLINE int most_candidates() const { return used * ceil_div(experts, 32); }
-  [[nodiscard]] size_t shared_bytes() const {
-    return (kMaxWindow * most_candidates() + experts) * sizeof(uint64_t);
-  }
+  // For each row and expert, a byte for its place and two for the list of candidates.
+  [[nodiscard]] size_t shared_bytes() const { return size_t{3} * kMaxWindow * experts; }
   [[nodiscard]] bool fits() const { return shared_bytes() <= kBlockSharedBytes - 4096; }
 };
 
 // `chosen` is [rows][used], and may be mapped.
 void route_chunk(const LaunchContext& context, const Router& router, int rows, int* chosen);
 
-// One routed expert of one layer in a decode step.
-struct alignas(16) ExpertJob {
+// One routed expert of one layer, for run_experts.
+struct alignas(32) ExpertJob {
   ExpertUse use;
   const uint8_t* source;  // in VRAM or pinned RAM; null if the CPU computes it
   uint8_t* cache_slot;    // a cache slot that receives a copy of a fetched expert, or null
   bool fetched;
+  uint32_t arrived;  // 0; the kernel counts its blocks here
 };
 
 struct JobList {
@@ -62,15 +62,9 @@ struct RoutedChoice {
 
 // The GPU's clock, in nanoseconds. A time that does not apply to a layer equals `routed`.
 struct LayerTimes {
-  // When a kernel finished the resident experts, and when it finished the fetched ones.
-  struct Done {
-    uint64_t resident;
-    uint64_t fetched;
-  };
-
   uint64_t routed;
-  Done gate_up;
-  Done down;
+  uint64_t resident;  // when those experts were done
+  uint64_t fetched;
   uint64_t cpu_answered;
 };
 

@@ -206,7 +206,7 @@ STRATA_INLINE void set_multiplier(Group& group, int both) {
 
 // The formats with one scale for 32 or 64 values.
 template <Format F>
-STRATA_INLINE Group unpack_plain(Bytes<F> block, int index) {
+STRATA_INLINE Group unpack_plain(const auto& block, int index) {
   Group group;
   if constexpr (F == Format::MXFP4) {
     const uint32_t exponent = block.u8(0);  // 2^(exponent - 128), as the levels are doubled
@@ -243,7 +243,7 @@ STRATA_INLINE Group unpack_plain(Bytes<F> block, int index) {
 
 // The K formats and IQ4_XS: 256 values, with a small integer multiplier for each 16 or 32.
 template <Format F>
-STRATA_INLINE Group unpack_k(Bytes<F> block, int index) {
+STRATA_INLINE Group unpack_k(const auto& block, int index) {
   Group group;
   if constexpr (F == Format::Q2_K) {
     group.scale = block.f16(80);
@@ -312,7 +312,7 @@ STRATA_INLINE Group unpack_k(Bytes<F> block, int index) {
 
 // IQ2: a codebook entry gives eight magnitudes. A stored multiplier m stands for (2m + 1) / 8.
 template <Format F>
-STRATA_INLINE Group unpack_iq2(Bytes<F> block, int index, const auto& books) {
+STRATA_INLINE Group unpack_iq2(const auto& block, int index, const auto& books) {
   Group group;
   group.scale = block.f16(0) * 0.125F;
   if constexpr (F == Format::IQ2_XXS) {
@@ -343,7 +343,7 @@ STRATA_INLINE Group unpack_iq2(Bytes<F> block, int index, const auto& books) {
 
 // IQ3: a codebook entry gives four magnitudes.
 template <Format F>
-STRATA_INLINE Group unpack_iq3(Bytes<F> block, int index, const auto& books) {
+STRATA_INLINE Group unpack_iq3(const auto& block, int index, const auto& books) {
   constexpr bool kSmallest = F == Format::IQ3_XXS;
   Group group;
   group.scale = block.f16(0) * (kSmallest ? 0.25F : 1.0F);
@@ -366,7 +366,7 @@ STRATA_INLINE Group unpack_iq3(Bytes<F> block, int index, const auto& books) {
 // IQ1: a codebook entry gives eight of -1, 0 and 1, and all eight move up or down by 1/8.
 // The codes count in eighths.
 template <Format F>
-STRATA_INLINE Group unpack_iq1(Bytes<F> block, int index, const auto& books) {
+STRATA_INLINE Group unpack_iq1(const auto& block, int index, const auto& books) {
   Group group;
   const auto set_part = [&](int part, uint32_t entry, bool down) {
     const uint64_t levels = books.iq1[entry] * 8;
@@ -399,32 +399,37 @@ STRATA_INLINE Group unpack_iq1(Bytes<F> block, int index, const auto& books) {
 
 }  // namespace blocks
 
-// Values 32 * group onwards of a row in the block format F. `books` has the members of Codebooks, of which
-// only F's own is read.
+// Values 32 * index onwards of a block in the format F. `block` has the members of blocks::Bytes, and `books`
+// those of Codebooks, of which only F's own is read.
+template <Format F>
+STRATA_INLINE Group unpack_block(const auto& block, int index, const auto& books) {
+  constexpr unsigned kGroups = block_size(F).values / kGroupValues;
+  if constexpr (codebook_of(F).bytes == 0 && kGroups < 8) {
+    return blocks::unpack_plain<F>(block, index);
+  } else if constexpr (codebook_of(F).bytes == 0) {
+    return blocks::unpack_k<F>(block, index);
+  } else if constexpr (F == Format::IQ2_XXS || F == Format::IQ2_XS || F == Format::IQ2_S) {
+    return blocks::unpack_iq2<F>(block, index, books);
+  } else if constexpr (F == Format::IQ3_XXS || F == Format::IQ3_S) {
+    return blocks::unpack_iq3<F>(block, index, books);
+  } else {
+    static_assert(F == Format::IQ1_S || F == Format::IQ1_M, "this format has no unpacking");
+    return blocks::unpack_iq1<F>(block, index, books);
+  }
+}
+
+// Values 32 * group onwards of a row.
 template <Format F>
 STRATA_INLINE Group unpack(const uint8_t* row, unsigned group, const auto& books) {
   constexpr unsigned kGroups = block_size(F).values / kGroupValues;
   constexpr unsigned kBytes = block_size(F).bytes;
-  const blocks::Bytes<F> block{row + static_cast<size_t>(group / kGroups * kBytes)};
-  const int index = static_cast<int>(group % kGroups);
-  if constexpr (codebook_of(F).bytes == 0 && kGroups < 8) {
-    return blocks::unpack_plain(block, index);
-  } else if constexpr (codebook_of(F).bytes == 0) {
-    return blocks::unpack_k(block, index);
-  } else if constexpr (F == Format::IQ2_XXS || F == Format::IQ2_XS || F == Format::IQ2_S) {
-    return blocks::unpack_iq2(block, index, books);
-  } else if constexpr (F == Format::IQ3_XXS || F == Format::IQ3_S) {
-    return blocks::unpack_iq3(block, index, books);
-  } else {
-    static_assert(F == Format::IQ1_S || F == Format::IQ1_M, "this format has no unpacking");
-    return blocks::unpack_iq1(block, index, books);
-  }
+  return unpack_block<F>(blocks::Bytes<F>{row + static_cast<size_t>(group / kGroups * kBytes)},
+                         static_cast<int>(group % kGroups), books);
 }
 
-// Value `index` of a row in the floating-point format F.
+// Value `index` of some bytes in the floating-point format F.
 template <Format F>
-STRATA_INLINE float float_at(const uint8_t* row, int index) {
-  const blocks::Bytes<F> values{row};
+STRATA_INLINE float float_in(const auto& values, int index) {
   if constexpr (F == Format::F32) {
     return same_bits<float>(values.u32(4 * index));
   } else if constexpr (F == Format::F16) {
@@ -432,6 +437,11 @@ STRATA_INLINE float float_at(const uint8_t* row, int index) {
   } else {
     return bfloat_to_float(static_cast<uint16_t>(values.u16(2 * index)));
   }
+}
+
+template <Format F>
+STRATA_INLINE float float_at(const uint8_t* row, int index) {
+  return float_in<F>(blocks::Bytes<F>{row}, index);
 }
 
 }  // namespace strata

@@ -132,6 +132,7 @@ struct Matrix {
   Format format = Format::F32;
   int columns = 0;
   int rows = 0;
+  bool interleaved = false;  // The bytes are in the order of interleaved.h instead, and `row` does not apply.
 
   [[nodiscard]] STRATA_INLINE size_t row_bytes() const { return bytes_of(format, columns); }
   [[nodiscard]] STRATA_INLINE size_t bytes() const { return row_bytes() * rows; }

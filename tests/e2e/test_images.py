@@ -3,7 +3,6 @@
 import array
 import json
 import math
-import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,9 +14,6 @@ from harness import ENDLESS, wait_for
 from models import THINKING_TEMPLATE
 from pictures import MMPROJ, PICTURES, content, image, in_base64, png
 from test_reference import LARGEST, REFERENCE
-
-ON_CPU = os.environ.get("STRATA_DEVICE", "cpu") == "cpu"
-pytestmark = pytest.mark.skipif(not ON_CPU, reason="the CUDA back end reads no images")
 
 FAMILIES = ["qwen4exp", "qwen35moe", "qwen35"]
 WIDE, TALL = png(256, 128, seed=1), png(96, 320, seed=2)

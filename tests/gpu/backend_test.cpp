@@ -6,6 +6,7 @@
 #include "tests/gpu/written_model.h"
 #include "tests/support/expect.h"
 #include "tests/support/logits.h"
+#include "tests/support/pauses.h"
 #include "tests/support/random.h"
 
 namespace strata::test {
@@ -15,7 +16,7 @@ using namespace backend;
 using namespace model;
 
 using GpuReference = GpuTestWith<const char*>;
-INSTANTIATE_TEST_SUITE_P(, GpuReference, testing::ValuesIn(kGpuArchitectures), kNamed);
+INSTANTIATE_TEST_SUITE_P(, GpuReference, testing::ValuesIn(kArchitectures), kNamed);
 
 TEST_P(GpuReference, MatchesTransformersAsOnePromptInChunksAndTokenByToken) {
   const ReferenceCase reference = load_reference(GetParam());
@@ -68,7 +69,7 @@ class GpuModel : public GpuTestWith<const char*> {
 
   const std::vector<Token> tokens_ = Random(5).tokens(70, kVocabulary);
 };
-INSTANTIATE_TEST_SUITE_P(, GpuModel, testing::ValuesIn(kGpuArchitectures), kNamed);
+INSTANTIATE_TEST_SUITE_P(, GpuModel, testing::ValuesIn(kArchitectures), kNamed);
 
 TEST_P(GpuModel, AgreesWithTheCpuInF16) {
   const WrittenModel model(without_choices({.architecture = GetParam(), .context = 256}));
@@ -136,6 +137,15 @@ TEST_P(GpuModel, GivesTheSameBitsInAnyWindow) {
   EXPECT_TRUE(identical(beside, expected));
 }
 
+// The short chunk divides its misses, and the long one streams them.
+TEST_P(GpuModel, GivesTheSameBitsWhenItsChunksArePaused) {
+  ModelSpec spec = quantised(GetParam(), 512);
+  spec.draft_layer = is_hybrid(spec.architecture);
+  const WrittenModel model(spec);
+  const auto backend = model.on_gpu({.sequences = 3, .placement = {.expert_cache = {.slots = 20}}});
+  for (const size_t length : {20, 400}) expect_exact_pauses(*backend, length, kVocabulary, spec.layers);
+}
+
 TEST_P(GpuModel, ResumesFromACopyWithTheSameBits) {
   constexpr int kCut = 18;
   constexpr int kSaved = 41;
@@ -172,6 +182,25 @@ TEST_P(GpuModel, ResumesFromACopyWithTheSameBits) {
 }
 
 using GpuBackend = GpuTest;
+
+TEST_F(GpuBackend, DividesADenseLayersSlicesAndKeepsTheirBits) {
+  const WrittenModel model({.architecture = "qwen3",
+                            .format_of = all_matrices(Format::Q8_0),
+                            .layers = 2,
+                            .context = 256,
+                            .expert_width = 3 * 4096});
+  ASSERT_GT(model.model().shape().mixture.experts, 1);
+  const std::vector<Token> tokens = Random(7).tokens(60, kVocabulary);
+  const Logits on_cpu = decode_logits(*model.on_cpu(), tokens, kVocabulary);
+  const auto backend = model.on_gpu();
+  const Logits decoded = decode_logits(*backend, tokens, kVocabulary);
+  expect_within(kInt8ActivationLimit, decoded, on_cpu);
+  expect_within(kInt8ActivationLimit, prefill_logits(*backend, tokens, kVocabulary), on_cpu);
+  backend->set_placement({.expert_cache = {.slots = 2}, .pcie_frac = 0.5});
+  EXPECT_TRUE(identical(decode_logits(*backend, tokens, kVocabulary, kMaxWindow), decoded));
+  const ExpertCounts counts = backend->status().expert_counts;
+  EXPECT_GT(std::min({counts.hits, counts.pcie_misses, counts.cpu_misses}), 0);
+}
 
 // The real indexer's budget. A block that one path keeps and another drops is one of 512, and the weakest.
 TEST_F(GpuBackend, FusedUnfusedAndCpuAgreePastTheIndexersBudget) {
@@ -217,15 +246,37 @@ TEST_F(GpuBackend, AgreesWithTheCpuAtFlashsWidthAndRank) {
   }
 }
 
+// The text is longer than the rings, and Gemma's heads have their real sizes.
+TEST_F(GpuBackend, SlidesItsWindowsAsTheCpuDoesAndResumesAcrossARingsEnd) {
+  constexpr int kSaved = 400;
+  const std::vector<Token> tokens = Random(7).tokens(760, kVocabulary);
+  for (const auto& [architecture, head_size] : {std::pair{"gpt-oss", 64}, {"gemma4", 512}}) {
+    const WrittenModel model(ModelSpec{
+        .architecture = architecture, .context = 1024, .head_size = head_size, .window = 100, .experts = 3});
+    const Logits expected = prefill_logits(*model.on_cpu(), tokens, kVocabulary);
+    const auto backend = model.on_gpu({.sequences = 2});
+    expect_within(kF16ActivationLimit, prefill_logits(*backend, tokens, kVocabulary, 610), expected);
+    const Logits decoded = decode_logits(*backend, tokens, kVocabulary, kMaxWindow);
+    expect_within(kF16ActivationLimit, decoded, expected);
+
+    decode_logits(*backend, std::span(tokens).first(kSaved), kVocabulary, kMaxWindow);
+    SequenceCopier& copier = backend->copier();
+    std::vector<uint8_t> state(copier.state_bytes());
+    std::vector<uint8_t> history(copier.history_bytes(0, kSaved));
+    ASSERT_TRUE(copier.save_state(0, state) && copier.save_history(0, 0, kSaved, history));
+    copier.load_history(1, 0, kSaved, history);
+    copier.resume(1, kSaved, state);
+    Logits resumed = decoded;
+    Readout readout{.logits = std::span(resumed).subspan(size_t{kSaved} * kVocabulary, kVocabulary)};
+    const Row row{1, std::span(tokens).first(kSaved + 1), &readout};
+    backend->decode({&row, 1});
+    EXPECT_TRUE(identical(resumed, decoded));
+  }
+}
+
 TEST_F(GpuBackend, RefusesWhatOnlyTheCpuComputes) {
-  std::vector<ModelSpec> specs{{.architecture = "qwen3", .layers = 1, .expert_width = 3 * 4096}};
-  for (const std::string name : kArchitectures) {
-    if (std::ranges::count(kGpuArchitectures, name) == 0) specs.push_back({.architecture = name});
-  }
-  for (const ModelSpec& spec : specs) {
-    EXPECT_THAT([&] { (void)WrittenModel(spec).on_gpu(); },
-                testing::ThrowsMessage<Error>(testing::HasSubstr("set device to cpu")));
-  }
+  EXPECT_THAT([&] { (void)WrittenModel(ModelSpec{.architecture = "llama", .head_size = 96}).on_gpu(); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("heads of 96 values; set device to cpu")));
 }
 
 TEST_F(GpuBackend, RefusesABudgetThatTheModelDoesNotFit) {

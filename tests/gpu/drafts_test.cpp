@@ -21,7 +21,7 @@ class GpuDrafts : public GpuTestWith<const char*> {
     return spec;
   }
 };
-INSTANTIATE_TEST_SUITE_P(, GpuDrafts, testing::ValuesIn(kGpuArchitectures), kNamed);
+INSTANTIATE_TEST_SUITE_P(, GpuDrafts, testing::ValuesIn(kArchitectures), kNamed);
 
 TEST_P(GpuDrafts, RollBackExactlyForEveryCountKept) {
   expect_exact_rollback(*WrittenModel(spec()).on_gpu(kOptions));
@@ -39,6 +39,28 @@ TEST_P(GpuDrafts, RollBackExactlyThroughCopies) {
 
 TEST_P(GpuDrafts, LeaveEarlierHistoryAlone) {
   expect_history_ignores_what_follows(*WrittenModel(spec()).on_gpu(kOptions));
+}
+
+using GpuDraftVocabulary = GpuTest;
+
+TEST_F(GpuDraftVocabulary, LeavesOutOnlyTokensPastThoseOfTheText) {
+  constexpr int kLarge = 60000;
+  const WrittenModel model(ModelSpec{.architecture = "qwen35moe", .vocabulary = kLarge, .draft_layer = true});
+  const auto draft_logits = [](backend::Backend& backend, const std::vector<Token>& text) {
+    decode_logits(backend, std::span(text).first(text.size() - 1), kLarge);
+    Logits logits(kLarge);
+    backend::Readout readout{.logits = logits};
+    const backend::Row row{0, text, &readout};
+    backend.draft({&row, 1});
+    return logits;
+  };
+  const auto backend = model.on_gpu();
+  const auto is_left_out = [](float logit) { return logit < -1e20F; };
+  const Logits common = draft_logits(*backend, {5, 300, 7});
+  EXPECT_TRUE(std::ranges::all_of(std::span(common).subspan(34000, 24000), is_left_out));
+  EXPECT_TRUE(std::ranges::none_of(std::span(common).first(32768), is_left_out));
+  EXPECT_TRUE(std::ranges::none_of(std::span(common).last(512), is_left_out));
+  EXPECT_TRUE(std::ranges::none_of(draft_logits(*backend, {5, 58000, 7}), is_left_out));
 }
 
 using GpuDraftLayer = GpuTestWith<const char*>;

@@ -22,6 +22,13 @@ class GpuFormat : public GpuTestWith<Format> {
     return {share(made.bytes), GetParam(), columns, rows};
   }
 
+  Matrix interleaved(Matrix matrix) {
+    auto* data = zeros<uint8_t>(interleaved_bytes(matrix));
+    std::copy_n(matrix.data, matrix.bytes(), data);
+    interleave(matrix, data);
+    return {data, matrix.format, matrix.columns, matrix.rows, true};
+  }
+
   // `error_of(weight, input index)` bounds what rounding may add for each term.
   template <class ErrorOf>
   static void expect_product(const Matrix& matrix, const std::vector<float>& inputs, const float* outputs,
@@ -65,29 +72,29 @@ TEST_P(GpuFormat, ExpertsGiveTheCpusBits) {
     const std::vector<uint8_t> expert =
         random_.weights(format, size_t{3} * width * inner, 2 / std::sqrt(static_cast<float>(width)));
     for (const size_t rows : {1, 3, kMaxWindow}) {
-      EXPECT_TRUE(cuda::gives_same_bits(gpu(), {shapes, bytes, 2 * bytes, 3 * bytes}, expert.data(),
-                                        random_.floats(rows * width, 3)))
+      EXPECT_TRUE(cuda::gives_same_bits(gpu(), {shapes, bytes, 2 * bytes, 3 * bytes}, Activation::swiglu,
+                                        expert.data(), random_.floats(rows * width, 3)))
           << rows << " rows of " << width;
     }
   }
 }
 
 TEST_P(GpuFormat, WindowProductsAreExactButForTheirSums) {
-  for (const auto& [columns, height] : {std::pair{whole(320), 77}, {2560, 3}, {10240, 5}}) {
+  for (const auto& [columns, height] : {std::pair{whole(352), 77}, {2560, 3}, {10240, 5}}) {
     const Matrix matrix = random_matrix(columns, height);
     for (const size_t rows : {1, 2, 6}) {
       const std::vector<float> inputs = exact_inputs(rows * columns);
-      const cuda::Projection product{matrix, zeros<float>(rows * height)};
+      const cuda::Projection product{interleaved(matrix), zeros<float>(rows * height)};
       const cuda::Operand operand{
           .values = share(inputs),
           .quantized = {zeros<int8_t>(inputs.size()), zeros<cuda::GroupScale>(inputs.size() / kGroupValues)}};
       cuda::convert_operand(launch(), operand, inputs.size());
       cuda::matvec(launch(), {&product, 1}, operand, static_cast<int>(rows));
 
-      // On a card too small to give each row its own blocks, the rows share an unpacking.
+      // A small card gives each block more rows.
       cuda::LaunchContext small_card = launch();
       small_card.multiprocessors = 1;
-      const cuda::Projection crowded{matrix, zeros<float>(rows * height)};
+      const cuda::Projection crowded{product.matrix, zeros<float>(rows * height)};
       cuda::matvec(small_card, {&crowded, 1}, operand, static_cast<int>(rows));
       finish();
       EXPECT_TRUE(std::equal(product.output, product.output + rows * height, crowded.output));
@@ -105,13 +112,14 @@ TEST_P(GpuFormat, ChunkProductsAreExactButForRoundingWeightsToHalves) {
   const std::vector<float> inputs = exact_inputs(rows * matrix.columns);
   std::vector<cuda::Half> halves(inputs.size());
   std::ranges::transform(inputs, halves.begin(), cpu::float_to_half);
-  const cuda::Projection product{matrix, zeros<float>(rows * matrix.rows)};
-  cuda::matmul(launch(), {&product, 1}, share(halves), rows);
+  const cuda::Projection product{interleaved(matrix), zeros<float>(rows * matrix.rows)};
+  const size_t room = size_t{256} * matrix.columns;
+  cuda::matmul(launch(), {&product, 1}, share(halves), rows, {zeros<cuda::Half>(room), room});
   finish();
   expect_product(matrix, inputs, product.output, [](double term) { return std::abs(term) * 0x1p-11; });
 }
 
-TEST_P(GpuFormat, LongChunkProductsHaveTheSameBits) {
+TEST_P(GpuFormat, ChunkProductsHaveTheSameBitsWithAnyTilesOrderAndScratch) {
   const int columns = whole(192);
   const size_t rows = 1100;
   std::vector<cuda::Half> halves(rows * columns);
@@ -121,18 +129,22 @@ TEST_P(GpuFormat, LongChunkProductsHaveTheSameBits) {
   // The first two matrices share each row of the results, which has one more place that nothing writes.
   const Matrix matrices[] = {random_matrix(columns, 134), random_matrix(columns, 1),
                              random_matrix(columns, 3)};
-  const auto results_with = [&](size_t scratch_halves) {
+  const auto results_with = [&](size_t scratch_rows, int multiprocessors, int shared_bytes,
+                                const Matrix& first) {
+    cuda::LaunchContext card = launch();
+    card.multiprocessors = multiprocessors;
+    card.multiprocessor_shared_bytes = shared_bytes;
+    const size_t scratch_halves = scratch_rows * columns;
     auto* results = zeros<float>(rows * (136 + 3));
-    const cuda::Projection products[] = {{matrices[0], results, 136},
-                                         {},
-                                         {matrices[1], results + 134, 136},
-                                         {matrices[2], results + rows * 136}};
-    cuda::matmul_dequantized(launch(), products, input, rows,
-                             {zeros<cuda::Half>(scratch_halves), scratch_halves});
+    const cuda::Projection products[] = {
+        {first, results, 136}, {}, {matrices[1], results + 134, 136}, {matrices[2], results + rows * 136}};
+    cuda::matmul(card, products, input, rows, {zeros<cuda::Half>(scratch_halves), scratch_halves});
     finish();
     return std::vector(results, results + rows * (136 + 3));
   };
-  EXPECT_TRUE(results_with(size_t{138} * columns) == results_with(0));
+  const std::vector<float> expected = results_with(512, 1000, 200 << 10, matrices[0]);
+  EXPECT_TRUE(results_with(cuda::kLeastScratchRows, 1, 200 << 10, interleaved(matrices[0])) == expected);
+  EXPECT_TRUE(results_with(cuda::kLeastScratchRows, 1, 100 << 10, matrices[0]) == expected);
 }
 
 TEST_P(GpuFormat, DequantizedRowsAreTheStoredValues) {

@@ -31,9 +31,9 @@ struct Exact {
   double error = 0;
 };
 
-// The kernel sums each group exactly. Each of the up to four terms that a group adds to the running sum is
-// rounded at most twice before, and the sum once after, always by at most 2^-24 of the terms' total size.
-Exact exact_product(const Matrix& matrix, int row, cuda::QuantizedValues input) {
+// The kernel sums each group exactly. A group's up to four terms are added up with four roundings, and the
+// running sum is rounded once for each group, always by at most 2^-24 of the terms' total size.
+Exact exact_product(const Matrix& matrix, int row, const cuda::GroupPair* input) {
   Exact product;
   double size = 0;
   const int groups = matrix.columns / kGroupValues;
@@ -46,17 +46,17 @@ Exact exact_product(const Matrix& matrix, int row, cuda::QuantizedValues input) 
       int products = 0;
       int codes = 0;
       for (int i = 16 * half; i < 16 * half + 16; ++i) {
-        products += weights.code(i) * input.codes[g * kGroupValues + i];
-        codes += input.codes[g * kGroupValues + i];
+        products += weights.code(i) * input[g / 2].codes[g % 2 * kGroupValues + i];
+        codes += input[g / 2].codes[g % 2 * kGroupValues + i];
       }
-      const double scale = input.groups[g].scale;
+      const double scale = input[g / 2].scales[g % 2];
       const double term = scale * weights.scale * weights.multiplier[half] * products;
       const double offset = scale * weights.min_scale * weights.min[half] * codes;
       product.value += term - offset;
       size += std::abs(term) + std::abs(offset);
     }
   }
-  product.error = (4 * groups + 2) * 0x1p-24 * size;
+  product.error = (groups + 4) * 0x1p-24 * size;
   return product;
 }
 
@@ -71,11 +71,11 @@ Exact exact_swiglu(Exact gate, Exact up) {
 class GpuFused : public GpuTestWith<FormatPair> {
  protected:
   static constexpr int kWidth = 2560;
-  static constexpr size_t kRows = 101;
+  static constexpr size_t kPairs = cuda::group_pairs(kWidth);
+  static constexpr size_t kRows = 91;
 
   struct Result {
-    float* inner;
-    cuda::QuantizedValues quantized;
+    cuda::GroupPair* inner;
     float* output;
   };
 
@@ -84,7 +84,7 @@ class GpuFused : public GpuTestWith<FormatPair> {
     if (IsSkipped()) return;
     if (!cuda::has_fused_kernel(launch())) GTEST_SKIP() << "sm_75 keeps the unfused path";
     const auto [first, second] = GetParam();
-    inner_width_ = round_up(640, block_size(second).values);
+    inner_width_ = round_up(608, block_size(second).values);
     Random random(1);
     const RandomMatrix gate_and_up(random, first, kWidth, 2 * inner_width_);
     const RandomMatrix down(random, second, inner_width_, kWidth);
@@ -94,18 +94,14 @@ class GpuFused : public GpuTestWith<FormatPair> {
     const auto gate_bytes = static_cast<uint32_t>(gate.bytes());
     layout_ = {{gate, gate, {nullptr, second, inner_width_, kWidth}}, gate_bytes, 2 * gate_bytes};
     expert_ = share(bytes);
-    input_ = quantize(share(random.floats(kRows * kWidth, 2)), kRows * kWidth);
+    input_ = zeros<cuda::GroupPair>(kRows * kPairs);
+    cuda::quantize_pairs(launch(), gate, share(random.floats(kRows * kWidth, 2)), kRows, input_);
     // Entry i reads and writes the row that is i from the end.
     reversed_ = zeros<int>(kRows);
     std::iota(std::reverse_iterator(reversed_ + kRows), std::reverse_iterator(reversed_), 0);
   }
 
-  cuda::QuantizedValues quantize(float* values, size_t count) {
-    const cuda::QuantizedValues quantized{zeros<int8_t>(count),
-                                          zeros<cuda::GroupScale>(count / kGroupValues)};
-    cuda::convert_operand(launch(), {.values = values, .quantized = quantized}, count);
-    return quantized;
-  }
+  [[nodiscard]] size_t inner_pairs() const { return cuda::group_pairs(inner_width_); }
 
   Result run(int batch_rows, int prefetch_depth) {
     std::vector<cuda::ExpertBatch> all;
@@ -114,10 +110,11 @@ class GpuFused : public GpuTestWith<FormatPair> {
     }
     const int large = batch_rows > cuda::kSmallBatchRows ? static_cast<int>(all.size()) : 0;
     const cuda::FusedBatches batches{share(all), large, static_cast<int>(all.size()) - large};
-    Result result{.inner = zeros<float>(kRows * inner_width_), .output = zeros<float>(kRows * kWidth)};
-    cuda::fused_gate_up(launch(), layout_, batches, input_, reversed_, prefetch_depth, result.inner);
-    result.quantized = quantize(result.inner, kRows * inner_width_);
-    cuda::fused_down(launch(), layout_, batches, result.quantized, reversed_, result.output);
+    Result result{.inner = zeros<cuda::GroupPair>(kRows * inner_pairs()),
+                  .output = zeros<float>(kRows * kWidth)};
+    cuda::fused_gate_up(launch(), layout_, Activation::swiglu, batches, input_, reversed_, prefetch_depth,
+                        result.inner);
+    cuda::fused_down(launch(), layout_, batches, result.inner, reversed_, result.output);
     finish();
     return result;
   }
@@ -125,7 +122,7 @@ class GpuFused : public GpuTestWith<FormatPair> {
   int inner_width_ = 0;
   ExpertLayout layout_;
   const uint8_t* expert_ = nullptr;
-  cuda::QuantizedValues input_;
+  cuda::GroupPair* input_ = nullptr;
   int* reversed_ = nullptr;
 };
 
@@ -134,11 +131,12 @@ INSTANTIATE_TEST_SUITE_P(, GpuFused, testing::ValuesIn(format_pairs()), [](const
 });
 
 TEST_P(GpuFused, GivesTheSameBitsAtBothDepthsAndTileSizesWithinTheBoundOfFp64) {
-  const Result result = run(cuda::kBatchRows, 2);
+  const Result result = run(cuda::kFusedBatchRows, 2);
   for (const auto& [batch_rows, depth] :
-       {std::pair{cuda::kBatchRows, 1}, {cuda::kSmallBatchRows, 1}, {cuda::kSmallBatchRows, 2}}) {
+       {std::pair{cuda::kFusedBatchRows, 1}, {cuda::kSmallBatchRows, 1}, {cuda::kSmallBatchRows, 2}}) {
     const Result other = run(batch_rows, depth);
-    EXPECT_TRUE(identical({other.inner, kRows * inner_width_}, {result.inner, kRows * inner_width_}))
+    EXPECT_TRUE(std::ranges::equal(std::as_bytes(std::span(other.inner, kRows * inner_pairs())),
+                                   std::as_bytes(std::span(result.inner, kRows * inner_pairs()))))
         << batch_rows << " rows, depth " << depth;
     EXPECT_TRUE(identical({other.output, kRows * kWidth}, {result.output, kRows * kWidth}))
         << batch_rows << " rows, depth " << depth;
@@ -147,15 +145,20 @@ TEST_P(GpuFused, GivesTheSameBitsAtBothDepthsAndTileSizesWithinTheBoundOfFp64) {
   // The strides are odd, so they meet every place in a tile.
   const Expert expert = layout_.at(expert_);
   for (size_t at = 0; at < kRows * inner_width_; at += 37) {
-    const cuda::QuantizedValues input = input_ + static_cast<size_t>(reversed_[at / inner_width_]) * kWidth;
+    const cuda::GroupPair* input = input_ + reversed_[at / inner_width_] * kPairs;
     const auto row = static_cast<int>(at % inner_width_);
     const Exact exact =
         exact_swiglu(exact_product(expert.gate, row, input), exact_product(expert.up, row, input));
-    ASSERT_NEAR(result.inner[at], exact.value, exact.error) << at;
+    // The kernel quantises its result, to the nearest multiple of a scale that is itself rounded.
+    const cuda::GroupPair& pair =
+        result.inner[at / inner_width_ * inner_pairs() + row / cuda::GroupPair::kValues];
+    const double scale = pair.scales[row / kGroupValues % 2];
+    ASSERT_NEAR(scale * pair.codes[row % cuda::GroupPair::kValues], exact.value,
+                exact.error + scale * (0.5 + 3 * 127 * 0x1p-24))
+        << at;
   }
   for (size_t at = 0; at < kRows * kWidth; at += 37) {
-    const cuda::QuantizedValues inner =
-        result.quantized + static_cast<size_t>(reversed_[at / kWidth]) * inner_width_;
+    const cuda::GroupPair* inner = result.inner + reversed_[at / kWidth] * inner_pairs();
     const Exact exact = exact_product(expert.down, static_cast<int>(at % kWidth), inner);
     ASSERT_NEAR(result.output[at], exact.value, exact.error) << at;
   }

@@ -39,8 +39,10 @@ TEST_F(GpuSelection, RouterTakesTheBestExpertsAndBreaksTiesDownwards) {
   constexpr size_t kRows = 50;
   for (const auto& [experts, used] : {std::pair<size_t, size_t>{512, 10}, {40, 32}, {3, 3}}) {
     const std::vector<float> scores = coarse(Random(1).floats(kRows * experts, 2));
-    const cuda::Router router{static_cast<int>(experts), static_cast<int>(used), share(scores), nullptr,
-                              zeros<float>(kRows * used)};
+    const cuda::Router router{.experts = static_cast<int>(experts),
+                              .used = static_cast<int>(used),
+                              .scores = share(scores),
+                              .weights = zeros<float>(kRows * used)};
     int* chosen = zeros<int>(kRows * used);
     cuda::route_chunk(launch(), router, kRows, chosen);
     finish();

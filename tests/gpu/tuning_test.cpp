@@ -101,14 +101,33 @@ TEST_F(GpuTuning, TheCachesSizeAndThePrefetchDepthChangeNoBitOfAPrefill) {
   for (const bool fused : {false, true}) {
     const auto backend = model.on_gpu({.pf_fused = fused});
     const Logits expected = prefill_logits(*backend, tokens, kVocabulary);
+    const Logits on_demand = prefill_logits(*backend, tokens, kVocabulary, 100);
     ASSERT_EQ(difference(expected, expected).largest, 0) << "a logit is not finite";
+    EXPECT_TRUE(fused || identical(on_demand, expected));
     for (const int slots : {0, 500}) {
       backend->set_placement({.expert_cache = {.slots = slots}, .pf_prefetch_one = slots > 0});
       EXPECT_TRUE(identical(prefill_logits(*backend, tokens, kVocabulary), expected)) << slots;
-      EXPECT_TRUE(identical(prefill_logits(*backend, tokens, kVocabulary, 100), expected))
+      EXPECT_TRUE(identical(prefill_logits(*backend, tokens, kVocabulary, 100), on_demand))
           << slots << ", fetching on demand";
     }
   }
+}
+
+TEST_F(GpuTuning, ShortPromptsDivideTheirMissesWithTheSameBits) {
+  const WrittenModel model(many_experts());
+  const std::vector<Token> tokens = Random(7).tokens(200, kVocabulary);
+  const Logits expected = prefill_logits(*model.on_gpu(), tokens, kVocabulary, 40);
+  ASSERT_EQ(difference(expected, expected).largest, 0) << "a logit is not finite";
+  const auto counts_with = [&](std::optional<double> pcie_frac) {
+    const auto backend = model.on_gpu(
+        {.prefill_chunk = 40, .placement = {.expert_cache = {.slots = 200}, .pcie_frac = pcie_frac}});
+    EXPECT_TRUE(identical(prefill_logits(*backend, tokens, kVocabulary, 40), expected));
+    return backend->status().short_prompt_counts;
+  };
+  EXPECT_EQ(counts_with(1).cpu_misses, 0);
+  EXPECT_GT(counts_with(0).cpu_misses, counts_with(0.7).cpu_misses);
+  const ExpertCounts divided = counts_with(std::nullopt);
+  EXPECT_GT(std::min(divided.pcie_misses, divided.cpu_misses), 0);
 }
 
 TEST_F(GpuTuning, ShrinkingTheCacheGivesVramBackAndAutoTakesItAgain) {
@@ -163,7 +182,7 @@ TEST_F(GpuTuning, ExpertsGiveTheSameBitsFromEveryTier) {
   const WrittenModel model(many_experts());
   const std::vector<Token> tokens = Random(8).tokens(1100, kVocabulary);
   const Logits expected = mixed_run(*model.on_gpu(), tokens, [] {});
-  for (const double share : {0.7, 0.5}) {
+  for (const double share : {0.7, 0.55}) {
     Random random(9);
     const auto backend =
         model.on_gpu({.ram_bytes = ram_for(model, share), .placement = {.expert_cache = {.slots = 60}}});

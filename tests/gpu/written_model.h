@@ -9,10 +9,6 @@ namespace strata::test {
 
 inline constexpr int kVocabulary = 320;
 
-// The rest of kArchitectures must be refused.
-inline constexpr const char* kGpuArchitectures[] = {"qwen4exp", "qwen35moe",  "qwen35", "qwen3moe",
-                                                    "qwen3",    "granitemoe", "llama"};
-
 class WrittenModel {
  public:
   explicit WrittenModel(const ModelSpec& spec)

@@ -70,12 +70,24 @@ void FakeBackend::decode(std::span<const backend::Row> window) {
   step("decode", window);
 }
 
-void FakeBackend::prefill(std::span<const backend::Row> chunk) {
-  check([&](backend::RowChecker& checker) { checker.admit_chunk(chunk, sizes.chunk_tokens); });
-  if (chunk.back().sequence != chunk.front().sequence)
-    throw DeviceFault("a chunk has only one sequence's prompt");
-  now += times.chunk;
+bool FakeBackend::prefill_until(std::span<const backend::Row> chunk, const backend::Pause& pause) {
+  const int sequence = chunk.front().sequence;
+  const auto paused = paused_.extract(sequence);
+  check(
+      [&](backend::RowChecker& checker) { checker.admit_chunk(chunk, sizes.chunk_tokens, !paused.empty()); });
+  if (chunk.back().sequence != sequence) throw DeviceFault("a chunk has only one sequence's prompt");
+  if (paused) at(sequence).state = paused.mapped().state;
+  for (int layer = paused ? paused.mapped().layer : 0;;) {
+    now += times.chunk / sizes.layers;
+    if (++layer == sizes.layers) break;
+    between_layers();
+    if (!pause()) continue;
+    paused_[sequence] = {layer, std::exchange(at(sequence).state, 0)};
+    ++pauses;
+    return false;
+  }
   step("prefill", chunk);
+  return true;
 }
 
 void FakeBackend::step(std::string kind, std::span<const backend::Row> rows) {

@@ -27,6 +27,7 @@ class FakeBackend final : public backend::Backend, public backend::SequenceCopie
     int vocabulary = 320;
     int context = 1 << 18;
     int room_tokens = INT32_MAX;  // for the sequences and a chunk that is asked for, together
+    int layers = 1;
   };
 
   // In simulated seconds.
@@ -53,7 +54,8 @@ class FakeBackend final : public backend::Backend, public backend::SequenceCopie
   void keep_drafts(int sequence, int count) override;
   [[nodiscard]] bool can_draft() const override { return draft_layer != nullptr; }
   void draft(std::span<const backend::Row> window) override;
-  void prefill(std::span<const backend::Row> chunk) override;
+  bool prefill_until(std::span<const backend::Row> chunk, const backend::Pause& pause) override;
+  void abandon_chunk(int sequence) noexcept override { paused_.erase(sequence); }
   void expect_chunk(std::span<const Token> text, int from) override;
   [[nodiscard]] bool has_room(std::span<const int> lengths, std::optional<int> chunk_tokens) const override;
   [[nodiscard]] int held_tokens(int sequence) const override { return held_[sequence]; }
@@ -83,14 +85,16 @@ class FakeBackend final : public backend::Backend, public backend::SequenceCopie
   Logits model;
   Logits draft_layer;
   std::map<size_t, std::function<void()>> during;  // by the step's index
-  Token poison = kNoToken;                         // gives logits that are not finite
-  bool finite = true;                              // what a save finds
+  std::function<void()> between_layers = [] {};
+  Token poison = kNoToken;  // gives logits that are not finite
+  bool finite = true;       // what a save finds
 
   std::vector<std::string> steps;  // "decode 8+2 5+1" is 2 rows from position 8, and 1 of another sequence
   std::vector<std::string> hints;  // "8+2" again
   std::vector<Sampler> samplers;
   std::vector<Adjustment> last_adjustments;
   Copies copies;
+  int pauses = 0;
   int layer_drafts = 0;
   double now = 0;
 
@@ -112,6 +116,12 @@ class FakeBackend final : public backend::Backend, public backend::SequenceCopie
   void choose(const backend::Row& row, const Logits& source);
 
   std::map<int, Sequence> sequences_;
+  struct Paused {
+    int layer = 0;
+    uint64_t state = 0;  // as the chunk found it
+  };
+
+  std::map<int, Paused> paused_;
   std::array<int, kMaxWindow> held_{};
   std::optional<int> asked_chunk_;
   std::optional<backend::RowChecker> checker_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 
 #include "engine/backend/cpu/copier.h"
 #include "engine/backend/cpu/pass.h"
@@ -43,7 +44,7 @@ class CpuBackend final : public backend::Backend {
   void decode(std::span<const backend::Row> window) override {
     checker_.admit_window(window);
     const auto start = std::chrono::steady_clock::now();
-    run(&cpu::Pass::run, window);
+    run(window, [&] { pass_->run(window); });
     times_.cpu_wait_seconds +=
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     ++times_.steps;
@@ -64,22 +65,24 @@ class CpuBackend final : public backend::Backend {
   void draft(std::span<const backend::Row> window) override {
     if (!can_draft()) throw Error("the model has no draft layer");
     checker_.admit_draft_rows(window);
-    run(&cpu::Pass::draft, window);
+    run(window, [&] { pass_->draft(window); });
     expert_uses_ += window.size() * shape().mixture.used;
   }
 
-  void prefill(std::span<const backend::Row> chunk) override {
-    checker_.admit_chunk(chunk, chunk_tokens_);
-    run(&cpu::Pass::run, chunk);
+  bool prefill_until(std::span<const backend::Row> chunk, const backend::Pause& pause) override {
+    checker_.admit_chunk(chunk, chunk_tokens_, !chunk.empty() && paused_[chunk.front().sequence]);
+    std::optional<PausedChunk>& paused = paused_[chunk.front().sequence];
+    run(chunk, [&] { pass_->run(chunk, paused, pause); });
+    return !paused;
   }
-
-  [[nodiscard]] bool can_encode_images() const override { return tower_ != nullptr; }
 
   std::unique_ptr<backend::ImageEncoding> encode_image(std::shared_ptr<const image::Pixels> pixels,
                                                        std::span<float> vectors) override {
-    if (!tower_) throw Error("the model has no vision tower");
+    if (!tower_) return Backend::encode_image(std::move(pixels), vectors);
     return cpu::encode_image(tower_->shape(), tower_weights_, std::move(pixels), vectors, pool_, isa_);
   }
+
+  void abandon_chunk(int sequence) noexcept override { paused_.erase(sequence); }
 
   [[nodiscard]] bool has_room(std::span<const int> lengths,
                               std::optional<int> /*chunk_tokens*/) const override {
@@ -144,9 +147,9 @@ class CpuBackend final : public backend::Backend {
   [[nodiscard]] const model::Shape& shape() const { return loaded_.model.shape(); }
 
   // The file is checked afterwards, since a write to it shows in the mapping at once.
-  void run(void (cpu::Pass::*pass)(std::span<const backend::Row>), std::span<const backend::Row> rows) {
+  void run(std::span<const backend::Row> rows, const auto& pass) {
     for (const backend::Row& row : rows) memory_.hold(row.sequence, row.position() + 1);
-    (*pass_.*pass)(rows);
+    pass();
     if (reads_experts_from_file()) loaded_.model.require_unchanged();
   }
 
@@ -167,6 +170,7 @@ class CpuBackend final : public backend::Backend {
   cpu::Copier copier_;
   backend::Pool pool_;
   std::unique_ptr<cpu::Pass> pass_;
+  std::map<int, std::optional<PausedChunk>> paused_;  // by sequence
   int chunk_tokens_;
   std::string workers_note_;
   std::string chunk_note_;

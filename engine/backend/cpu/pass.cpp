@@ -77,12 +77,24 @@ void Pass::begin(std::span<const backend::Row> rows, bool drafting) {
 }
 
 void Pass::run(std::span<const backend::Row> rows) {
+  std::optional<PausedChunk> none;
+  run(rows, none, [] { return false; });
+}
+
+void Pass::run(std::span<const backend::Row> rows, std::optional<PausedChunk>& paused,
+               const backend::Pause& pause) {
   begin(rows, /*drafting=*/false);
   for (const backend::Row& row : rows) {
     if (!row.draft) sequences_[row.sequence].set_first_draft(row.position() + 1);
   }
-  model::forward(loaded_.weights, *this);
+  const int first = paused ? paused->layer : 0;
+  if (paused) std::ranges::copy(paused->residual, scratch_.residual[0]);
+  paused.reset();
+  const std::optional<int> stopped =
+      model::forward(loaded_.weights, *this, first,
+                     [&](const model::Layer& layer) { return layer.index > first && pause(); });
   failures_.throw_if_any(rows);
+  if (stopped) paused = PausedChunk{*stopped, {scratch_.residual[0], scratch_.residual[rows.size()]}};
 }
 
 void Pass::keep_drafts(int sequence, int count) {

@@ -40,6 +40,11 @@ struct HostModel {
   model::NgramTable ngrams;
 };
 
+struct PausedChunk {
+  int layer = 0;  // the next
+  std::vector<float> residual;
+};
+
 class Pass final : public model::Operations {
  public:
   // The RAM that the constructor takes.
@@ -51,6 +56,9 @@ class Pass final : public model::Operations {
 
   // A RowChecker must have admitted what these are given.
   void run(std::span<const backend::Row> rows);
+  // Goes on from `paused`, unless that is empty, and leaves it empty unless `pause` has stopped it.
+  void run(std::span<const backend::Row> rows, std::optional<PausedChunk>& paused,
+           const backend::Pause& pause);
   void draft(std::span<const backend::Row> rows);
   void keep_drafts(int sequence, int count);
 

@@ -5,7 +5,8 @@
 
 #include "engine/backend/cuda/runtime.h"
 #include "engine/model/shape.h"
-#include "kernels/cuda/quantized.h"
+#include "kernels/cuda/experts.h"
+#include "kernels/cuda/fused_experts.h"
 
 namespace strata::cuda {
 
@@ -19,7 +20,9 @@ inline QuantizedValues take_quantized(Arena& arena, size_t values) {
 }
 
 struct Activations {
-  Activations(Arena& arena, const model::Shape& shape, int context, int rows);
+  enum class Use { window, chunk };
+
+  Activations(Arena& arena, const model::Shape& shape, int context, int rows, Use use);
 
   float* residual;
   float* input;
@@ -31,7 +34,9 @@ struct Activations {
   Half* halves;
   QuantizedValues quantized;
 
-  std::span<Half> unpacked;  // room for a mixer's projections; empty unless the chunk is long
+  Operand other_input;  // for a router and a shared expert that have norms of their own
+
+  std::span<Half> unpacked;  // room for a mixer's projections; only for a chunk
 
   // Only one operation runs at a time, so the groups below all lie in the same memory.
   struct {
@@ -55,7 +60,7 @@ struct Activations {
 
   struct {
     float* qkv;
-    float* convolved;
+    uint8_t* spans;  // a chunk's scratch
     float* gate;
     float* alpha;
     float* beta;
@@ -78,12 +83,11 @@ struct Activations {
   } attention;
 
   struct {
+    InnerValues inner;  // as wide as the wider of the routed and shared experts
+    Half* halves;       // the activated values of the F16 kernels
     float* scores;
     float* shared_scores;
-    float* gate;  // [rows][places][the wider of the routed and shared experts]
-    float* up;
-    Half* inner;
-    QuantizedValues quantized;  // the fused kernel's `inner`
+    GroupPair* pairs;  // those of the fused kernel
   } experts;
 };
 

@@ -3,139 +3,254 @@
 #include <algorithm>
 
 #include "kernels/cuda/elementwise.h"
+#include "kernels/cuda/experts.h"
 
 namespace strata::cuda {
 namespace {
 
+using backend::Range;
+
 // From this many choices for the mean expert, so few go unused that waiting for the router costs more.
-constexpr int kStreamingUses = 24;
+constexpr int kStreamingUses = 40;
+
+bool is_long(const model::Shape& shape, int rows) {
+  return rows * shape.mixture.used >= kStreamingUses * shape.mixture.experts;
+}
+
+ChunkLists lists_at(uint8_t* memory, const model::Shape& shape, int rows) {
+  Arena arena(memory);
+  return {arena, shape, static_cast<size_t>(rows)};
+}
 
 }  // namespace
 
-SortedChoices::SortedChoices(Arena& arena, const model::Shape& shape, size_t rows) {
-  const size_t start = arena.used_bytes();
-  const size_t choices = rows * shape.mixture.used;
-  inputs = arena.take<int>(choices);
-  outputs = arena.take<int>(choices);
-  batches = arena.take<ExpertBatch>(shape.mixture.experts + choices / kBatchRows);
-  bytes = arena.used_bytes() - start;
-}
+// At worst each expert is a round of its own, with two aligned arrays.
+ChunkLists::ChunkLists(Arena& arena, const model::Shape& shape, size_t rows)
+    : inputs(arena.take<int>(rows * shape.mixture.used)),
+      outputs(arena.take<int>(rows * shape.mixture.used)),
+      rounds(arena.take<uint8_t>((shape.mixture.experts + 1) * (2 * kLineBytes + sizeof(ExpertJob)) +
+                                 rows * shape.mixture.used / kSmallBatchRows * sizeof(ExpertBatch))) {}
 
 ChunkExpertScratch::ChunkExpertScratch(Arena& arena, const model::Shape& shape, int rows,
                                        size_t ring_segment_bytes)
-    : sorted(arena, shape, rows),
+    : lists(arena, shape, rows),
+      input_pairs(arena.take<GroupPair>(static_cast<size_t>(rows) * group_pairs(shape.width))),
       input(take_quantized(arena, static_cast<size_t>(rows) * shape.width)),
       segment_bytes(ring_segment_bytes),
       ring(arena.take<uint8_t>(Ring::kSegments * segment_bytes)) {}
 
-ChunkExperts::ChunkExperts(const Context& context) : at_(context), shape_(context.model.shape()) {
+ChunkExperts::ChunkExperts(const Context& context, int first_layer)
+    : at_(context),
+      shape_(context.model.shape()),
+      streams_(is_long(shape_, context.rows)),
+      host_(lists_at(context.mapped, shape_, context.rows)) {
   at_.ring.reset(at_.scratch.ring, at_.scratch.segment_bytes);
-  if (at_.rows * shape_.mixture.used < kStreamingUses * shape_.mixture.experts) return;
-  const std::vector<bool> all(shape_.mixture.experts, true);
-  for (int layer = 0; layer < shape_.layer_count(); ++layer) requested_.push_back(request(layer, all));
+  const std::vector<int> all(shape_.mixture.experts, 1);
+  for (int layer = first_layer; streams_ && layer < shape_.layer_count(); ++layer) {
+    Plan& plan = planned_.emplace_back(order_experts(layer, all));
+    request(plan, {plan.resident.entries.end, plan.shared.first}, {});
+  }
 }
 
-void ChunkExperts::run(int layer, std::span<const int> chosen, const Half* rounded) {
-  std::vector<bool> wanted(shape_.mixture.experts);
-  for (const int expert : chosen) wanted[expert] = true;
-  const std::vector<backend::Round> rounds = requested_.empty() ? request(layer, wanted) : requested_[layer];
-  const backend::ChunkSchedule schedule(chosen, shape_.mixture.experts, rounds);
-  const std::vector<FusedBatches> batches = upload(layer, rounds, schedule);
-
-  const ExpertLayout& layout = at_.model.expert_layout(layer);
-  const bool fused = at_.kernels.fused && can_fuse(layout.shapes);
-  if (fused) {
-    convert_operand(at_.launch, {.values = at_.activations.input, .quantized = at_.scratch.input},
-                    static_cast<size_t>(at_.rows) * shape_.width);
+void ChunkExperts::run(int layer, const backend::Choices& choices) {
+  if (!streams_) return run_short(layer, choices);
+  Plan& plan = planned_.front();
+  upload_choices(plan, choices);
+  compute(plan, plan.resident);
+  for (const Round& round : plan.requested) {
+    at_.ring.acquire();
+    compute(plan, round);
+    at_.ring.release();
   }
-  for (size_t round = 0; round < rounds.size(); ++round) {
-    if (round > 0) at_.ring.acquire();
-    if (batches[round].large + batches[round].small > 0) {
-      const backend::ChunkSchedule::Run choices = schedule.run_of(rounds[round]);
-      fused ? run_fused(layout, batches[round], choices)
-            : run_unfused(layout, batches[round], choices, rounded);
+  planned_.pop_front();
+}
+
+// The link always has two rounds before it, and is given the next when one has arrived.
+void ChunkExperts::run_short(int layer, const backend::Choices& choices) {
+  Plan plan = order_experts(layer, choices.uses);
+  upload_choices(plan, choices);
+  const ChunkOptions& options = at_.options;
+  const int absent = plan.shared.end - plan.resident.entries.end;
+  if (options.pcie_frac_is_set)
+    plan.shared.first =
+        std::max<int>(plan.shared.first, plan.shared.end - std::lround(absent * (1 - options.pcie_frac)));
+  backend::MissQueue queue(plan.shared, options.pcie_frac, options.pcie_frac_is_set ? plan.shared.size() : 0);
+  const auto keep_link_busy = [&] {
+    while (plan.requested.size() < 2) {
+      const Range entries = queue.take_for_link(at_.ring.most_experts(layer));
+      if (entries.size() == 0) return;
+      request(plan, entries, choices.uses);
     }
-    if (round > 0) at_.ring.release();
+  };
+
+  CpuShare::Layer on_cpu(
+      at_.cpu, {layer, plan.order, plan.starts, at_.scratch.lists.inputs, at_.scratch.lists.outputs},
+      at_.activations, queue);
+  request(plan, {plan.resident.entries.end, plan.shared.first}, choices.uses);
+  keep_link_busy();
+  on_cpu.start();
+  compute(plan, plan.resident);
+  for (; !plan.requested.empty(); keep_link_busy()) {
+    at_.ring.acquire();
+    compute(plan, plan.requested.front());
+    if (queue.left().size() > 0) at_.ring.await_arrival();
+    at_.ring.release();
+    plan.requested.pop_front();
   }
+  const int cpu_choices = on_cpu.finish();
+  const int hits = plan.starts[plan.resident.entries.end];
+  at_.residency.record_short_chunk(
+      {.hits = static_cast<uint64_t>(hits),
+       .pcie_misses = static_cast<uint64_t>(plan.starts.back() - hits - cpu_choices),
+       .cpu_misses = static_cast<uint64_t>(cpu_choices)});
 }
 
-const uint8_t* ChunkExperts::resident(int layer, int expert) const {
-  return at_.slabs.address(at_.cache.slot_of(layer * shape_.mixture.experts + expert));
+// This depends on the chunk alone, since it decides an expert's arithmetic.
+bool ChunkExperts::has_few_rows(int uses) const {
+  return !streams_ && at_.options.quantized && uses <= kVectorsAtOnce;
 }
 
-// The first round is that of the resident experts.
-std::vector<backend::Round> ChunkExperts::request(int layer, const std::vector<bool>& wanted) const {
-  std::vector<backend::Round> rounds(1);
-  std::vector<int> absent;
+// Experts with few rows come last among the resident and among the absent ones, and the fewer the later.
+// Those suit the CPU best, since its time grows with the rows and the link's does not.
+ChunkExperts::Plan ChunkExperts::order_experts(int layer, std::span<const int> uses) const {
+  enum Kind { resident, resident_few, absent, disk_few, ram_few };
+  std::vector<std::array<int, 3>> sorted;
   for (int expert = 0; expert < shape_.mixture.experts; ++expert) {
-    if (wanted[expert]) (resident(layer, expert) != nullptr ? rounds.front() : absent).push_back(expert);
+    if (uses[expert] == 0) continue;
+    const bool few = has_few_rows(uses[expert]);
+    const backend::ExpertId id = id_of(layer, expert);
+    Kind kind = few ? resident_few : resident;
+    if (at_.residency.cache().slot_of(id) == backend::kNoSlot)
+      kind = !few ? absent : at_.residency.ram().slot_of(id) == backend::kNoSlot ? disk_few : ram_few;
+    sorted.push_back({kind, few ? -uses[expert] : 0, expert});
   }
-  for (const backend::Round& round : backend::divide_into_rounds(absent, at_.ring.most_experts(layer))) {
-    at_.ring.request(layer, rounds.emplace_back(round));
+  std::ranges::sort(sorted);
+
+  Plan plan{.layer = layer};
+  for (const auto& [kind, fewness, expert] : sorted) {
+    plan.order.push_back(expert);
+    if (kind <= resident_few)
+      plan.resident.weights.push_back(at_.slabs.address(at_.residency.cache().slot_of(id_of(layer, expert))));
   }
-  return rounds;
+  const int count = static_cast<int>(sorted.size());
+  plan.resident.entries = {0, static_cast<int>(plan.resident.weights.size())};
+  plan.shared = {count, count};
+  for (int rows = 0; plan.shared.first > 0 && sorted[plan.shared.first - 1][0] == ram_few;
+       --plan.shared.first) {
+    rows += uses[plan.order[plan.shared.first - 1]];
+    if (rows > backend::CpuExpertServer::kMostChunkRows) break;
+  }
+  return plan;
 }
 
-std::vector<FusedBatches> ChunkExperts::upload(int layer, std::span<const backend::Round> rounds,
-                                               const backend::ChunkSchedule& schedule) const {
-  Arena arena(at_.mapped);
-  const SortedChoices host(arena, shape_, at_.rows);
-  const int used = shape_.mixture.used;
-  for (size_t i = 0; i < schedule.order.size(); ++i) {
-    host.inputs[i] = schedule.order[i] / used;
-    host.outputs[i] = host.inputs[i] * expert_places(shape_) + schedule.order[i] % used;
-  }
-
-  std::vector<FusedBatches> by_round;
-  ExpertBatch* end = host.batches;
-  for (size_t round = 0; round < rounds.size(); ++round) {
-    ExpertBatch* start = end;
-    for (size_t i = 0; i < rounds[round].size(); ++i) {
-      const int expert = rounds[round][i];
-      const uint8_t* weights = round == 0
-                                   ? resident(layer, expert)
-                                   : at_.ring.address(round - 1) + i * at_.model.expert_layout(layer).bytes;
-      const auto [first, count] = schedule.runs[expert];
-      for (int done = 0; done < count; done += kBatchRows)
-        *end++ = {weights, first + done, std::min(kBatchRows, count - done)};
+// Without `uses`, no expert is kept.
+void ChunkExperts::request(Plan& plan, Range entries, std::span<const int> uses) const {
+  for (const Range round : backend::divide_evenly(entries, at_.ring.most_experts(plan.layer))) {
+    std::vector<Ring::Fetch> fetches;
+    for (const int expert : std::span(plan.order).subspan(round.first, round.size())) {
+      const backend::ExpertId id = id_of(plan.layer, expert);
+      fetches.push_back(
+          {id, uses.empty() ? nullptr : at_.slabs.address(at_.residency.admit_for_chunk(id, uses))});
     }
-    // The longest start first, so that the round does not end on one of them.
-    std::ranges::sort(start, end, std::greater{}, &ExpertBatch::count);
-    const auto large =
-        std::count_if(start, end, [](const ExpertBatch& batch) { return batch.count > kSmallBatchRows; });
-    by_round.push_back({at_.scratch.sorted.batches + (start - host.batches), static_cast<int>(large),
-                        static_cast<int>(end - start - large)});
+    plan.requested.push_back({round, at_.ring.request(plan.layer, fetches)});
   }
-  copy_bytes(at_.launch, at_.scratch.sorted.inputs, host.inputs, host.bytes);
-  return by_round;
 }
 
-void ChunkExperts::run_fused(const ExpertLayout& layout, const FusedBatches& batches,
-                             backend::ChunkSchedule::Run choices) const {
-  const auto& at = at_.activations.experts;
-  const size_t width = shape_.mixture.width;
-  const size_t start = choices.first * width;
-  fused_gate_up(at_.launch, layout, batches, at_.scratch.input, at_.scratch.sorted.inputs,
-                at_.kernels.prefetch_depth, at.gate);
-  convert_operand(at_.launch, {.values = at.gate + start, .quantized = at.quantized + start},
-                  choices.count * width);
-  fused_down(at_.launch, layout, batches, at.quantized, at_.scratch.sorted.outputs, at_.activations.results);
+void ChunkExperts::upload_choices(Plan& plan, const backend::Choices& choices) {
+  plan.starts = choices.sort(plan.order, host_.inputs, host_.outputs);
+  const ChunkExpertScratch& scratch = at_.scratch;
+  copy_bytes(at_.launch, scratch.lists.inputs, host_.inputs,
+             host_.rounds - reinterpret_cast<uint8_t*>(host_.inputs));
+  rounds_ = Arena(host_.rounds);
+  const Expert& shapes = at_.model.expert_layout(plan.layer).shapes;
+  float* input = at_.activations.input;
+  if (at_.options.fused && can_fuse(shapes))
+    quantize_pairs(at_.launch, shapes.gate, input, at_.rows, scratch.input_pairs);
+  if (has_few_rows(1))
+    convert_operand(at_.launch, {.values = input, .quantized = scratch.input},
+                    static_cast<size_t>(at_.rows) * shape_.width);
 }
 
-void ChunkExperts::run_unfused(const ExpertLayout& layout, const FusedBatches& batches,
-                               backend::ChunkSchedule::Run choices, const Half* rounded) const {
-  const auto& at = at_.activations.experts;
-  const SortedChoices& sorted = at_.scratch.sorted;
+void ChunkExperts::compute(const Plan& plan, const Round& round) {
+  const ExpertLayout& layout = at_.model.expert_layout(plan.layer);
+  const bool fused = at_.options.fused && can_fuse(layout.shapes);
+  const int batch_rows = fused ? kFusedBatchRows : kBatchRows;
+  const int places = expert_places(shape_);
+  std::vector<ExpertBatch> batches;
+  std::vector<ExpertJob> jobs;
+  Range batched{plan.starts[round.entries.first], plan.starts[round.entries.first]};
+  int most_job_rows = 0;
+  for (int entry = round.entries.first; const uint8_t* weights : round.weights) {
+    const int first = plan.starts[entry];
+    const int count = plan.starts[++entry] - first;
+    if (has_few_rows(count)) {
+      ExpertUse& use = jobs.emplace_back(ExpertJob{.use = {.row_count = count}, .source = weights}).use;
+      for (int i = 0; i < count; ++i) {
+        use.rows[i] = host_.inputs[first + i];
+        use.places[i] = host_.outputs[first + i] % places;
+      }
+      most_job_rows = std::max(most_job_rows, count);
+      continue;
+    }
+    for (int done = 0; done < count; done += batch_rows)
+      batches.push_back({weights, first + done, std::min(batch_rows, count - done)});
+    batched.end += count;
+  }
+  if (batches.empty() && jobs.empty()) return;
+  // The longest start first, so that the round does not end on one of them.
+  std::ranges::sort(batches, std::greater{}, &ExpertBatch::count);
+  const auto large = static_cast<int>(
+      std::ranges::count_if(batches, [](const ExpertBatch& batch) { return batch.count > kSmallBatchRows; }));
+
+  const auto on_gpu = [&]<class T>(T* mapped) {
+    return reinterpret_cast<T*>(at_.scratch.lists.rounds +
+                                (reinterpret_cast<uint8_t*>(mapped) - host_.rounds));
+  };
+  const size_t start = rounds_.used_bytes();
+  auto* listed_batches = rounds_.take<ExpertBatch>(batches.size());
+  auto* listed_jobs = rounds_.take<ExpertJob>(jobs.size());
+  std::ranges::copy(batches, listed_batches);
+  std::ranges::copy(jobs, listed_jobs);
+  copy_bytes(at_.launch, on_gpu(host_.rounds + start), host_.rounds + start, rounds_.used_bytes() - start);
+
+  if (const FusedBatches all{on_gpu(listed_batches), large, static_cast<int>(batches.size()) - large};
+      !batches.empty())
+    fused ? run_fused(layout, all) : run_unfused(layout, all, batched);
+  if (jobs.empty()) return;
+  run_experts(at_.launch,
+              {.routed = layout,
+               .activation = shape_.mixture.activation,
+               .jobs = on_gpu(listed_jobs),
+               .input = {.values = at_.activations.input, .quantized = at_.scratch.input},
+               .inner = at_.activations.experts.inner,
+               .outputs = at_.activations.results,
+               .places = places},
+              static_cast<int>(jobs.size()), most_job_rows);
+}
+
+void ChunkExperts::run_fused(const ExpertLayout& layout, const FusedBatches& batches) const {
+  GroupPair* inner = at_.activations.experts.pairs;
+  const ChunkLists& lists = at_.scratch.lists;
+  fused_gate_up(at_.launch, layout, shape_.mixture.activation, batches, at_.scratch.input_pairs, lists.inputs,
+                at_.options.prefetch_depth, inner);
+  fused_down(at_.launch, layout, batches, inner, lists.outputs, at_.activations.results);
+}
+
+void ChunkExperts::run_unfused(const ExpertLayout& layout, const FusedBatches& batches, Range choices) const {
+  const auto& [inner, halves, scores, shared_scores, pairs] = at_.activations.experts;
+  const ChunkLists& lists = at_.scratch.lists;
   const auto& [gate, up, down] = layout.shapes;
+  const auto [gate_bias, up_bias, down_bias] = layout.bias_offsets();
   const size_t width = shape_.mixture.width;
   const size_t start = choices.first * width;
-  const GroupedProjection first[] = {{{gate, at.gate}, 0, sorted.inputs},
-                                     {{up, at.up}, layout.up_offset, sorted.inputs}};
+  const GroupedProjection first[] = {{{gate, inner.gate}, 0, gate_bias, lists.inputs},
+                                     {{up, inner.up}, layout.up_offset, up_bias, lists.inputs}};
   const GroupedProjection second[] = {
-      {{down, at_.activations.results}, layout.down_offset, nullptr, sorted.outputs}};
-  matmul_grouped(at_.launch, first, rounded, batches.batches, batches.large + batches.small);
-  swiglu_to_half(at_.launch, at.gate + start, at.up + start, choices.count * width, at.inner + start);
-  matmul_grouped(at_.launch, second, at.inner, batches.batches, batches.large + batches.small);
+      {{down, at_.activations.results}, layout.down_offset, down_bias, nullptr, lists.outputs}};
+  matmul_grouped(at_.launch, first, at_.activations.halves, batches.batches, batches.large + batches.small);
+  activate_to_half(at_.launch, shape_.mixture.activation, inner.gate + start, inner.up + start,
+                   choices.size() * width, halves + start);
+  matmul_grouped(at_.launch, second, halves, batches.batches, batches.large + batches.small);
 }
 
 }  // namespace strata::cuda

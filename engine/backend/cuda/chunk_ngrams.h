@@ -3,6 +3,7 @@
 #pragma once
 
 #include <future>
+#include <thread>
 
 #include "engine/backend/backend.h"
 #include "engine/model/ngrams.h"
@@ -17,24 +18,28 @@ class ChunkNgrams {
   // See Backend::expect_chunk.
   void expect(std::span<const Token> text, int from);
 
-  // A chunk calls these in order. `deliver` waits for its rows, and throws an Error if they could not be
-  // read.
-  void begin(std::span<const backend::Row> chunk);
-  void deliver(uint8_t* rows);
-
- private:
   // The rows of text[from] onwards.
   struct Batch {
     std::vector<Token> text;
     int from = 0;
-    std::future<std::vector<uint8_t>> rows;  // Last, since its destructor waits for the reader.
+    std::shared_future<std::vector<uint8_t>> rows;
+    std::jthread reader;  // Last, since its destructor stops it and waits.
+
+    [[nodiscard]] bool arrives_within(std::chrono::milliseconds time) const {
+      return rows.wait_for(time) == std::future_status::ready;
+    }
   };
 
+  // Null for a model without n-grams.
+  std::unique_ptr<Batch> begin(std::span<const backend::Row> chunk);
+  // Waits for the rows, and throws an Error if they could not be read.
+  void deliver(const Batch& batch, uint8_t* rows);
+
+ private:
   void start(Batch& batch) const;
 
   const model::NgramTable& table_;
   CpuSet cpus_;
-  std::unique_ptr<Batch> current_;
   std::unique_ptr<Batch> expected_;
   std::unique_ptr<Batch> read_ahead_;
 };

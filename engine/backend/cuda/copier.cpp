@@ -21,9 +21,15 @@ Copier::Copier(const DeviceModel& model, VramPool& pool, backend::RowChecker& le
       buffer_(model.gpu().stream(),
               std::min(kMostBufferBytes, state_bytes() + history_bytes(0, model.context())), cpus) {}
 
-uint64_t Copier::state_bytes() const { return bytes_of(state(0)); }
+uint64_t Copier::state_bytes() const { return bytes_of(state(0, model_.context())); }
 uint64_t Copier::history_bytes(int from, int to) const { return bytes_of(history(0, from, to)); }
-bool Copier::save_state(int sequence, std::span<uint8_t> bytes) { return save(state(sequence), bytes); }
+
+// A short text does not fill its sliding windows.
+bool Copier::save_state(int sequence, std::span<uint8_t> bytes) {
+  const Regions regions = state(sequence, lengths_.length(sequence));
+  std::ranges::fill(bytes.subspan(bytes_of(regions)), 0);
+  return save(regions, bytes.first(bytes_of(regions)));
+}
 
 bool Copier::save_history(int sequence, int from, int to, std::span<uint8_t> bytes) {
   return save(history(sequence, from, to), bytes);
@@ -36,11 +42,12 @@ void Copier::load_history(int sequence, int from, int to, std::span<const uint8_
 
 void Copier::resume(int sequence, int length, std::span<const uint8_t> state) {
   pool_.hold(sequence, length);
-  load(this->state(sequence), state);
+  const Regions regions = this->state(sequence, length);
+  load(regions, state.first(bytes_of(regions)));
   lengths_.set_length(sequence, length);
 }
 
-Copier::Regions Copier::state(int sequence) const {
+Copier::Regions Copier::state(int sequence, int length) const {
   const model::Shape& shape = model_.shape();
   Regions regions;
   const auto add = [&](float* all, size_t floats) {
@@ -51,11 +58,20 @@ Copier::Regions Copier::state(int sequence) const {
   const DeltaNetState& deltanets = model_.sequence_memory().state().all_deltanets;
   add(deltanets.states, deltanets.sequence_stride);
   for (int layer = 0; const model::LayerShape& layer_shape : shape.all_layers()) {
-    const LayerState& state = model_.state(layer++);
+    const LayerState& state = model_.state(layer);
     add(state.ngram_history, ngram_convolution(shape).history_floats());
     add(state.deltanet.history, deltanet_convolution(shape.deltanet).history_floats());
     add(state.indexer_history, block_key_mean(shape, layer_shape).history_floats());
     add(state.state_history, state_delay(shape).history_floats());
+    if (layer_shape.sliding) {  // The window may wrap around the end of its ring.
+      const size_t ring = static_cast<size_t>(sequence) * state.capacity;
+      const int count = std::min(length, shape.sliding_attention.window);
+      const int first = (length - count) % state.capacity;
+      const int wrapped = std::max(0, first + count - state.capacity);
+      add_entries(regions, layer, ring + first, count - wrapped);
+      add_entries(regions, layer, ring, wrapped);
+    }
+    ++layer;
   }
   return regions;
 }
@@ -63,29 +79,37 @@ Copier::Regions Copier::state(int sequence) const {
 Copier::Regions Copier::history(int sequence, int from, int to) const {
   const model::Shape& shape = model_.shape();
   Regions regions;
-  // A cache is [sequences][an entry for each `step` positions].
-  const auto add = [&](void* cache, size_t entry_bytes, int step, std::optional<Format> floats) {
-    if (cache == nullptr || from / step == to / step) return;
-    const size_t first = static_cast<size_t>(sequence) * ceil_div(model_.context(), step) + from / step;
-    regions.push_back({static_cast<uint8_t*>(cache) + first * entry_bytes,
-                       (to / step - from / step) * entry_bytes, floats});
-  };
-  const size_t size = shape.attention.kv_width();
   for (int layer = 0; const model::LayerShape& layer_shape : shape.all_layers()) {
     if (layer == shape.layer_count()) {  // The draft layer's entries stand one position lower.
       from = std::max(from - 1, 0);
       to = std::max(to - 1, 0);
     }
-    const LayerState& state = model_.state(layer++);
-    for (const HeadStore& cache : {state.keys, state.values}) {
-      const bool codes = cache.scales != nullptr;
-      add(cache.data, codes ? size : size * sizeof(Half), 1,
-          codes ? std::nullopt : std::optional(Format::F16));
-      add(cache.scales, size / kGroupValues * sizeof(Half), 1, Format::F16);
+    if (!layer_shape.recurrent && !layer_shape.sliding)
+      add_entries(regions, layer, static_cast<size_t>(sequence) * model_.context() + from, to - from);
+    if (const int block = layer_shape.block_tokens; block > 0 && from / block < to / block) {
+      const size_t first = static_cast<size_t>(sequence) * ceil_div(model_.context(), block) + from / block;
+      const size_t size = shape.indexer.head_size;
+      regions.push_back({reinterpret_cast<uint8_t*>(model_.state(layer).block_keys + first * size),
+                         (to / block - from / block) * size * sizeof(Half), Format::F16});
     }
-    add(state.block_keys, shape.indexer.head_size * sizeof(Half), layer_shape.block_tokens, Format::F16);
+    ++layer;
   }
   return regions;
+}
+
+void Copier::add_entries(Regions& regions, int layer, size_t first, int count) const {
+  const model::Shape& shape = model_.shape();
+  const size_t size =
+      shape.attention_of(layer < shape.layer_count() ? shape.layers[layer] : *shape.draft).kv_width();
+  const auto add = [&](void* cache, size_t entry_bytes, std::optional<Format> floats) {
+    if (cache != nullptr && count > 0)
+      regions.push_back({static_cast<uint8_t*>(cache) + first * entry_bytes, count * entry_bytes, floats});
+  };
+  for (const HeadStore& cache : {model_.state(layer).keys, model_.state(layer).values}) {
+    const bool codes = cache.scales != nullptr;
+    add(cache.data, codes ? size : size * sizeof(Half), codes ? std::nullopt : std::optional(Format::F16));
+    add(cache.scales, size / kGroupValues * sizeof(Half), Format::F16);
+  }
 }
 
 uint64_t Copier::bytes_of(const Regions& regions) {

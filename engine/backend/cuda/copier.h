@@ -29,8 +29,10 @@ class Copier final : public backend::SequenceCopier {
 
   using Regions = std::vector<Region>;
 
-  [[nodiscard]] Regions state(int sequence) const;
+  [[nodiscard]] Regions state(int sequence, int length) const;
   [[nodiscard]] Regions history(int sequence, int from, int to) const;
+  // The keys and values of `count` entries of a layer's cache.
+  void add_entries(Regions& regions, int layer, size_t first, int count) const;
   static uint64_t bytes_of(const Regions& regions);
   static std::vector<std::span<uint8_t>> stretches_of(const Regions& regions);
   bool save(const Regions& regions, std::span<uint8_t> bytes);

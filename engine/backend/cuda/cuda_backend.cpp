@@ -7,10 +7,12 @@
 #include "engine/backend/cuda/decoder.h"
 #include "engine/backend/cuda/expert_check.h"
 #include "engine/backend/cuda/prefiller.h"
+#include "engine/backend/cuda/tower_pass.h"
 #include "engine/backend/expert_cache/vram_plan.h"
 #include "engine/backend/limits.h"
 #include "engine/base/error.h"
 #include "engine/base/log.h"
+#include "engine/base/units.h"
 
 namespace strata::cuda {
 namespace {
@@ -57,13 +59,13 @@ class CudaBackend final : public backend::Backend {
         plan_(backend::plan_vram(needs_, options)),
         checker_(model.shape().vocabulary, plan_.context, options.sequences),
         model_(gpu_, model, {plan_.context, options.sequences, options.kv}, {cpus.allowed, progress},
-               options.ram_bytes),
+               options.ram_bytes, options.tower),
         slabs_(gpu_.ordinal(), model_.expert_ram(), expert_sizes(model), plan_.most_slabs),
         residency_(expert_sizes(model), {plan_.chunk.scratch_slabs, plan_.most_slabs},
                    model_.expert_ram().slabs(), slabs_, cpus.housekeeping, options.use_profile),
         pool_(plan_, model_.sequence_memory(), residency_),
         copier_(model_, pool_, checker_, cpus.allowed),
-        head_(gpu_, model.shape().vocabulary),
+        head_(gpu_, model.shape()),
         decoder_(model_, head_, slabs_, residency_, cpus) {
     for (const std::string& note : plan_.notes) log::warning("{}", note);
     residency_.load_ram([&](std::span<const backend::Placed> experts) { model_.load_experts(experts); });
@@ -86,6 +88,7 @@ class CudaBackend final : public backend::Backend {
     const StepReport report = learn_from(decoder_.step(Stack::model, window, division()));
     const double all_seconds = seconds(Clock::now() - start);
     residency_.end_step(all_seconds);
+    residency_.allow_swaps(split_.idle_link_bytes(all_seconds, report.link));
 
     split_.count_step();
     ++times_.steps;
@@ -113,10 +116,20 @@ class CudaBackend final : public backend::Backend {
     learn_from(decoder_.step(Stack::draft_layer, window, division()));
   }
 
-  void prefill(std::span<const backend::Row> chunk) override {
-    checker_.admit_chunk(chunk, plan_.chunk.tokens);
+  bool prefill_until(std::span<const backend::Row> chunk, const backend::Pause& pause) override {
+    checker_.admit_chunk(chunk, plan_.chunk.tokens,
+                         !chunk.empty() && prefiller_->is_paused(chunk.front().sequence));
     pool_.hold(chunk.back().sequence, chunk.back().position() + 1);
-    prefiller_->read(chunk, {fused_.on, prefetch_one().on ? 1 : 2});
+    return prefiller_->read(chunk, chunk_options(), pause);
+  }
+
+  void abandon_chunk(int sequence) noexcept override { prefiller_->abandon(sequence); }
+
+  std::unique_ptr<backend::ImageEncoding> encode_image(std::shared_ptr<const image::Pixels> pixels,
+                                                       std::span<float> vectors) override {
+    if (model_.tower() == nullptr) return Backend::encode_image(std::move(pixels), vectors);
+    return cuda::encode_image(model_, std::move(pixels), vectors, cpus_.allowed,
+                              [this](size_t bytes) { return borrow(bytes); });
   }
 
   void expect_chunk(std::span<const Token> text, int from) override { prefiller_->read_ahead(text, from); }
@@ -142,6 +155,7 @@ class CudaBackend final : public backend::Backend {
     placement_ = placement;
     if (other_workers && !workers_note().empty()) log::warning("{}", workers_note());
     decoder_.server().set_workers(placement.pool_workers.value_or(decoder_.server().most_workers()));
+    if (prefiller_) prefiller_->vacate();
     residency_.place(placement);
   }
 
@@ -149,10 +163,12 @@ class CudaBackend final : public backend::Backend {
     const backend::ChunkPlan chunk = backend::plan_chunk(needs_, plan_, chunk_tokens);
     if (!prefiller_ || chunk.tokens != plan_.chunk.tokens) {
       residency_.set_scratch_slabs(chunk.scratch_slabs);
-      prefiller_ = std::make_unique<Prefiller>(model_, head_, slabs_, residency_, chunk.tokens, cpus_);
+      prefiller_ = std::make_unique<Prefiller>(model_, head_, slabs_, residency_, decoder_.server(),
+                                               chunk.tokens, cpus_);
       if (!chunk.note.empty()) log::warning("{}", chunk.note);
     }
     plan_.chunk = chunk;
+    quantized_prefill_ = fused;
     fused_ = choose_fused(fused);
   }
 
@@ -184,6 +200,7 @@ class CudaBackend final : public backend::Backend {
     status.vram.push_back({backend::kStateMemoryName, model_.sequence_memory().bytes()});
     status.notes.insert(status.notes.end(), model.notes().begin(), model.notes().end());
     model_.expert_ram().describe(status);
+    if (model_.tower() != nullptr) status.ram.push_back({"vision tower", model_.tower()->bytes()});
     if (!plan_.chunk.note.empty()) status.notes.push_back(plan_.chunk.note);
     if (!workers_note().empty()) status.notes.push_back(workers_note());
     residency_.describe(status);
@@ -205,6 +222,14 @@ class CudaBackend final : public backend::Backend {
     return placement_.pcie_frac ? backend::Division{*placement_.pcie_frac} : split_.division();
   }
 
+  [[nodiscard]] ChunkOptions chunk_options() const {
+    return {.quantized = quantized_prefill_,
+            .fused = fused_.on,
+            .prefetch_depth = prefetch_one().on ? 1 : 2,
+            .pcie_frac = division().pcie_frac,
+            .pcie_frac_is_set = pcie_only() || placement_.pcie_frac.has_value()};
+  }
+
   [[nodiscard]] backend::Decision choose_fused(bool asked) const {
     if (!asked) return backend::Decision::from_setting(false);
     if (!has_fused_kernel(gpu_.launch())) return {false, "it needs an RTX 30 card or newer"};
@@ -222,10 +247,27 @@ class CudaBackend final : public backend::Backend {
     return {false, "the default on this GPU"};
   }
 
-  // Makes room for the rows, and gives the cache whatever a prompt or a conversation has left.
+  uint8_t* borrow(size_t bytes) {
+    if (bytes > residency_.mapped_bytes()) {
+      throw Error(
+          "this image needs {} of VRAM, and the expert cache can lend {}; send a smaller one, or raise "
+          "vram-budget",
+          format_bytes(bytes), format_bytes(residency_.mapped_bytes()));
+    }
+    prefiller_->vacate();
+    residency_.lend(bytes);
+    return slabs_.address(0);
+  }
+
+  // Makes room for the rows, and gives the cache whatever a prompt or a conversation has left. That refill
+  // takes the link for a while, so it waits for a prompt's last window.
   void prepare(std::span<const backend::Row> window) {
     for (const backend::Row& row : window) pool_.hold(row.sequence, row.position() + 1);
-    residency_.take_back();
+    const auto in_prompt = [](const backend::Row& row, const backend::Row& next) {
+      return next.sequence == row.sequence && !next.draft;
+    };
+    if (!prefiller_->any_paused() && std::ranges::adjacent_find(window, in_prompt) == window.end())
+      residency_.take_back();
   }
 
   StepReport learn_from(const StepReport& report) {
@@ -261,6 +303,7 @@ class CudaBackend final : public backend::Backend {
   Decoder decoder_;
   std::unique_ptr<Prefiller> prefiller_;
   backend::Placement placement_;
+  bool quantized_prefill_ = false;  // pf-fused as it is set, whether or not the fused kernel can run
   backend::Decision fused_;
   backend::MissSplit split_;
   backend::StepTimes times_;

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "engine/backend/draft_vocabulary.h"
 #include "engine/backend/ngram_rows.h"
 #include "kernels/cuda/elementwise.h"
 
@@ -59,6 +60,7 @@ void Decoder::enqueue(Stack stack, int rows, const WindowPass::Repetition* repet
 StepReport Decoder::step(Stack stack, std::span<const backend::Row> window, backend::Division division) {
   const int rows = static_cast<int>(window.size());
   write_rows(window, division);
+  if (stack == Stack::draft_layer) write_unlikely_tokens(window);
   write_spares();
   write_edits();
   const std::atomic_ref ngrams_read(*host_.ngrams_read);
@@ -108,9 +110,18 @@ void Decoder::keep_drafts(int sequence, int count) const {
 void Decoder::write_rows(std::span<const backend::Row> window, backend::Division division) {
   host_.tokens.look_up(window);
   head_.ask(window);
-  describe_rows(window, host_.inputs.header->rows);
+  describe_rows(model_.shape(), window, host_.inputs.header->rows);
   host_.inputs.header->link = {static_cast<uint32_t>(std::lround(division.pcie_frac * kWholeShare)),
                                division.by_layer ? 1U : 0U};
+}
+
+void Decoder::write_unlikely_tokens(std::span<const backend::Row> window) {
+  RowRange& common = host_.inputs.header->unlikely_tokens;
+  common = {};
+  for (const backend::Row& row : window) {
+    const auto [first, end] = backend::unlikely_tokens(row.text, model_.shape().vocabulary);
+    common = {std::max(common.first, first), end};
+  }
 }
 
 void Decoder::write_spares() {
@@ -173,14 +184,11 @@ void Decoder::add_times(StepReport& report, Stack stack, int rows,
           &*std::ranges::find(all, choice.expert, &RoutedChoice::expert) == &choice)
         report.link.bytes += model_.expert_layout(layer).bytes;
     }
-    const auto& [routed, gate_up, down, cpu_answered] = host_.outputs.times[layer];
+    const auto& [routed, resident, fetched, cpu_answered] = host_.outputs.times[layer];
     report.cpu.seconds += cpu_answered > routed ? kRoundTripSeconds : 0;
-    report.link.seconds += seconds_between(routed, down.fetched);
-    // Without a resident expert, the down kernel's own start is not known, and the whole fetch is a wait.
-    report.link_wait_seconds +=
-        seconds_between(down.resident, down.fetched) +
-        (down.resident > routed ? seconds_between(gate_up.resident, gate_up.fetched) : 0);
-    report.cpu_wait_seconds += seconds_between(std::max(down.resident, down.fetched), cpu_answered);
+    report.link.seconds += seconds_between(routed, fetched);
+    report.link_wait_seconds += seconds_between(resident, fetched);
+    report.cpu_wait_seconds += seconds_between(std::max(resident, fetched), cpu_answered);
   }
   report.disk_wait_seconds = std::min(served.disk_seconds, report.cpu_wait_seconds);
   report.cpu_wait_seconds -= report.disk_wait_seconds;

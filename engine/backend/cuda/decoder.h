@@ -62,6 +62,7 @@ class Decoder {
   }
   void enqueue(Stack stack, int rows, const WindowPass::Repetition* repetition = nullptr);
   void write_rows(std::span<const backend::Row> window, backend::Division division);
+  void write_unlikely_tokens(std::span<const backend::Row> window);
   void write_spares();
   void write_edits();
   StepReport run(Stack stack, int rows, const std::function<void()>& meanwhile);

@@ -2,12 +2,13 @@
 
 #include <numbers>
 
+#include "engine/backend/tower_weights.h"
 #include "engine/base/error.h"
 #include "engine/base/units.h"
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/decode_plan.h"
 #include "kernels/cuda/hyper.h"
 #include "kernels/cuda/routing.h"
-#include "kernels/cuda/tile_plan.h"
 
 namespace strata::cuda {
 namespace {
@@ -20,13 +21,18 @@ DeviceMemory upload(const Gpu& gpu, const void* data, size_t bytes) {
   return memory;
 }
 
-DeviceMemory upload_rope_frequencies(const Gpu& gpu, const model::Model& model) {
-  std::vector<double> frequencies = model.read_rope_frequencies();
+DeviceMemory upload_rope_frequencies(const Gpu& gpu, const model::Model& model, bool sliding) {
+  if (sliding && !model.shape().family->sliding) return {};
+  std::vector<double> frequencies = model.read_rope_frequencies({.sliding = sliding});
   for (double& frequency : frequencies) frequency /= 2 * std::numbers::pi;
   return upload(gpu, frequencies.data(), frequencies.size() * sizeof(double));
 }
 
 }  // namespace
+
+int block_tokens_of(const model::Shape& shape) {
+  return std::ranges::max(shape.layers, {}, &model::LayerShape::block_tokens).block_tokens;
+}
 
 void require_gpu_support(const model::Model& model) {
   const auto require = [&](bool holds, std::string_view problem) {
@@ -35,55 +41,56 @@ void require_gpu_support(const model::Model& model) {
                   problem);
   };
   const model::Shape& shape = model.shape();
-  const model::Family& family = *shape.family;
-  const model::FeedForwardFeatures& network = family.feed_forward;
-  require(!family.sliding, "sliding-window attention");
-  require(!family.attention.sinks, "attention sinks");
-  require(!family.attention.normed_values, "normed values");
-  require(!shape.deltanet.grouped_heads, "DeltaNet heads that are grouped by key head");
-  require(network.router != model::RouterKind::none || shape.mixture.experts == 1,
-          "a dense feed-forward network of this size");
-  require(network.activation == Activation::swiglu, "activations other than SwiGLU");
-  require(!network.biases && !network.expert_scales, "experts with biases or scales");
-  require(network.shared_expert != model::SharedExpert::normed_apart, "a shared expert with its own norms");
-  require(!family.normed_results && !family.layer_scales, "norms or scales after a layer");
-  require(shape.scales.logit_cap == 0, "capped logits");
-  require(attention_supports(shape.attention.head_size),
-          fmt::format("attention heads of {} values", shape.attention.head_size));
   require(shape.deltanet.head_size == 0 || shape.deltanet.head_size == kDeltaNetHeadSize,
           fmt::format("DeltaNet heads of {} values", shape.deltanet.head_size));
   require(Router{shape.mixture.experts, shape.mixture.used}.fits(),
           fmt::format("{} of {} experts", shape.mixture.used, shape.mixture.experts));
   require(shape.indexer.heads <= kMostIndexerHeads && shape.indexer.head_size <= kMostIndexerSize,
           fmt::format("an indexer with {} heads of {} values", shape.indexer.heads, shape.indexer.head_size));
-  require(shape.stream_rank <= kMostStreamRank,
-          fmt::format("hyper-connections of rank {}", shape.stream_rank));
+  require(shape.stream_rank == 0 || (shape.stream_rank <= kMostStreamRank && shape.width <= kMostStreamWidth),
+          fmt::format("hyper-connections of rank {} and width {}", shape.stream_rank, shape.width));
   for (const model::LayerShape& layer : shape.all_layers()) {
+    const int head_size = shape.attention_of(layer).head_size;
+    require(layer.recurrent || attention_supports(head_size),
+            fmt::format("attention heads of {} values", head_size));
+    require(layer.block_tokens == 0 || layer.block_tokens == block_tokens_of(shape),
+            "indexers with blocks of several sizes");
     require(layer.block_tokens == 0 || shape.indexer.budget_tokens / layer.block_tokens <= kMostChosenBlocks,
             fmt::format("an indexer that keeps {} tokens", shape.indexer.budget_tokens));
   }
-  for (const auto& [tensor, matrix, paired] : model.matrices()) {
-    require(tile_fits(matrix, paired ? 2 : 1),
+  for (const auto& [tensor, matrix] : model.matrices()) {
+    require(decode_supports(matrix),
             fmt::format("the rows of {}, of {} each", tensor, format_bytes(matrix.row_bytes())));
   }
 }
 
 DeviceModel::DeviceModel(const Gpu& gpu, const model::Model& model, StateSize size, model::LoadContext load,
-                         uint64_t ram_bytes)
+                         uint64_t ram_bytes, std::shared_ptr<const model::Tower> tower)
     : gpu_(gpu),
       model_(model),
       size_(size),
-      expert_ram_(model_, ram_bytes),
+      tower_(std::move(tower)),
+      expert_ram_(model_, ram_bytes, tower_ ? tower_->bytes() : 0),
       load_{std::move(load.cpus), std::move(load.progress),
-            model.dense_bytes() + model.embedding_bytes() + expert_ram_.bytes()},
-      dense_(upload(gpu, model.read_dense(load_).data(), model.dense_bytes())),
-      weights_(model.dense_at(dense_.get())),
-      rope_frequencies_(upload_rope_frequencies(gpu, model)),
+            model.dense_bytes() + model.embedding_bytes() + expert_ram_.bytes() +
+                (tower_ ? tower_->bytes() : 0)},
+      dense_(gpu, model, load_),
+      rope_frequencies_(upload_rope_frequencies(gpu, model, false)),
+      sliding_rope_frequencies_(upload_rope_frequencies(gpu, model, true)),
       sequences_(gpu, shape(), size),
       ngrams_(model_),
       embedding_memory_(model.read_embedding(load_)),
       embedding_(model.embedding_at(embedding_memory_.data())),
-      draft_embedding_(model.draft_embedding_at(embedding_memory_.data())) {}
+      draft_embedding_(model.draft_embedding_at(embedding_memory_.data())),
+      tower_memory_(tower_ ? backend::read_tower_weights(*tower_, load_) : HostMemory()) {}
+
+// The experts have the first claim to what the driver pins. Without that the tower's copies only take longer.
+void DeviceModel::load_experts(std::span<const backend::Placed> experts) {
+  expert_ram_.load(experts, load_);
+  if (tower_ && cudaHostRegister(tower_memory_.data(), tower_memory_.size(), 0) == cudaSuccess)
+    tower_pinning_.reset(tower_memory_.data());
+  cudaGetLastError();
+}
 
 void DeviceModel::keep_drafts(AcceptedDrafts kept) const {
   const SequenceState& state = sequences_.state();
@@ -96,7 +103,8 @@ TokenRows::TokenRows(Arena& arena, const DeviceModel& model, size_t rows)
       draft_embeddings_(model.model().has_draft_embedding()
                             ? arena.take<uint8_t>(rows * model.draft_embedding().row_bytes())
                             : embeddings_),
-      ngrams_(arena.take<uint8_t>(rows * model.ngrams().token_bytes())) {}
+      ngrams_(arena.take<uint8_t>(rows * model.ngrams().token_bytes())),
+      image_vectors_(model.tower() != nullptr ? arena.take<float>(rows * model.shape().width) : nullptr) {}
 
 void TokenRows::look_up(std::span<const backend::Row> rows) const {
   const auto copy_rows = [&](const Matrix& table, uint8_t* to) {
@@ -104,6 +112,12 @@ void TokenRows::look_up(std::span<const backend::Row> rows) const {
   };
   copy_rows(model_.embedding(), embeddings_);
   if (draft_embeddings_ != embeddings_) copy_rows(model_.draft_embedding(), draft_embeddings_);
+  const size_t width = model_.shape().width;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i].image_vector == nullptr) continue;
+    if (image_vectors_ == nullptr) throw Error("the model has no vision tower");
+    std::copy_n(rows[i].image_vector, width, image_vectors_ + i * width);
+  }
 }
 
 Matrix TokenRows::embeddings(int rows) const {

@@ -3,23 +3,29 @@
 #pragma once
 
 #include "engine/backend/backend.h"
+#include "engine/backend/cuda/dense_weights.h"
 #include "engine/backend/cuda/expert_ram.h"
 #include "engine/backend/cuda/sequence_memory.h"
 #include "engine/model/ngrams.h"
+#include "engine/model/vision/tower.h"
 
 namespace strata::cuda {
 
 // Throws an Error if the kernels cannot take the model's dimensions.
 void require_gpu_support(const model::Model& model);
 
+// Of the indexer's blocks, which the kernels need to be the same in all the layers that have one. Otherwise
+// 0.
+int block_tokens_of(const model::Shape& shape);
+
 class DeviceModel {
  public:
   // Loads the weights but for the experts, or throws an Error if `ram_bytes` are too few. `gpu` must outlive
   // this.
   DeviceModel(const Gpu& gpu, const model::Model& model, StateSize size, model::LoadContext load,
-              uint64_t ram_bytes);
+              uint64_t ram_bytes, std::shared_ptr<const model::Tower> tower);
 
-  void load_experts(std::span<const backend::Placed> experts) { expert_ram_.load(experts, load_); }
+  void load_experts(std::span<const backend::Placed> experts);
 
   [[nodiscard]] const Gpu& gpu() const { return gpu_; }
   [[nodiscard]] const model::Model& model() const { return model_; }
@@ -27,13 +33,20 @@ class DeviceModel {
   [[nodiscard]] int context() const { return size_.context; }
   [[nodiscard]] int sequences() const { return size_.sequences; }
 
-  [[nodiscard]] const model::Weights& weights() const { return weights_; }
+  [[nodiscard]] const model::Weights& weights() const { return dense_.weights; }
   [[nodiscard]] const Matrix& embedding() const { return embedding_; }  // in RAM
   [[nodiscard]] const Matrix& draft_embedding() const { return draft_embedding_; }
   [[nodiscard]] const model::NgramTable& ngrams() const { return ngrams_; }
-  [[nodiscard]] const double* rope_frequencies() const {
-    return reinterpret_cast<const double*>(rope_frequencies_.get());
+  [[nodiscard]] const double* rope_frequencies(const model::LayerShape& layer) const {
+    return reinterpret_cast<const double*>(
+        (layer.sliding ? sliding_rope_frequencies_ : rope_frequencies_).get());
   }
+  [[nodiscard]] RotarySections rotary_sections() const {
+    return tower_ ? tower_->shape().sections : RotarySections();
+  }
+  // Null without one. Its weights stay in RAM.
+  [[nodiscard]] const model::Tower* tower() const { return tower_.get(); }
+  [[nodiscard]] const HostMemory& tower_memory() const { return tower_memory_; }
   [[nodiscard]] const LayerState& state(int layer) const { return sequences_.state().layers[layer]; }
   [[nodiscard]] SequenceMemory& sequence_memory() { return sequences_; }
   [[nodiscard]] const SequenceMemory& sequence_memory() const { return sequences_; }
@@ -47,16 +60,19 @@ class DeviceModel {
   const Gpu& gpu_;
   model::Model model_;
   StateSize size_;
+  std::shared_ptr<const model::Tower> tower_;
   ExpertRam expert_ram_;
   model::LoadContext load_;
-  DeviceMemory dense_;
-  model::Weights weights_;
+  DenseWeights dense_;
   DeviceMemory rope_frequencies_;
+  DeviceMemory sliding_rope_frequencies_;
   SequenceMemory sequences_;
   model::NgramTable ngrams_;
   HostMemory embedding_memory_;
   Matrix embedding_;
   Matrix draft_embedding_;
+  HostMemory tower_memory_;
+  Pinning tower_pinning_;
 };
 
 // What the host looks up for each row's token, as it is stored. It lies in mapped memory.
@@ -71,12 +87,14 @@ class TokenRows {
   [[nodiscard]] Matrix embeddings(int rows) const;
   [[nodiscard]] Matrix draft_embeddings(int rows) const;
   [[nodiscard]] Matrix ngrams(int rows) const;
+  [[nodiscard]] const float* image_vectors() const { return image_vectors_; }  // null without a tower
 
  private:
   const DeviceModel& model_;
   uint8_t* embeddings_;
   uint8_t* draft_embeddings_;
   uint8_t* ngrams_;
+  float* image_vectors_;
 };
 
 }  // namespace strata::cuda

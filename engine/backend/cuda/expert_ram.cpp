@@ -11,9 +11,9 @@ namespace strata::cuda {
 namespace {
 
 // The dense weights pass through RAM before the experts take it.
-std::vector<backend::RamSlab> plan(const model::Model& model, uint64_t budget_bytes) {
+std::vector<backend::RamSlab> plan(const model::Model& model, uint64_t budget_bytes, uint64_t tower_bytes) {
   budget_bytes = std::min(budget_bytes, available_ram_bytes());
-  const uint64_t other_bytes = model.embedding_bytes() + kGpuWorkingRamBytes;
+  const uint64_t other_bytes = model.embedding_bytes() + tower_bytes + kGpuWorkingRamBytes;
   std::vector<backend::RamSlab> slabs = backend::plan_ram_slabs(
       backend::expert_sizes(model), budget_bytes - std::min(budget_bytes, other_bytes));
   backend::require_ram(std::max(other_bytes + slabs.back().end(), model.dense_bytes() + kGpuWorkingRamBytes),
@@ -23,8 +23,11 @@ std::vector<backend::RamSlab> plan(const model::Model& model, uint64_t budget_by
 
 }  // namespace
 
-ExpertRam::ExpertRam(const model::Model& model, uint64_t budget_bytes)
-    : model_(model), file_(model), slabs_(plan(model, budget_bytes)), memory_(slabs_.back().end()) {}
+ExpertRam::ExpertRam(const model::Model& model, uint64_t budget_bytes, uint64_t tower_bytes)
+    : model_(model),
+      file_(model),
+      slabs_(plan(model, budget_bytes, tower_bytes)),
+      memory_(slabs_.back().end()) {}
 
 void ExpertRam::load(std::span<const backend::Placed> experts, const model::LoadContext& load) {
   std::vector<backend::ExpertRead> reads;

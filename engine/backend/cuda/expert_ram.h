@@ -13,7 +13,7 @@ class ExpertRam {
  public:
   // Takes what `budget_bytes` leave beside the rest of the back end, or throws an Error if that is too
   // little. `model` must outlive this.
-  ExpertRam(const model::Model& model, uint64_t budget_bytes);
+  ExpertRam(const model::Model& model, uint64_t budget_bytes, uint64_t tower_bytes);
 
   [[nodiscard]] std::span<const backend::RamSlab> slabs() const { return slabs_; }
   [[nodiscard]] uint64_t bytes() const { return memory_.size(); }

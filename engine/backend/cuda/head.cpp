@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "kernels/cuda/elementwise.h"
-#include "kernels/cuda/matmul.h"
 
 namespace strata::cuda {
 
@@ -22,11 +21,12 @@ void Head::ask(std::span<const backend::Row> rows) {
   }
 }
 
-void Head::enqueue(const Matrix& output, const Operand& input, Rows rows) const {
+void Head::enqueue(const Matrix& output, const Operand& input, Rows rows, const RowRange* skipped) const {
   const LaunchContext& launch = gpu_.launch();
   copy_bytes(launch, device_.requests, host_.requests, rows.count * sizeof(SampleRequest));
-  const Projection logits{output, device_.logits};
+  const Projection logits{output, device_.logits, output.rows, skipped};
   matvec(launch, {&logits, 1}, input, rows.count);
+  if (logit_cap_ > 0) soft_cap(launch, device_.logits, logit_cap_, rows.count * vocabulary_);
   sample(launch, rows, output.rows, device_.logits, device_.requests, device_.scratch, host_.choices);
 }
 

@@ -3,7 +3,8 @@
 
 #include "engine/backend/backend.h"
 #include "engine/backend/cuda/gpu.h"
-#include "kernels/cuda/quantized.h"
+#include "engine/model/shape.h"
+#include "kernels/cuda/matmul.h"
 #include "kernels/cuda/sampler.h"
 #include "kernels/formats/format.h"
 
@@ -11,14 +12,19 @@ namespace strata::cuda {
 
 class Head {
  public:
-  Head(const Gpu& gpu, int vocabulary)
-      : gpu_(gpu), vocabulary_(vocabulary), device_(vocabulary), host_(vocabulary) {}
+  Head(const Gpu& gpu, const model::Shape& shape)
+      : gpu_(gpu),
+        vocabulary_(shape.vocabulary),
+        logit_cap_(shape.scales.logit_cap),
+        device_(vocabulary_),
+        host_(vocabulary_) {}
 
   static size_t device_bytes(int vocabulary) { return bytes_of_layout<DeviceSide>(vocabulary); }
 
   // Takes the rows' readouts. What `enqueue` put on the stream, or in a graph, reads them when it runs.
   void ask(std::span<const backend::Row> rows);
-  void enqueue(const Matrix& output, const Operand& input, Rows rows) const;
+  void enqueue(const Matrix& output, const Operand& input, Rows rows,
+               const RowRange* skipped = nullptr) const;
   // Once that has run, fills in the readouts.
   void deliver(std::span<const backend::Row> rows) const;
 
@@ -49,6 +55,7 @@ class Head {
 
   const Gpu& gpu_;
   size_t vocabulary_;
+  float logit_cap_;
   OnDevice<DeviceSide> device_;
   Mapped<HostSide> host_;
 };

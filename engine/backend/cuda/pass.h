@@ -16,7 +16,7 @@
 namespace strata::cuda {
 
 // Describes `rows` for the kernels, and after them the same rows one position lower, for the draft layer.
-void describe_rows(std::span<const backend::Row> rows, RowInfo* info);
+void describe_rows(const model::Shape& shape, std::span<const backend::Row> rows, RowInfo* info);
 
 class Pass : public model::Operations {
  public:
@@ -32,6 +32,8 @@ class Pass : public model::Operations {
   // These enqueue the whole model, and the draft layer alone.
   void run() { model::forward(model_.weights(), *this); }
   void draft();
+  // Enqueues the layers from `first` on, as model::forward does. Where it stops, the residual is complete.
+  std::optional<int> run(int first, const std::function<bool(const model::Layer&)>& stops);
 
   void embed() final;
   void add_ngrams(const model::Layer& layer) final;
@@ -55,11 +57,21 @@ class Pass : public model::Operations {
   // Makes the input and the stream gates from the normed streams.
   virtual void mix(const HyperConnection& connection, const Operand& normed) = 0;
 
+  // How many of the first rows are known to stand before that position. A graph serves any position.
+  [[nodiscard]] virtual int rows_before(int /*position*/) const { return 0; }
+
   // The kernels that follow may read the n-grams of TokenRows.
   virtual void await_ngrams(const model::Layer& layer) = 0;
 
   // Returns the heads' output.
   virtual Operand run_deltanet(const model::Layer& layer, const DeltaNetInputs& inputs) = 0;
+
+  // Where run_experts wants the shared expert's gate and up, in their arrays of Activations.
+  struct Strided {
+    int first;
+    int stride;
+  };
+  [[nodiscard]] virtual Strided shared_inner() const = 0;
 
   // Routes the input by the router's scores, and fills Activations::results and ::weights.
   virtual void run_experts(const model::Layer& layer, const Router& router) = 0;
@@ -74,17 +86,20 @@ class Pass : public model::Operations {
   const LaunchContext& launch_;
   const Activations& at_;
   const Rows rows_;
+  bool drafting_ = false;
 
  private:
-  void add_result(const float* weights = nullptr, int count = 1);
+  void add_result(const ResultNorms& norms, const float* weights = nullptr, int count = 1);
   void normalize_residual(const float* norm, const Operand& output);
   void exchange_states();
-  void make_heads(const model::Layer& layer, bool with_queries);
+  Operand input_through(const float* norm);
+  void project_heads(const model::Layer& layer, bool with_queries);
+  void make_heads(const model::Layer& layer, bool with_queries, int first, Rows rows);
+  void attend_rows(const model::Layer& layer, int first, int end, ChosenBlocks chosen);
   ChosenBlocks choose_keys(const model::Layer& layer);
 
   const TokenRows& tokens_;
   Rows attending_ = rows_;
-  bool drafting_ = false;
   // A result waits here for the kernel that next reads the residual, which adds it on the way.
   ResidualUpdate pending_;
 };

@@ -9,23 +9,21 @@ namespace {
 // The end of a prompt tells which experts its answer will want. Earlier rows would have decayed away.
 constexpr size_t kCountedRows = 256;
 
+// While a chunk waits for its n-grams, it asks this often whether to pause.
+constexpr std::chrono::milliseconds kDiskPatience{10};
+
 }  // namespace
 
 class Prefiller::ChunkPass final : public Pass {
  public:
   ChunkPass(Prefiller& owner, const Scratch& scratch, ChunkExperts& experts,
-            std::span<const backend::Row> chunk)
+            std::span<const backend::Row> chunk, Progress& progress)
       : Pass(owner.model_, owner.launch_, scratch.activations, {scratch.rows, static_cast<int>(chunk.size())},
              owner.host_.tokens),
         owner_(owner),
         experts_(experts),
         chunk_(chunk),
-        latest_choices_(std::min(chunk.size(), kCountedRows)) {}
-
-  // The experts of each of the chunk's last rows.
-  [[nodiscard]] const std::vector<std::vector<backend::ExpertId>>& latest_choices() const {
-    return latest_choices_;
-  }
+        progress_(progress) {}
 
   void read_out(const Matrix& output) override {
     for (size_t first = 0; first < chunk_.size();) {
@@ -48,7 +46,7 @@ class Prefiller::ChunkPass final : public Pass {
   [[nodiscard]] Operand operand(float* values) const override { return {values, at_.halves}; }
 
   void project(std::initializer_list<Projection> projections, const Operand& input) override {
-    matmul_dequantized(launch_, projections, input.halves, rows_.count, at_.unpacked);
+    matmul(launch_, projections, input.halves, rows_.count, at_.unpacked);
   }
 
   void mix(const HyperConnection& connection, const Operand& normed) override {
@@ -60,8 +58,12 @@ class Prefiller::ChunkPass final : public Pass {
     mix_streams(launch_, streams(), normed.values, at.gates, input());
   }
 
+  [[nodiscard]] int rows_before(int position) const override {
+    return rows_.count > kMaxWindow ? std::clamp(position - chunk_.front().position(), 0, rows_.count) : 0;
+  }
+
   void await_ngrams(const model::Layer& /*layer*/) override {
-    owner_.ngrams_.deliver(owner_.host_.tokens.ngram_bytes());
+    owner_.ngrams_.deliver(*progress_.ngrams, owner_.host_.tokens.ngram_bytes());
   }
 
   Operand run_deltanet(const model::Layer& layer, const DeltaNetInputs& inputs) override {
@@ -72,10 +74,12 @@ class Prefiller::ChunkPass final : public Pass {
                           output);
     } else {
       run_deltanet_chunk(launch_, shape_.deltanet, layer.deltanet, shape_.epsilon, rows_, inputs, memory,
-                         at_.deltanet.convolved, output);
+                         at_.deltanet.spans, output);
     }
     return output;
   }
+
+  [[nodiscard]] Strided shared_inner() const override { return {0, shape_.mixture.shared_width}; }
 
   // The shared expert keeps the GPU busy while the host sorts the choices.
   void run_experts(const model::Layer& layer, const Router& router) override {
@@ -85,53 +89,53 @@ class Prefiller::ChunkPass final : public Pass {
 
     if (!layer.mixture.shared.gate.empty()) run_shared(layer.mixture.shared, router);
     finish(owner_.routed_.get());
-    experts_.run(layer.index, chosen, at_.halves);
+    const backend::Choices choices(chosen, router.used, router.places(), router.experts);
+    experts_.run(layer.index, choices);
 
-    std::vector<int> uses(router.experts);
-    for (const int expert : chosen) ++uses[expert];
     for (int expert = 0; expert < router.experts; ++expert)
-      owner_.residency_.record_chunk(layer.index * router.experts + expert, uses[expert]);
-    const auto latest = chosen.last(latest_choices_.size() * router.used);
+      owner_.residency_.record_chunk(layer.index * router.experts + expert, choices.uses[expert]);
+    const auto latest = chosen.last(progress_.latest_choices.size() * router.used);
     for (size_t i = 0; i < latest.size(); ++i)
-      latest_choices_[i / router.used].push_back(layer.index * router.experts + latest[i]);
+      progress_.latest_choices[i / router.used].push_back(layer.index * router.experts + latest[i]);
   }
 
   void run_shared(const Expert& expert, const Router& router) {
     const auto& at = at_.experts;
-    project({{expert.gate, at.gate}, {expert.up, at.up}}, input());
-    swiglu_to_half(launch_, at.gate, at.up, chunk_.size() * expert.gate.rows, at.inner);
+    activate_to_half(launch_, shape_.mixture.activation, at.inner.gate, at.inner.up,
+                     chunk_.size() * expert.gate.rows, at.halves);
     project({{expert.down, at_.results + static_cast<size_t>(router.used) * shape_.width,
               router.places() * shape_.width}},
-            {.halves = at.inner});
+            {.halves = at.halves});
   }
 
   Prefiller& owner_;
 
   ChunkExperts& experts_;
   std::span<const backend::Row> chunk_;
-  std::vector<std::vector<backend::ExpertId>> latest_choices_;
+  Progress& progress_;
 };
 
 Prefiller::Scratch::Scratch(Arena& arena, const model::Shape& shape, int context, int row_count,
                             size_t ring_segment_bytes)
     : rows(arena.take<RowInfo>(size_t{2} * row_count)),
-      activations(arena, shape, context, row_count),
+      activations(arena, shape, context, row_count, Activations::Use::chunk),
       experts(arena, shape, row_count, ring_segment_bytes) {}
 
 Prefiller::HostSide::HostSide(Arena& arena, const DeviceModel& model, size_t row_count)
     : rows(arena.take<RowInfo>(size_t{2} * row_count)),
       tokens(arena, model, row_count),
       chosen(arena.take<int>(row_count * model.shape().mixture.used)),
-      sorted(arena.take<uint8_t>(bytes_of_layout<SortedChoices>(model.shape(), row_count))) {}
+      lists(arena.take<uint8_t>(bytes_of_layout<ChunkLists>(model.shape(), row_count))) {}
 
 Prefiller::Prefiller(const DeviceModel& model, Head& head, SlabMemory& slabs, backend::Residency& residency,
-                     int most_rows, const CpuPlan& cpus)
+                     backend::CpuExpertServer& server, int most_rows, const CpuPlan& cpus)
     : model_(model),
       head_(head),
       slabs_(slabs),
       residency_(residency),
       launch_(model.gpu().launch()),
       ring_(model, residency.ram(), slabs.upload_stream(), cpus.housekeeping),
+      cpu_(model, launch_, residency.ram(), server),
       host_(model, most_rows),
       ngrams_(model.ngrams(), cpus.workers.empty() ? cpus.allowed : cpus.workers) {
   // Blocks that start early crowd onto the multiprocessors that are free first, which long kernels pay for.
@@ -155,32 +159,75 @@ size_t Prefiller::ring_segment_bytes(int rows) const {
   return bytes;
 }
 
-void Prefiller::read(std::span<const backend::Row> chunk, ExpertKernels kernels) {
+bool Prefiller::read(std::span<const backend::Row> chunk, const ChunkOptions& options,
+                     const backend::Pause& pause) {
+  const int sequence = chunk.front().sequence;
+  Progress progress;
+  if (auto paused = paused_.extract(sequence)) {
+    progress = std::move(paused.mapped());
+  } else {
+    progress.ngrams = ngrams_.begin(chunk);
+    progress.latest_choices.resize(std::min(chunk.size(), kCountedRows));
+  }
+  vacate();
+
   const int rows = static_cast<int>(chunk.size());
-  ngrams_.begin(chunk);
   Arena arena(slabs_.address(0));
   const Scratch scratch(arena, model_.shape(), model_.context(), rows, ring_segment_bytes(rows));
   residency_.lend(arena.used_bytes());
   try {
-    run(chunk, scratch, kernels);
+    if (run(chunk, scratch, options, pause, progress)) return true;
   } catch (...) {  // The cache may take the scratch memory back at once.
     ring_.abandon();
     finish(launch_.stream);
     throw;
   }
+  ring_.abandon();
+  paused_[sequence] = std::move(progress);
+  return false;
 }
 
-void Prefiller::run(std::span<const backend::Row> chunk, const Scratch& scratch, ExpertKernels kernels) {
-  ChunkExperts experts({model_, launch_, residency_.cache(), slabs_, ring_, kernels, scratch.activations,
-                        scratch.experts, host_.sorted, static_cast<int>(chunk.size())});
+bool Prefiller::run(std::span<const backend::Row> chunk, const Scratch& scratch, const ChunkOptions& options,
+                    const backend::Pause& pause, Progress& progress) {
+  const int first = progress.layer;
+  ChunkExperts experts({model_, launch_, residency_, slabs_, ring_, cpu_, options, scratch.activations,
+                        scratch.experts, host_.lists, static_cast<int>(chunk.size())},
+                       first);
   host_.tokens.look_up(chunk);
-  describe_rows(chunk, host_.rows);
+  describe_rows(model_.shape(), chunk, host_.rows);
   copy_bytes(launch_, scratch.rows, host_.rows, 2 * chunk.size() * sizeof(RowInfo));
-  ChunkPass pass(*this, scratch, experts, chunk);
-  pass.run();
+  progress.residual = {reinterpret_cast<uint8_t*>(scratch.activations.residual),
+                       chunk.size() * model_.shape().residual_width() * sizeof(float)};
+  if (const HostMemory moved = std::exchange(progress.moved_residual, {}); moved.size() > 0) {
+    start_copy(progress.residual.data(), moved.data(), progress.residual.size(), launch_.stream);
+    finish(launch_.stream);
+  }
+
+  ChunkPass pass(*this, scratch, experts, chunk, progress);
+  const std::optional<int> stopped = pass.run(first, [&](const model::Layer& layer) {
+    while (layer.shape.ngrams && !progress.ngrams->arrives_within(kDiskPatience)) {
+      if (pause()) return true;
+    }
+    return layer.index > first && pause();
+  });
+  progress.layer = stopped.value_or(0);
+  if (!stopped) {
+    for (const std::vector<backend::ExpertId>& chosen : progress.latest_choices)
+      residency_.record_prompt_token(chosen);
+  }
   finish(launch_.stream);
-  for (const std::vector<backend::ExpertId>& chosen : pass.latest_choices())
-    residency_.record_prompt_token(chosen);
+  return !stopped;
+}
+
+void Prefiller::vacate() {
+  for (auto& [sequence, progress] : paused_) {
+    if (progress.residual.empty()) continue;
+    progress.moved_residual = HostMemory(progress.residual.size());
+    start_copy(progress.moved_residual.data(), progress.residual.data(), progress.residual.size(),
+               launch_.stream);
+    finish(launch_.stream);
+    progress.residual = {};
+  }
 }
 
 }  // namespace strata::cuda

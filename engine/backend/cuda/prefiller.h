@@ -1,5 +1,7 @@
-// Reads a chunk of a prompt wholly on the GPU, in scratch memory borrowed from the expert cache.
+// Reads a chunk of a prompt, in scratch memory borrowed from the expert cache.
 #pragma once
+
+#include <map>
 
 #include "engine/backend/cuda/chunk_experts.h"
 #include "engine/backend/cuda/chunk_ngrams.h"
@@ -13,13 +15,20 @@ class Prefiller {
  public:
   // The arguments must outlive the prefiller.
   Prefiller(const DeviceModel& model, Head& head, SlabMemory& slabs, backend::Residency& residency,
-            int most_rows, const CpuPlan& cpus);
+            backend::CpuExpertServer& server, int most_rows, const CpuPlan& cpus);
 
   // The least. A chunk takes a longer ring if the cache has room for it.
   static size_t scratch_bytes(const model::Shape& shape, const backend::ExpertSizes& sizes, int context,
                               int rows);
 
-  void read(std::span<const backend::Row> chunk, ExpertKernels kernels);
+  // See Backend::prefill_until. A paused chunk's residual stays in the scratch memory until another chunk
+  // needs that, so the cache must not take it back without `vacate`.
+  bool read(std::span<const backend::Row> chunk, const ChunkOptions& options, const backend::Pause& pause);
+  [[nodiscard]] bool is_paused(int sequence) const { return paused_.contains(sequence); }
+  [[nodiscard]] bool any_paused() const { return !paused_.empty(); }
+  void abandon(int sequence) { paused_.erase(sequence); }
+  // Moves the residual to RAM.
+  void vacate();
 
   // Has the disk fetch the n-gram rows of text[from] onwards, in the background.
   void read_ahead(std::span<const Token> text, int from) { ngrams_.expect(text, from); }
@@ -42,11 +51,20 @@ class Prefiller {
     RowInfo* rows;
     TokenRows tokens;
     int* chosen;  // [rows][used], of the current layer
-    uint8_t* sorted;
+    uint8_t* lists;
+  };
+
+  struct Progress {
+    int layer = 0;  // the next
+    std::unique_ptr<ChunkNgrams::Batch> ngrams;
+    std::vector<std::vector<backend::ExpertId>> latest_choices;  // of each of the chunk's last rows
+    std::span<uint8_t> residual;                                 // while it is in the scratch memory
+    HostMemory moved_residual;
   };
 
   [[nodiscard]] size_t ring_segment_bytes(int rows) const;
-  void run(std::span<const backend::Row> chunk, const Scratch& scratch, ExpertKernels kernels);
+  bool run(std::span<const backend::Row> chunk, const Scratch& scratch, const ChunkOptions& options,
+           const backend::Pause& pause, Progress& progress);
 
   const DeviceModel& model_;
   Head& head_;
@@ -54,9 +72,11 @@ class Prefiller {
   backend::Residency& residency_;
   LaunchContext launch_;
   Ring ring_;
+  CpuShare cpu_;
   Mapped<HostSide> host_;
   Event routed_ = make_event();
   ChunkNgrams ngrams_;
+  std::map<int, Progress> paused_;  // by sequence
 };
 
 }  // namespace strata::cuda

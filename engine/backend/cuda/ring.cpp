@@ -22,10 +22,24 @@ void Ring::abandon() {
   finish(uploads_);
 }
 
-void Ring::request(int layer, backend::Round round) {
-  waiting_.emplace_back(layer, std::move(round));
+std::vector<const uint8_t*> Ring::request(int layer, std::span<const Fetch> round) {
+  const size_t bytes = model_.expert_layout(layer).bytes;
+  uint8_t* segment = memory_ + (sent_ + waiting_.size()) % kSegments * segment_bytes_;
+  std::vector<Fetch>& in_ring = waiting_.emplace_back();
+  std::vector<const uint8_t*> addresses;
+  for (const auto& [expert, slot] : round) {
+    if (slot != nullptr) {
+      start_copy(slot, model_.expert_ram().address(ram_.slot_of(expert)), bytes, uploads_);
+    } else {
+      in_ring.push_back({expert, segment + in_ring.size() * bytes});
+    }
+    addresses.push_back(slot != nullptr ? slot : in_ring.back().to);
+  }
   send_what_fits();
+  return addresses;
 }
+
+void Ring::await_arrival() const { finish(segments_[used_ % kSegments].filled.get()); }
 
 void Ring::acquire() {
   Segment& segment = segments_[used_ % kSegments];
@@ -41,19 +55,14 @@ void Ring::release() {
 }
 
 void Ring::send_what_fits() {
-  for (; !waiting_.empty() && sent_ < used_ + kSegments; waiting_.pop_front(), ++sent_) {
-    const auto& [layer, round] = waiting_.front();
-    send(layer, round, segments_[sent_ % kSegments], address(sent_ - used_));
-  }
+  for (; !waiting_.empty() && sent_ < used_ + kSegments; waiting_.pop_front(), ++sent_)
+    send(waiting_.front(), segments_[sent_ % kSegments]);
 }
 
-void Ring::send(int layer, const backend::Round& round, Segment& segment, uint8_t* to) {
-  const size_t bytes = model_.expert_layout(layer).bytes;
-  const backend::ExpertId first_id = layer * ram_.sizes().experts_per_layer;
+void Ring::send(std::span<const Fetch> round, Segment& segment) {
   std::vector<backend::ExpertRead> from_disk;
-  for (size_t i = 0; i < round.size(); ++i) {
-    if (ram_.slot_of(first_id + round[i]) == backend::kNoSlot)
-      from_disk.push_back({first_id + round[i], to + i * bytes});
+  for (const auto& [expert, to] : round) {
+    if (ram_.slot_of(expert) == backend::kNoSlot) from_disk.push_back({expert, to});
   }
   if (disk_ && !from_disk.empty())
     segment.read = disk_->send(std::move(from_disk), segment.emptied.get(), segment.filled_from_disk.get());
@@ -61,9 +70,11 @@ void Ring::send(int layer, const backend::Round& round, Segment& segment, uint8_
   await(uploads_, segment.emptied.get());
   for (size_t first = 0, end = 1; first < round.size(); first = end++) {
     // Where RAM holds all the experts they are in order, so neighbours make one copy.
-    while (ram_.holds_all() && end < round.size() && round[end] == round[end - 1] + 1) ++end;
-    if (const backend::Slot slot = ram_.slot_of(first_id + round[first]); slot != backend::kNoSlot)
-      start_copy(to + first * bytes, model_.expert_ram().address(slot), (end - first) * bytes, uploads_);
+    while (ram_.holds_all() && end < round.size() && round[end].expert == round[end - 1].expert + 1) ++end;
+    const auto& [expert, to] = round[first];
+    if (const backend::Slot slot = ram_.slot_of(expert); slot != backend::kNoSlot)
+      start_copy(to, model_.expert_ram().address(slot), (end - first) * ram_.sizes().bytes_of(expert),
+                 uploads_);
   }
   record(segment.filled.get(), uploads_);
 }

@@ -7,7 +7,6 @@
 
 #include "engine/backend/cuda/device_model.h"
 #include "engine/backend/cuda/disk_stream.h"
-#include "engine/backend/expert_cache/chunk_schedule.h"
 #include "engine/backend/expert_cache/ram_cache.h"
 
 namespace strata::cuda {
@@ -30,17 +29,19 @@ class Ring {
     return static_cast<int>(segment_bytes_ / model_.expert_layout(layer).bytes);
   }
 
-  // Rounds are used in the order of their requests.
-  void request(int layer, backend::Round round);
+  struct Fetch {
+    backend::ExpertId expert;
+    uint8_t* to = nullptr;  // a slot of the cache, for an expert that is in RAM; null takes room in the ring
+  };
 
-  // Where the round that comes `rounds_ahead` after the next will be. Its experts lie back to back.
-  [[nodiscard]] uint8_t* address(size_t rounds_ahead) const {
-    return memory_ + (used_ + rounds_ahead) % kSegments * segment_bytes_;
-  }
+  // A round has up to most_experts. Rounds are used in the order of their requests. Returns where each expert
+  // will be. The copies to slots are made even if the chunk is abandoned.
+  std::vector<const uint8_t*> request(int layer, std::span<const Fetch> round);
 
   // The kernels that are enqueued between these two calls may read the next round. `acquire` waits for
   // the disk, and throws an Error if that fails.
   void acquire();
+  void await_arrival() const;  // of that round
   void release();
 
  private:
@@ -52,7 +53,7 @@ class Ring {
   };
 
   void send_what_fits();
-  void send(int layer, const backend::Round& round, Segment& segment, uint8_t* to);
+  void send(std::span<const Fetch> round, Segment& segment);
 
   const DeviceModel& model_;
   const backend::RamCache& ram_;
@@ -61,7 +62,7 @@ class Ring {
   std::optional<DiskStream> disk_;  // unless RAM holds all the experts
   uint8_t* memory_ = nullptr;
   size_t segment_bytes_ = 0;
-  std::deque<std::pair<int, backend::Round>> waiting_;
+  std::deque<std::vector<Fetch>> waiting_;
   size_t sent_ = 0;
   size_t used_ = 0;
 };

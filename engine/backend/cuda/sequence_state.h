@@ -15,12 +15,16 @@ Convolution block_key_mean(const model::Shape& shape, const model::LayerShape& l
 // Hands each position's state to the next, for the draft layer.
 Convolution state_delay(const model::Shape& shape);
 
+// A sliding layer's ring has room for this many new rows beside the window.
+inline constexpr int kSlidingRows = 256;
+
 // Each array covers all the sequences. Those that a layer does not need are null.
 struct LayerState {
   float* ngram_history = nullptr;
   DeltaNetState deltanet;
   HeadStore keys;
   HeadStore values;
+  int capacity = 0;  // of those two, for each sequence
   float* indexer_history = nullptr;
   Half* block_keys = nullptr;
   float* state_history = nullptr;  // the draft layer's

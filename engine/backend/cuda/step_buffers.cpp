@@ -20,7 +20,7 @@ DeviceBuffers::DeviceBuffers(Arena& arena, const model::Shape& shape, const back
     : inputs(arena, sizes),
       outputs(arena, shape),
       jobs(arena.take<JobList>(1)),
-      activations(arena, shape, context, kMaxWindow) {
+      activations(arena, shape, context, kMaxWindow, Activations::Use::window) {
   for (const model::LayerShape& layer : shape.all_layers()) {
     const size_t values = layer.recurrent ? size_t{kMaxWindow} * shape.deltanet.value_width() : 0;
     deltanet_outputs.push_back(

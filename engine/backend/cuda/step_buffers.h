@@ -4,6 +4,7 @@
 #include "engine/backend/cuda/activations.h"
 #include "engine/backend/cuda/device_model.h"
 #include "engine/backend/expert_cache/slabs.h"
+#include "kernels/cuda/matmul.h"
 #include "kernels/cuda/routing.h"
 
 namespace strata::cuda {
@@ -16,6 +17,7 @@ struct StepInputs {
     RowInfo rows[2 * kMaxWindow];
     LinkShare link;
     int edit_count;
+    RowRange unlikely_tokens;  // for the draft layer
   } * header;
   SpareSlots* spares;  // by size class
   size_t bytes;

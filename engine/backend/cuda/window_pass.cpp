@@ -34,6 +34,11 @@ Operand WindowPass::run_deltanet(const model::Layer& layer, const DeltaNetInputs
   return output;
 }
 
+Pass::Strided WindowPass::shared_inner() const {
+  const int width = at_.experts.inner.width;
+  return {shape_.mixture.used * width, expert_places(shape_) * width};
+}
+
 void WindowPass::run_experts(const model::Layer& layer, const Router& router) {
   const DeviceBuffers& device = in_.device;
   const size_t index = layer.index;
@@ -56,15 +61,19 @@ void WindowPass::run_experts(const model::Layer& layer, const Router& router) {
   }
   cuda::run_experts(launch_,
                     {.routed = model_.expert_layout(layer.index),
-                     .shared = layer.mixture.shared,
-                     .jobs = device.jobs,
+                     .activation = shape_.mixture.activation,
+                     .jobs = device.jobs->jobs,
+                     .job_count = &device.jobs->count,
                      .input = input(),
-                     .inner = at_.experts.gate,
+                     .inner = at_.experts.inner,
                      .outputs = at_.results,
+                     .places = expert_places(shape_),
+                     .shared_down = layer.mixture.shared.down,
                      .mail = in_.host.mail,
-                     .times = device.outputs.times + index,
-                     .wait = wait_after(layer.index + 1)},
-                    rows_.count);
+                     .request = &device.jobs->request,
+                     .wait = wait_after(layer.index + 1),
+                     .times = device.outputs.times + index},
+                    rows_.count * router.used, rows_.count);
 }
 
 HostWait WindowPass::wait_after(int mixers) const {

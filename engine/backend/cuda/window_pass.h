@@ -30,7 +30,10 @@ class WindowPass final : public Pass {
 
   WindowPass(const Context& context, int rows, const Repetition* repetition);
 
-  void read_out(const Matrix& output) override { in_.head.enqueue(output, input(), rows_); }
+  void read_out(const Matrix& output) override {
+    in_.head.enqueue(output, input(), rows_,
+                     drafting_ ? &in_.device.inputs.header->unlikely_tokens : nullptr);
+  }
 
  private:
   [[nodiscard]] Operand operand(float* values) const override {
@@ -41,6 +44,7 @@ class WindowPass final : public Pass {
   void mix(const HyperConnection& connection, const Operand& normed) override;
   void await_ngrams(const model::Layer& layer) override;
   Operand run_deltanet(const model::Layer& layer, const DeltaNetInputs& inputs) override;
+  [[nodiscard]] Strided shared_inner() const override;
   void run_experts(const model::Layer& layer, const Router& router) override;
 
   [[nodiscard]] HostWait wait_after(int mixers) const;

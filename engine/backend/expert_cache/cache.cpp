@@ -180,6 +180,23 @@ std::vector<Placed> ExpertCache::plan_swaps(int most) {
   return copies;
 }
 
+Slot ExpertCache::admit_for_chunk(ExpertId expert, std::span<const int> uses) {
+  const auto rows = [&](ExpertId id) { return static_cast<float>(uses[id % sizes_.experts_per_layer]); };
+  const auto heat_of = [&](const Resident& resident) {
+    return rows(resident.expert) > 0 ? kNeverEvicted : heat_as_victim(resident.expert);
+  };
+  std::vector<Resident>& heap = heaps_[sizes_.layer_of(expert)];
+  const auto victim = std::ranges::min_element(heap, {}, heat_of);
+  if (!can_come_in(expert) || victim == heap.end() || heat_of(*victim) >= heat(expert) + rows(expert))
+    return kNoSlot;
+  const Slot slot = slots_[victim->expert];
+  slots_.set(victim->expert, kNoSlot);
+  slots_.set(expert, slot);
+  victim->expert = expert;
+  ranked_ = false;
+  return slot;
+}
+
 void ExpertCache::commit(std::span<const Placed> copied) {
   for (const Placed& placed : copied) {
     marks_[placed.expert].incoming = false;

@@ -64,6 +64,11 @@ class ExpertCache {
   std::vector<Placed> plan_swaps(int most);
   void commit(std::span<const Placed> copied);
 
+  // For an expert that a chunk is about to fetch. `uses` counts the chunk's rows for each expert of that
+  // layer. If it is hotter than a resident of the layer that the chunk does not use, it takes that one's
+  // slot, to which the caller must copy it. Otherwise this returns kNoSlot.
+  Slot admit_for_chunk(ExpertId expert, std::span<const int> uses);
+
   void take_edits(const auto& apply) { slots_.take_edits(apply); }
 
  private:

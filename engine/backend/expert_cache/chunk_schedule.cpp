@@ -4,25 +4,36 @@
 
 namespace strata::backend {
 
-std::vector<Round> divide_into_rounds(std::span<const int> experts, int most) {
-  std::vector<Round> rounds(ceil_div<size_t>(experts.size(), most));
-  for (size_t i = 0; i < experts.size(); ++i)
-    rounds[i * rounds.size() / experts.size()].push_back(experts[i]);
-  return rounds;
+std::vector<Range> divide_evenly(Range whole, int most) {
+  const int count = ceil_div(whole.size(), most);
+  std::vector<Range> parts(count);
+  for (int i = 0; i < count; ++i)
+    parts[i] = {whole.first + whole.size() * i / count, whole.first + whole.size() * (i + 1) / count};
+  return parts;
 }
 
-ChunkSchedule::ChunkSchedule(std::span<const int> chosen, int experts, std::span<const Round> rounds)
-    : order(chosen.size()), runs(experts) {
-  for (const int expert : chosen) ++runs[expert].count;
-  std::vector<int> next(experts);
-  int placed = 0;
-  for (const Round& round : rounds) {
-    for (const int expert : round) {
-      next[expert] = runs[expert].first = placed;
-      placed += runs[expert].count;
+Choices::Choices(std::span<const int> all, int used_by_row, int places_in_row, int experts)
+    : chosen(all), used(used_by_row), places(places_in_row), uses(experts) {
+  for (const int expert : chosen) ++uses[expert];
+}
+
+std::vector<int> Choices::sort(std::span<const int> order, int* inputs, int* outputs) const {
+  std::vector<int> starts{0};
+  std::vector<int> next(uses.size());
+  for (const int expert : order) {
+    next[expert] = starts.back();
+    starts.push_back(starts.back() + uses[expert]);
+  }
+  const int rows = static_cast<int>(chosen.size()) / used;
+  auto choice = chosen.begin();
+  for (int row = 0; row < rows; ++row) {
+    for (int place = 0; place < used; ++place) {
+      const int at = next[*choice++]++;
+      inputs[at] = row;
+      outputs[at] = row * places + place;
     }
   }
-  for (int choice = 0; choice < std::ssize(chosen); ++choice) order[next[chosen[choice]]++] = choice;
+  return starts;
 }
 
 }  // namespace strata::backend

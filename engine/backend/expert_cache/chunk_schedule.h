@@ -6,30 +6,30 @@
 
 namespace strata::backend {
 
-// Experts of one layer that are on the GPU at the same time, by rising index.
-using Round = std::vector<int>;
+// Consecutive entries of a list.
+struct Range {
+  int first = 0;
+  int end = 0;
 
-// Cuts `experts` into rounds of about equal size, and of at most `most`.
-std::vector<Round> divide_into_rounds(std::span<const int> experts, int most);
+  [[nodiscard]] int size() const { return end - first; }
+  bool operator==(const Range&) const = default;
+};
 
-struct ChunkSchedule {
-  // `count` entries of `order`, from `first` on.
-  struct Run {
-    int first = 0;
-    int count = 0;
-  };
+// Cuts a range into parts of about equal size, and of at most `most`.
+std::vector<Range> divide_evenly(Range whole, int most);
 
-  std::vector<int> order;  // indices of the choices, round after round
-  std::vector<Run> runs;   // by expert
+// One layer's choices: `used` experts for each row, whose results take the first of its `places`.
+struct Choices {
+  std::span<const int> chosen;
+  int used;
+  int places;
+  std::vector<int> uses;  // by expert
 
-  // `chosen` holds indices below `experts`. Each of them is in exactly one round.
-  ChunkSchedule(std::span<const int> chosen, int experts, std::span<const Round> rounds);
+  Choices(std::span<const int> all, int used_by_row, int places_in_row, int experts);
 
-  // All the choices of a round that is not empty.
-  [[nodiscard]] Run run_of(const Round& round) const {
-    const int first = runs[round.front()].first;
-    return {first, runs[round.back()].first + runs[round.back()].count - first};
-  }
+  // Lists each choice's row in `inputs`, and the place of its result in `outputs`, expert after expert.
+  // `order` has every chosen expert once. Returns where each of its entries starts, and then the end.
+  std::vector<int> sort(std::span<const int> order, int* inputs, int* outputs) const;
 };
 
 }  // namespace strata::backend

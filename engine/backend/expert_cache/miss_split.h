@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 namespace strata::backend {
@@ -37,6 +38,13 @@ class MissSplit {
 
   // A layer has few misses, so by layer the slower side may get none. Now and then it must, to be measured.
   [[nodiscard]] Division division() const { return {pcie_frac(), steps_ % 16 != 0}; }
+
+  // What swaps may copy for a step that took so long and fetched so much: half of what the link could have
+  // carried while it was idle. More would slow the fetches and the mailbox, which a step waits for.
+  [[nodiscard]] double idle_link_bytes(double step_seconds, Effort fetched) const {
+    return link_.seconds > 0 ? link_.bytes_per_second() * std::max(0.0, step_seconds - fetched.seconds) / 2
+                             : INFINITY;
+  }
 
   void count_step() { ++steps_; }
 

@@ -171,6 +171,7 @@ void Residency::take_back() {
   if (resize_due_ || (placement_->adapt_every > 0 && profile_uses_ >= enough)) {
     resize();
   } else {
+    finish_copies();  // Steps may have run while the slabs were lent.
     lent_ = 0;
     reshape();
   }
@@ -180,14 +181,25 @@ void Residency::take_back() {
 void Residency::begin_step() {
   cache_.commit(swapper_.poll());
   mover_.begin_step();
+  if (swap_bytes_ && (placement_->adapt_every == 0 || swapper_.busy())) swap_bytes_ = 0;
   if (placement_->adapt_every == 0 || ++steps_since_swaps_ < placement_->adapt_every || swapper_.busy())
     return;
   steps_since_swaps_ = 0;
 
-  std::vector<Placed> experts = cache_.plan_swaps(placement_->adapt_swaps);
+  std::vector<Placed> experts = cache_.plan_swaps(take_swap_allowance());
   for (const Placed& placed : experts) ++totals_[cache_.sizes().layer_of(placed.expert)].swaps;
   std::ranges::sort(experts, {}, &Placed::expert);  // So they stay ahead of the step's layers.
   bring_in(std::move(experts));
+}
+
+// What is too little for one more expert is kept, so that even a slow link gets some swaps.
+int Residency::take_swap_allowance() {
+  if (!swap_bytes_) return placement_->adapt_swaps;
+  const auto bytes =
+      static_cast<double>(std::ranges::max(cache_.sizes().classes, {}, &SizeClass::bytes).bytes);
+  const double count = std::floor(*swap_bytes_ / bytes);
+  swap_bytes_ = count < placement_->adapt_swaps ? *swap_bytes_ - count * bytes : 0;
+  return static_cast<int>(std::min<double>(count, placement_->adapt_swaps));
 }
 
 std::span<const Slot> Residency::spares(int size_class) {
@@ -243,6 +255,7 @@ void Residency::describe(BackendStatus& status) const {
   for (ExpertId expert = 0; expert < sizes.experts() && !ram_.holds_all(); ++expert)
     status.disk_experts += ram_.only_on_disk(expert) ? 1 : 0;
   status.vram.push_back({"expert cache", mapped_bytes()});
+  status.short_prompt_counts = short_chunks_;
   status.overlap = overlap_.decision();
   if (!shortfall_.empty()) status.notes.push_back(shortfall_);
   for (int layer = 0; layer < std::ssize(totals_); ++layer) {

@@ -59,6 +59,14 @@ class Residency {
   void record_disk_read(Placed read);  // Its slot is a spare of RAM, or kNoSlot.
   void record(ExpertId expert, ExpertSource source, Slot landed_in = kNoSlot);
   void end_step(double seconds) { overlap_.observe(seconds); }
+  // Adds to what the next batch of swaps may copy. Until the first call only adapt-swaps limits that.
+  void allow_swaps(double bytes) { swap_bytes_ = swap_bytes_.value_or(0) + bytes; }
+
+  // See ExpertCache. Between `lend` and the chunk's end.
+  Slot admit_for_chunk(ExpertId expert, std::span<const int> uses) {
+    return placement_->adapt_every > 0 ? cache_.admit_for_chunk(expert, uses) : kNoSlot;
+  }
+  void record_short_chunk(const ExpertCounts& counts) { short_chunks_ += counts; }
 
   // How many of a chunk's rows chose an expert, and the experts of one of its last rows.
   void record_chunk(ExpertId expert, int rows) { ram_.count_uses(expert, static_cast<float>(rows)); }
@@ -80,6 +88,7 @@ class Residency {
     uint64_t swaps = 0;
   };
 
+  int take_swap_allowance();
   void finish_copies();
   void resize_and_fill();
   void resize();
@@ -103,9 +112,11 @@ class Residency {
   int lent_ = 0;
   bool resize_due_ = false;
   std::string shortfall_;  // why the cache is smaller than was asked
+  std::optional<double> swap_bytes_;
   int steps_since_swaps_ = 0;
   int steps_since_decay_ = 0;
   std::vector<LayerTotals> totals_;
+  ExpertCounts short_chunks_;
 
   // Uses by expert over a long time, which decide how the slabs are shared between the sizes.
   std::vector<float> profile_;

@@ -32,7 +32,7 @@ CpuExpertServer::CpuExpertServer(const ExpertHomes& homes, const MailboxView& ma
       mail_(mail),
       pool_(pool_cpus(cpus)),
       runner_(pool_, {homes.model.shape().width, homes.model.shape().mixture.width,
-                      kMaxWindow * homes.model.shape().mixture.used, kMaxWindow,
+                      kMaxWindow * homes.model.shape().mixture.used, kMostChunkRows,
                       homes.model.shape().mixture.activation}),
       overflow_(homes.model.shape().mixture.used * largest_expert_bytes(homes.cache.sizes())),
       workers_(most_workers()),
@@ -77,6 +77,23 @@ void CpuExpertServer::await_answer() const {
   }
 }
 
+void CpuExpertServer::start_tasks(const float* inputs, TaskSource source) {
+  chunk_inputs_ = inputs;
+  chunk_tasks_ = std::move(source);
+  has_chunk_tasks_ = true;
+  begin_step();
+}
+
+void CpuExpertServer::await_tasks() noexcept {
+  while (has_chunk_tasks_ && !failed_) std::this_thread::yield();
+  state_ = State::idle;
+}
+
+void CpuExpertServer::finish_tasks() {
+  await_tasks();
+  if (failed_) throw DeviceFault("{}", failure_);
+}
+
 void CpuExpertServer::serve() {
   constexpr auto kHotTime = std::chrono::milliseconds(2);  // longer than the gap between two steps
   // Several layers in a row may have no work for the pool, and waking it costs more than an expert. So while
@@ -102,6 +119,10 @@ void CpuExpertServer::serve() {
         pool_.wake();
       }
       for (int spin = 0; spin < kSpinsPerLook; ++spin) {
+        if (has_chunk_tasks_) {
+          run_chunk_tasks();
+          last_nudge = last_answer = last_step = Clock::now();
+        }
         if (const uint32_t asked = Flag(mailbox.request).load(std::memory_order_acquire); asked != answered) {
           answer();
           Flag(mailbox.response).store(answered = asked, std::memory_order_release);
@@ -117,8 +138,19 @@ void CpuExpertServer::serve() {
   }
 }
 
-void CpuExpertServer::answer() {
+void CpuExpertServer::apply_workers() {
   if (pool_.active_workers() != workers_ - 1) pool_.set_active_workers(workers_ - 1);
+}
+
+void CpuExpertServer::run_chunk_tasks() {
+  apply_workers();
+  for (auto tasks = chunk_tasks_(kMaxWindow); !tasks.empty(); tasks = chunk_tasks_(kMaxWindow))
+    runner_.run(tasks, chunk_inputs_);
+  has_chunk_tasks_ = false;
+}
+
+void CpuExpertServer::answer() {
+  apply_workers();
   const Mailbox& mailbox = *mail_.mailbox;
   const ExpertId first = mailbox.layer * homes_.cache.sizes().experts_per_layer;
   on_disk_.clear();
@@ -170,7 +202,7 @@ void CpuExpertServer::read_and_add_tasks(std::span<const ExpertUse* const> uses)
       [&](size_t first, size_t count) { homes_.disk.read(std::span(reads).subspan(first, count)); },
       [&](size_t i, const std::string& message) {
         reads[i].to = nullptr;
-        for (const uint8_t row : std::span(uses[i]->rows).first(uses[i]->row_count))
+        for (const int row : std::span(uses[i]->rows).first(uses[i]->row_count))
           report_.failures.add(row, message);
       });
   for (size_t i = 0; i < reads.size(); ++i) {

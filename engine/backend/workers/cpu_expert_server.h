@@ -1,10 +1,12 @@
 // The CPU's end of the mailbox: a thread that watches for a running step's requests and computes them on the
-// pool. It never calls CUDA, since a CUDA call can block while the GPU waits for the answer.
+// pool, as it does a short chunk's tasks. It never calls CUDA, since a CUDA call can block while the GPU
+// waits for the answer.
 //
 // Owned by the decode thread. The server spins during a step and for a moment after it, and then sleeps.
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <thread>
 
 #include "engine/backend/expert_cache/miss_split.h"
@@ -35,6 +37,11 @@ struct ServerReport {
 
 class CpuExpertServer {
  public:
+  // The input rows of a chunk's tasks.
+  static constexpr int kMostChunkRows = 512;
+  // Gives the next tasks, up to that many, or none at the end. It runs on the server's thread.
+  using TaskSource = std::function<std::span<const ExpertTask>(int most)>;
+
   // A warm-up's results are thrown away, so it leaves out the experts on disk.
   enum class Step { real, warm_up };
 
@@ -57,11 +64,20 @@ class CpuExpertServer {
   // failed.
   void await_answer() const;
 
+  // Between steps, for a prefill chunk: the server computes tasks while the caller goes on. Both of the
+  // others wait until the source is used up, if there is one. `finish_tasks` throws DeviceFault if the pool
+  // has failed.
+  void start_tasks(const float* inputs, TaskSource source);
+  void finish_tasks();
+  void await_tasks() noexcept;
+
  private:
   enum class State { idle, stepping, stopping };
 
   void serve();
+  void apply_workers();
   void answer();
+  void run_chunk_tasks();
   void add_task(const ExpertUse& use, const uint8_t* expert);
   void read_and_add_tasks(std::span<const ExpertUse* const> uses);
   void run_tasks();
@@ -80,6 +96,10 @@ class CpuExpertServer {
   Step step_ = Step::real;
   std::vector<size_t> spares_taken_;  // by size class
   ServerReport report_;
+
+  const float* chunk_inputs_ = nullptr;
+  TaskSource chunk_tasks_;
+  std::atomic<bool> has_chunk_tasks_ = false;  // passes those two to the server, and back
 
   std::atomic<bool> failed_ = false;
   std::string failure_;  // published by `failed_`

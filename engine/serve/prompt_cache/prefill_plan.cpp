@@ -1,31 +1,34 @@
 #include "engine/serve/prompt_cache/prefill_plan.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/limits.h"
+#include "kernels/portable.h"
 
 namespace strata::serve {
 namespace {
 
-// A cost model of prefill. Its unit is the time that one token takes in a full decode window (3 ms on a GPU).
+// A cost model of prefill. Its unit is the time that one token takes in a full decode window (2.5 ms for
+// Flash-Next on a GPU).
 //
-// A chunk has a fixed cost, since the experts that are not resident cross the link however short it is: 0.3 s
-// and more on a GPU, or 96 units. A back end with a smaller fixed cost has no need of large chunks, so the
-// fixed cost is estimated from the chunk size. The tokens of an eighth of a chunk cost about as much again.
+// A chunk's time goes to the distinct experts that are not resident, whose number grows about as the root of
+// its rows. Some more is the same for any chunk.
 class Costs {
  public:
-  explicit Costs(int chunk_tokens)
-      : chunk_tokens_(chunk_tokens), fixed_(std::clamp(chunk_tokens / 8, 32, 96)) {}
+  explicit Costs(int chunk_tokens) : chunk_tokens_(chunk_tokens) {}
 
   static constexpr double kStateCopy = 4;
 
-  // A stretch this long costs twice as much as the shortest chunk.
-  [[nodiscard]] int long_stretch() const { return std::max(chunk_tokens_ / 8, fixed_); }
+  static double of_chunk(int tokens) { return 8 + 3.2 * std::sqrt(tokens); }
+
+  // A stretch this long is worth a saved state of its own.
+  [[nodiscard]] int long_stretch() const { return std::max(chunk_tokens_ / 8, 4 * kMaxWindow); }
 
   // Appends whole chunks, and then one more or some windows, whichever is cheaper.
   void cover(int from, int to, std::vector<PrefillStep>& steps) const {
     while (from < to) {
-      const bool is_chunk = to - from > fixed_;
+      const bool is_chunk = round_up(to - from, kMaxWindow) > of_chunk(to - from) + 1;
       from += std::min(to - from, is_chunk ? chunk_tokens_ : kMaxWindow);
       steps.push_back({.to = from, .is_chunk = is_chunk});
     }
@@ -37,24 +40,22 @@ class Costs {
     double cost = 0;
     int from = 0;
     for (const PrefillStep& step : steps) {
-      cost +=
-          step.is_chunk ? fixed_ * (1 + static_cast<double>(step.to - from) / long_stretch()) : kMaxWindow;
+      cost += step.is_chunk ? of_chunk(step.to - from) : kMaxWindow;
       from = step.to;
     }
     return cost;
   }
 
-  // Whether to split the prefill after `head` tokens: if that adds only a window, or if the first prompt that
-  // resumes there saves more than it adds.
+  // Whether to split the prefill after `head` tokens: if that adds only a window, or if the first two prompts
+  // that resume there save more than it adds.
   [[nodiscard]] bool split_pays(int head, int tail) const {
     const double whole = of(head + tail);
     const double extra = of(head) + of(tail) - whole;
-    return extra <= kMaxWindow || extra + kStateCopy < whole - of(tail);
+    return extra <= kMaxWindow || extra + kStateCopy < 2 * (whole - of(tail));
   }
 
  private:
   int chunk_tokens_;
-  int fixed_;
 };
 
 }  // namespace

@@ -317,7 +317,24 @@ void PromptCache::save_state(int sequence, Run& run) {
   sequences_[sequence].current_state = run.id;
 }
 
+void PromptCache::checkpoint(int sequence, int length) {
+  if (!needs_states() || !can_keep()) return;
+  Sequence& own = sequences_[sequence];
+  if (!own.checkpoint) own.checkpoint = Blob::allocate(copier_.state_bytes());
+  own.checkpoint_length =
+      own.checkpoint && copier_.save_state(sequence, own.checkpoint->bytes()) ? length : 0;
+}
+
+bool PromptCache::roll_back(int sequence, int length) {
+  Sequence& own = sequences_[sequence];
+  if (!own.checkpoint || own.checkpoint_length != length || length == 0) return false;
+  copier_.resume(sequence, length, own.checkpoint->bytes());
+  return true;
+}
+
 void PromptCache::release(int sequence) {
+  backend_.abandon_chunk(sequence);
+  sequences_[sequence].checkpoint.reset();
   tree_.set_tip(sequence, {});
   budget_.release(sequence);
 }

@@ -89,6 +89,10 @@ class PromptCache {
   // Caches `text`, which is all that the sequence holds now. Does nothing if the cache has no room or the
   // state is not finite.
   void keep(int sequence, std::span<const Token> text);
+  // A chunk that is abandoned spoils the state. So this copies it aside, outside the limit, for `roll_back`,
+  // which says whether the sequence is `length` tokens long again.
+  void checkpoint(int sequence, int length);
+  bool roll_back(int sequence, int length);
   // Ends a request.
   void release(int sequence);
   // Ends a request whose step failed, and forgets what only its sequence had.
@@ -107,6 +111,8 @@ class PromptCache {
     std::string scope;  // of its request
     uint64_t last_request = 0;
     uint64_t current_state = 0;  // the id of the run at whose end it stands, or 0
+    std::optional<Blob> checkpoint;
+    int checkpoint_length = 0;  // 0 without one
   };
 
   PrefixTree::Match restore(int sequence, std::string_view scope, std::span<const Token> text,

@@ -56,7 +56,7 @@ ActiveRequest::ActiveRequest(QueuedRequest queued, const TokenInfo& token_info, 
 // Rows are left over only if a step failed midway, and then the sequence's contents cannot be trusted.
 ActiveRequest::~ActiveRequest() {
   if (!started()) return;
-  if (rows_.empty()) {
+  if (rows_.empty() || paused_) {
     prompts_.release(sequence_);
   } else {
     prompts_.lose_sequence(sequence_);
@@ -107,15 +107,20 @@ bool ActiveRequest::ready(std::chrono::milliseconds patience) {
   return is_ready;
 }
 
-void ActiveRequest::run_step(backend::Backend& backend) {
+void ActiveRequest::run_step(backend::Backend& backend, const backend::Pause& pause) {
   if (!started()) start(backend.chunk_tokens());
   const PrefillStep step = planned(steps_done_);
-  if (!images_.prepare(positions_read_, step.to)) return;
-  prepare_step(backend.chunk_tokens());
-  if (const PrefillStep next = planned(steps_done_ + 1); next.is_chunk)
-    backend.expect_chunk(std::span(text_).first(next.to), step.to);
+  if (!std::exchange(paused_, false)) {
+    if (!images_.prepare(positions_read_, step.to)) return;
+    prepare_step(backend.chunk_tokens());
+    if (const PrefillStep next = planned(steps_done_ + 1); next.is_chunk)
+      backend.expect_chunk(std::span(text_).first(next.to), step.to);
+    if (step.is_chunk && uses_cache() && positions_read_ > positions_kept_)
+      prompts_.checkpoint(sequence_, positions_read_);
+  }
   if (step.is_chunk) {
-    backend.prefill(rows_);
+    paused_ = !backend.prefill_until(rows_, pause);
+    if (paused_) return;
   } else {
     backend.decode(rows_);
   }
@@ -269,7 +274,8 @@ void ActiveRequest::accept(const Choice& choice) {
 }
 
 void ActiveRequest::keep_progress() {
-  if (started() && uses_cache()) keep_text_read();
+  if (started() && uses_cache() && (!paused_ || prompts_.roll_back(sequence_, positions_read_)))
+    keep_text_read();
 }
 
 Finished ActiveRequest::finished() const {

@@ -57,8 +57,9 @@ class ActiveRequest {
   // Whether the next step can run, after waiting for up to `patience`. A slow mask keeps it from that.
   bool ready(std::chrono::milliseconds patience = {});
   // Runs the next step, with no drafts and no other request's rows. While that lacks an image's vectors, it
-  // runs a stage of the vision tower instead.
-  void run_step(backend::Backend& backend);
+  // runs a stage of the vision tower instead. If `pause` stops a chunk, the next call goes on with it.
+  void run_step(
+      backend::Backend& backend, const backend::Pause& pause = [] { return false; });
 
   // The parts of a step, in order, for a caller that runs the rows itself. The middle two are only for steps
   // past the prompt, with up to room_for_drafts() drafts. Rows are valid until the next of these calls.
@@ -144,6 +145,7 @@ class ActiveRequest {
   int positions_kept_ = 0;  // by the prompt cache
   std::vector<PrefillStep> plan_;
   size_t steps_done_ = 0;
+  bool paused_ = false;
   std::vector<backend::Row> rows_;        // empty unless a step is under way
   std::vector<backend::Readout> scores_;  // for the rows that score the prompt
   backend::Readout next_token_;

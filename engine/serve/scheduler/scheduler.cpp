@@ -12,9 +12,9 @@ namespace {
 // Backend::status builds strings and lists, which is too slow for every step.
 constexpr std::chrono::milliseconds kBackendStatusPeriod{250};
 
-// How far favoured work may get ahead. The shortest prefill chunk takes about this long on a GPU, so the
-// other requests may have to wait as long anyway.
-constexpr double kLeadSeconds = 0.25;
+// How far favoured work may get ahead, and how long a chunk runs before it pauses for others. With the layer
+// that is under way, they then wait for less than 0.3 s.
+constexpr double kLeadSeconds = 0.2;
 
 // With nothing to run but a request that waits for its mask, the queue is looked at this often.
 constexpr std::chrono::milliseconds kMaskPatience{1};
@@ -65,7 +65,7 @@ bool Scheduler::serve_waiting(const std::stop_token& stop, const Admission& admi
       served |= admit(admission);
       if (batch_.empty()) return served;
       publish_progress();
-      step();
+      step(stop);
       end_requests();
       offload_idle();
     }
@@ -155,7 +155,7 @@ void Scheduler::use_idle_time() {
 }
 
 // Throws only a DeviceFault. Any other failure is recorded in the requests that it concerns.
-void Scheduler::step() {
+void Scheduler::step(const std::stop_token& stop) {
   prefilling_.clear();
   decoding_.clear();
   ActiveRequest* unready = nullptr;
@@ -176,7 +176,7 @@ void Scheduler::step() {
       prefill_or_decode_.favour(!prefilling_.empty() && !decoding_.empty()) && !prefilling_.empty();
   const double began = seconds_();
   if (prefill) {
-    prefill_one();
+    prefill_one(stop);
   } else {
     decoder_.step(decoding_);
   }
@@ -197,15 +197,28 @@ bool Scheduler::try_start(ActiveRequest& request) {
 }
 
 // The shortest prompt goes first, but shares the time with the oldest, which therefore cannot starve.
-void Scheduler::prefill_one() {
+void Scheduler::prefill_one(const std::stop_token& stop) {
   ActiveRequest* shortest = std::ranges::min(prefilling_, {}, &ActiveRequest::prompt_tokens_left);
   ActiveRequest* oldest = prefilling_.front();
-  const auto run = [&](ActiveRequest* request) { request->attempt([&] { request->run_step(backend_); }); };
+  const double began = seconds_();
+  const auto run = [&](ActiveRequest* request) {
+    const auto pause = [&] {
+      return request->is_over() || stop.stop_requested() ||
+             (seconds_() - began >= kLeadSeconds && others_wait());
+    };
+    request->attempt([&] { request->run_step(backend_, pause); });
+  };
   if (is_nearly_prefilled(*shortest)) return run(shortest);
 
-  const double began = seconds_();
   run(shortest_or_oldest_.favour(shortest != oldest) ? shortest : oldest);
   shortest_or_oldest_.charge(seconds_() - began);
+}
+
+// A request that could not start waits for the one that is running, so a pause would not help it.
+bool Scheduler::others_wait() const {
+  return std::ranges::count_if(batch_, &ActiveRequest::started) > 1 ||
+         std::ranges::any_of(batch_, &ActiveRequest::is_over) ||
+         (std::ssize(batch_) < backend_.sequences() && queue_.has_request());
 }
 
 // All the final events are sent first, since keep_progress() may take long to copy a recurrent state.

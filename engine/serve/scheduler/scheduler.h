@@ -5,7 +5,8 @@
 // past theirs. A prompt is cut into the same pieces as it would be alone, so other requests change when a
 // step runs, and never what it computes. docs/speculation.md has the rules.
 //
-// Control tasks run, and cancellation is noticed, between steps. The totals are up to date before a request's
+// A chunk is paused between two layers when its request is cancelled, or others have waited for a while.
+// Control tasks run between steps, and in such a pause. The totals are up to date before a request's
 // final event is sent.
 #pragma once
 
@@ -90,9 +91,10 @@ class Scheduler {
   bool fits(QueuedRequest& queued);
   void apply_prefill();
   bool offload_idle();
-  void step();
+  void step(const std::stop_token& stop);
   bool try_start(ActiveRequest& request);
-  void prefill_one();
+  void prefill_one(const std::stop_token& stop);
+  [[nodiscard]] bool others_wait() const;
   void end_requests();
   std::unique_ptr<ActiveRequest> remove(size_t index);
   void end(const ActiveRequest& request);

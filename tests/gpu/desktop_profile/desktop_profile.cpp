@@ -27,7 +27,7 @@ constexpr int kSharedBytes = 100 * 1024;
   sched_setaffinity(0, sizeof cpus, &cpus);
 }
 
-#define DRIVER(name, version, ...)                                                                           \
+#define DRIVER(name, version, ...)                                                                       \
   check(static_cast<cudaError_t>(driver_function<PFN_##name##_v##version, version>(#name)(__VA_ARGS__)), \
         "call " #name)
 

@@ -19,8 +19,9 @@ class SimulatedBackend final : public backend::Backend {
     ++facts.step_times.steps;
   }
 
-  void prefill(std::span<const backend::Row> chunk) override {
+  bool prefill_until(std::span<const backend::Row> chunk, const backend::Pause& /*pause*/) override {
     run(chunk, 1.2 / 4096 * static_cast<double>(chunk.size()) * prompt_cost(placement));
+    return true;
   }
 
   void keep_drafts(int /*sequence*/, int /*count*/) override {}

@@ -6,6 +6,7 @@
 #include "engine/base/error.h"
 #include "engine/base/units.h"
 #include "tests/support/draft_cases.h"
+#include "tests/support/pauses.h"
 #include "tests/support/random.h"
 #include "tests/unit/cpu/cpu_model.h"
 
@@ -54,6 +55,14 @@ class SeededModel : public testing::TestWithParam<const char*> {
   const std::vector<Token> tokens_ = Random(5).tokens(70, kVocabulary);
 };
 INSTANTIATE_TEST_SUITE_P(, SeededModel, testing::ValuesIn(kArchitectures), kNamed);
+
+TEST_P(SeededModel, GivesTheSameBitsWhenItsChunksArePaused) {
+  ModelSpec spec = mixed_formats();
+  spec.layers = 4;
+  spec.draft_layer = is_hybrid(spec.architecture);
+  const TinyModel model(spec);
+  expect_exact_pauses(*model.open({.sequences = 3}), 20, kVocabulary, spec.layers);
+}
 
 TEST_P(SeededModel, GivesTheSameBitsForAnyWindowChunkAndWorkers) {
   const TinyModel model(mixed_formats());

@@ -1,7 +1,9 @@
 // The plans that are made without a GPU: VRAM, slabs, a chunk's rounds and the split of misses.
 #include <gmock/gmock.h>
 
+#include "engine/backend/draft_vocabulary.h"
 #include "engine/backend/expert_cache/chunk_schedule.h"
+#include "engine/backend/expert_cache/miss_queue.h"
 #include "engine/backend/expert_cache/miss_split.h"
 #include "engine/backend/expert_cache/ram_slabs.h"
 #include "engine/backend/expert_cache/vram_plan.h"
@@ -143,14 +145,41 @@ TEST(Slabs, GoToTheSizeWhoseExpertsAreUsedMost) {
   EXPECT_EQ(moved, 1);
 }
 
-TEST(ChunkSchedule, SortsTheChoicesRoundByRound) {
-  std::vector<Round> rounds = divide_into_rounds(std::vector{0, 1, 3, 4, 5}, 4);
-  EXPECT_THAT(rounds, ElementsAre(ElementsAre(0, 1, 3), ElementsAre(4, 5)));
-  rounds.insert(rounds.begin(), Round{2});
-  const ChunkSchedule schedule(std::vector{4, 0, 2, 4, 1, 5, 2}, 6, rounds);
-  EXPECT_THAT(schedule.order, ElementsAre(2, 6, 1, 4, 0, 3, 5));
-  EXPECT_THAT(schedule.run_of(rounds[1]), testing::FieldsAre(2, 2));
-  EXPECT_THAT(schedule.run_of(rounds[2]), testing::FieldsAre(4, 3));
+TEST(ChunkSchedule, SortsTheChoicesByExpertInTheGivenOrder) {
+  EXPECT_THAT(divide_evenly({1, 6}, 4), ElementsAre(Range{1, 3}, Range{3, 6}));
+  EXPECT_THAT(divide_evenly({6, 6}, 4), ElementsAre());
+  const std::vector chosen{4, 0, 2, 4, 1, 2};
+  std::array<int, 6> inputs{};
+  std::array<int, 6> outputs{};
+  EXPECT_THAT(Choices(chosen, 2, 3, 5).sort(std::vector{2, 0, 1, 3, 4}, inputs.data(), outputs.data()),
+              ElementsAre(0, 2, 3, 4, 4, 6));
+  EXPECT_THAT(inputs, ElementsAre(1, 2, 0, 2, 0, 1));
+  EXPECT_THAT(outputs, ElementsAre(3, 7, 1, 6, 0, 4));
+}
+
+TEST(MissQueue, GivesEachEntryToOneSideAndMoreToTheFaster) {
+  for (const int link_turns : {1, 4}) {
+    MissQueue queue({10, 110}, 0.5);
+    Range link{10, 10};
+    Range cpu{110, 110};
+    for (int turn = 0; queue.left().size() > 0; ++turn) {
+      if (turn % 5 < link_turns) {
+        const Range taken = queue.take_for_link(8);
+        EXPECT_EQ(std::exchange(link.end, taken.end), taken.first);
+      } else {
+        const Range taken = queue.take_for_cpu(8);
+        EXPECT_EQ(std::exchange(cpu.first, taken.first), taken.end);
+      }
+    }
+    EXPECT_EQ(link.end, cpu.first);
+    EXPECT_EQ(link.size() > cpu.size(), link_turns == 4);
+  }
+}
+
+TEST(MissQueue, LeavesTheCpuWhatIsSetAsideForIt) {
+  MissQueue queue({0, 5}, 0.5, 5);
+  EXPECT_EQ(queue.take_for_link(8).size(), 0);
+  EXPECT_EQ(queue.take_for_cpu(8), (Range{3, 5}));
 }
 
 TEST(MissSplit, FollowsTheSpeedsOfLinkAndCpu) {
@@ -159,6 +188,24 @@ TEST(MissSplit, FollowsTheSpeedsOfLinkAndCpu) {
   EXPECT_DOUBLE_EQ(split.pcie_frac(), 0.75);
   for (int step = 0; step < 500; ++step) split.observe({}, {90, 1});
   EXPECT_NEAR(split.pcie_frac(), 0.25, 1e-3);
+}
+
+TEST(MissSplit, LeavesSwapsAPartOfTheLinksIdleTime) {
+  MissSplit split;
+  split.observe({12e6, 1e-3}, {});
+  EXPECT_NEAR(split.idle_link_bytes(10e-3, {24e6, 2e-3}), 48e6, 1);
+  EXPECT_EQ(split.idle_link_bytes(10e-3, {120e6, 10e-3}), 0);
+}
+
+TEST(DraftVocabulary, ReachesPastTheRecentTokensAndKeepsTheSpecialOnes) {
+  using testing::FieldsAre;
+  EXPECT_THAT(unlikely_tokens(std::vector<Token>{5, 248046, 900}, 248320), FieldsAre(32768, 247808));
+  std::vector<Token> text{160000, 7};
+  EXPECT_THAT(unlikely_tokens(text, 248320), FieldsAre(170000, 247808));
+  text.resize(1000, 7);
+  EXPECT_THAT(unlikely_tokens(text, 248320), FieldsAre(32768, 247808));
+  const auto [first, end] = unlikely_tokens(text, 320);
+  EXPECT_GE(first, end);
 }
 
 TEST(MissSplit, DividesByLayerButNowAndThenMeasuresASideThatThisLeavesIdle) {

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "kernels/cpu/kernels.h"
+#include "kernels/formats/interleaved.h"
 #include "tests/support/logits.h"
 #include "tests/support/random.h"
 
@@ -22,6 +23,34 @@ TEST(Formats, HoldTheValuesThatTheGgufPackageFinds) {
     std::vector<float> values(kValues);
     dequantize(format, reinterpret_cast<const uint8_t*>(file.data()), values);
     EXPECT_EQ(values, expected);
+  }
+}
+
+TEST(Formats, KeepEveryByteWhenInterleaved) {
+  constexpr int kRows = 70;
+  for (const Format format : kAllFormats) {
+    const Matrix matrix{nullptr, format, 3 * std::max(kGroupValues, block_size(format).values), kRows};
+    Random random(1);
+    std::vector<uint8_t> stored(matrix.bytes());
+    for (uint8_t& byte : stored) byte = random.below(256);
+    std::vector<uint8_t> moved = stored;
+    moved.resize(interleaved_bytes(matrix));
+    interleave(matrix, moved.data());
+
+    const Segment segment = Segment::of(format);
+    const size_t segment_bytes = bytes_of(format, segment.values);
+    std::vector<uint8_t> found;
+    for (int row = 0; row < kRows; ++row) {
+      for (size_t at = 0; at < matrix.row_bytes(); ++at) {
+        const size_t column = at / segment_bytes;
+        const size_t index =
+            (static_cast<size_t>(row / kStripRows) * segment.in_row(matrix) + column) * kStripRows +
+            row % kStripRows;
+        found.push_back(moved.at(segment.offset(index, static_cast<int>(at % segment_bytes / 16)) +
+                                 at % segment_bytes % 16));
+      }
+    }
+    EXPECT_EQ(found, stored) << format_name(format);
   }
 }
 

@@ -108,6 +108,31 @@ TEST_F(Cache, FollowsTheTopicBySwapsAloneOrByFetchesAlone) {
   EXPECT_EQ(status().swaps.experts, swaps);
 }
 
+TEST_F(Cache, SwapsNoMoreThanTheLinkAllows) {
+  residency_.place({.expert_cache = {.slots = 110}, .adapt_overlap = false});
+  for (int step = 0; step < 40; ++step) {
+    residency_.allow_swaps(SimulatedGpu::kUnit);
+    hit_rate(60, 1, SimulatedGpu::kNever);
+  }
+  EXPECT_LE(status().swaps.bytes, 40 * SimulatedGpu::kUnit);
+  EXPECT_GE(status().swaps.experts, 10);
+}
+
+TEST_F(Cache, AShortChunkKeepsWhatItUsesMostAndEvictsNothingThatItUses) {
+  residency_.place({.expert_cache = {.slots = 40}});
+  const std::vector<bool> before = residency_.layers()[0].resident;
+  const auto resident = static_cast<ExpertId>(std::find(before.begin(), before.end(), true) - before.begin());
+  std::vector<int> uses(kExperts);
+  uses[resident] = 1;
+  std::fill(uses.begin() + 64, uses.end(), 5);
+  int kept = 0;
+  for (ExpertId expert = 64; expert < kExperts; ++expert)
+    kept += residency_.admit_for_chunk(expert, uses) != kNoSlot;
+  EXPECT_EQ(kept, std::count(before.begin(), before.end(), true) - 1);
+  EXPECT_TRUE(residency_.layers()[0].resident[resident]);
+  EXPECT_TRUE(residency_.layers()[0].resident[64]);
+}
+
 TEST_F(Cache, StandsStillWhenFrozen) {
   residency_.place({.expert_cache = {.slots = 100}, .adapt_every = 0});
   const std::vector<bool> before = residency_.layers()[1].resident;
@@ -138,6 +163,17 @@ TEST_F(Cache, RefillsWhatAPromptBorrowedBesideTheStepsOnlyWithOverlap) {
     EXPECT_EQ(status().resident_experts, overlap ? left : full);
     residency_.lend(0);  // waits for the copies
     EXPECT_EQ(status().resident_experts, full);
+  }
+}
+
+TEST_F(Cache, StepsAndSwapsGoOnWhileSlabsAreLent) {
+  residency_.place({.expert_cache = {.slots = 110}, .adapt_overlap = true});
+  const int residents = status().resident_experts;
+  for (int topic = 0; topic < 100; topic += 20) {
+    residency_.lend(1);
+    hit_rate(topic, 3, SimulatedGpu::kNever);
+    residency_.settle();
+    EXPECT_EQ(status().resident_experts, residents);
   }
 }
 

@@ -155,6 +155,42 @@ TEST(Batch, ALongPromptKeepsItsChunksAndSharesTheTimeEvenly) {
   for (size_t i = 1; i < decoder.times.size(); ++i) EXPECT_LT(decoder.times[i] - decoder.times[i - 1], 1.5);
 }
 
+TEST(Batch, AChunkPausesOnlyWhileOthersWait) {
+  Daemon daemon({.chunk_tokens = 500, .sequences = 2, .layers = 40});
+  daemon.backend.times = {.chunk = 2};
+  daemon.ask(counting_from(7, 1000, 1));
+  EXPECT_EQ(daemon.backend.pauses, 0);
+
+  const Transcript& long_one = daemon.submit(counting_from(5, 1000, 1));
+  const double arrival = daemon.backend.now + 1;
+  const Transcript* other = nullptr;
+  daemon.backend.between_layers = [&] {
+    if (other == nullptr && daemon.backend.now > arrival) other = &daemon.submit(counting_from(1, 1, 100));
+  };
+  daemon.serve();
+  EXPECT_EQ(long_one.tokens.size(), 1);
+  ASSERT_EQ(other->tokens.size(), 100);
+  EXPECT_LT(other->times[0] - arrival, 0.3);
+  for (size_t i = 1; i < other->times.size(); ++i) EXPECT_LT(other->times[i] - other->times[i - 1], 0.3);
+}
+
+TEST(Batch, ACancelledChunkEndsWithinALayerAndKeepsTheEarlierChunks) {
+  for (const uint64_t state_bytes : {0, 64}) {
+    for (const int whole_chunks : {0, 2}) {
+      Daemon daemon({.state_bytes = state_bytes, .chunk_tokens = 500, .layers = 10});
+      const Request request = counting_from(5, 2000, 1);
+      Transcript& client = daemon.submit(request);
+      const double cancelled_at = whole_chunks + 0.35;
+      daemon.backend.between_layers = [&] {
+        if (daemon.backend.now > cancelled_at) client.cancel.request_stop();
+      };
+      daemon.serve();
+      EXPECT_NEAR(daemon.backend.now, cancelled_at, 0.1);
+      EXPECT_EQ(daemon.ask(request).timings.cached_tokens, 500 * whole_chunks);
+    }
+  }
+}
+
 TEST(Batch, ShortPromptsPassALongOneButCannotStarveIt) {
   Daemon daemon({.chunk_tokens = 100, .sequences = 2});
   const Transcript& long_one = daemon.submit(counting_from(5, 1000, 1));
@@ -170,7 +206,7 @@ TEST(Batch, RequestsThatArriveTogetherReadTheirSystemPromptOnce) {
   for (const uint64_t state_bytes : {0, 64}) {
     Daemon daemon({.state_bytes = state_bytes, .chunk_tokens = 512, .sequences = 4});
     for (int i = 0; i < 4; ++i) {
-      Request request = counting_from(0, 2020, 50);
+      Request request = counting_from(0, 2016, 50);
       request.prompt[2000] = 210 + i;
       request.save_points = {2000};
       daemon.submit(request);

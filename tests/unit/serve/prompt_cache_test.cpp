@@ -354,7 +354,7 @@ std::pair<std::vector<int>, int> outline(int prompt_tokens, const std::vector<in
 TEST(PrefillPlan, SplitsAPromptOnlyWhereThatPays) {
   EXPECT_THAT(outline(5005, {3000, 5000}), FieldsAre(ElementsAre(3000, 5000), 2));
   EXPECT_THAT(outline(2505, {500, 2500}), FieldsAre(ElementsAre(2500), 1));
-  EXPECT_THAT(outline(555, {500, 550}), FieldsAre(ElementsAre(500, 550), 1));
+  EXPECT_THAT(outline(555, {500, 550}), FieldsAre(ElementsAre(500, 550), 2));
   EXPECT_THAT(outline(16389, {20, 16384}), FieldsAre(ElementsAre(16384), 2));
   EXPECT_THAT(outline(3024, {3000, 3011}), FieldsAre(ElementsAre(3000, 3011), 1));
 }
@@ -362,8 +362,8 @@ TEST(PrefillPlan, SplitsAPromptOnlyWhereThatPays) {
 TEST(PrefillPlan, TakesAShortRestThroughWindows) {
   EXPECT_THAT(plan_prefill({8202, 0, 8192}),
               ElementsAre(PrefillStep{8192, true}, PrefillStep{8200}, PrefillStep{8202}));
-  EXPECT_EQ(plan_prefill({1096, 1000, 8192}).size(), 12);
-  EXPECT_THAT(plan_prefill({1097, 1000, 8192}), ElementsAre(PrefillStep{1097, true}));
+  EXPECT_EQ(plan_prefill({1016, 1000, 8192}).size(), 2);
+  EXPECT_THAT(plan_prefill({1025, 1000, 8192}), ElementsAre(PrefillStep{1025, true}));
 }
 
 }  // namespace

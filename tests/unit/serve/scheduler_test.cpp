@@ -70,10 +70,9 @@ class Scheduling : public testing::Test {
 };
 
 TEST_F(Scheduling, ShortPromptsAreReadInDecodeWindows) {
-  const Client& client = submit(counting_to('a', 32, 3));
+  const Client& client = submit(counting_to('a', 16, 3));
   run();
-  EXPECT_THAT(backend.steps, ElementsAre("decode 0+8", "decode 8+8", "decode 16+8", "decode 24+8",
-                                         "decode 32+1", "decode 33+1"));
+  EXPECT_THAT(backend.steps, ElementsAre("decode 0+8", "decode 8+8", "decode 16+1", "decode 17+1"));
   EXPECT_EQ(client.answer(), "bcd");
   EXPECT_EQ(client.finished().reason, FinishReason::length);
 }
