@@ -13,19 +13,19 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from statistics import median
 
-from limits import Limits, sizes_of
-from peer import Loading, Peer, Setup
+from limits import Limits
+from peer import Loading, Peer, Setup, host_bytes_by_layer
 from results import Results, spread
-from rig import GIB, Bench, budget_setting, serve, stand_in, vram_in_use
+from rig import GIB, Bench, budget_setting, is_dense, serve, vram_in_use
 from workload import PROMPT_TOKENS, Job
 
 Budget = float | None  # GiB, or enough for the whole model
 
 DECODE_UBATCH = 512  # its default
 CPU_SHARES = (0, 0.5, 0.95)  # those that its own tuning script tries
-PROBE_CACHE_BYTES = GIB
 WARM_TOKENS = 128  # They fill its cache, which prompts read from but never change.
-TRIAL = Job(200000, 8, 2 * WARM_TOKENS)
+TRIAL = Job(100000, 8, 2 * WARM_TOKENS)
+DENSE_REPLY_TOKENS = 64  # Every step of a dense model takes the same time.
 
 
 @dataclass
@@ -59,7 +59,10 @@ class Point:
     ) -> None:
         self.results, self.model, self.budget, self.limits = results, model, budget, limits
         self.name = f"comparison/{model}/{'resident' if budget is None else budget_setting(budget)}"
-        self.jobs = [Job.numbered(number) for number in range(1, runs + 1)]
+        jobs = [Job.numbered(number) for number in range(runs + 1)]
+        if is_dense(model):
+            jobs = [replace(job, reply_tokens=DENSE_REPLY_TOKENS) for job in jobs]
+        self.warm_up, *self.jobs = jobs
         self.series: dict[tuple[str, str], dict[str, Series]] = defaultdict(lambda: defaultdict(Series))
         self.bounds: dict[str, float] = {}  # by phase, in tokens/s
 
@@ -104,7 +107,7 @@ class Point:
 def measure_strata(point: Point) -> None:
     """With the prompt cache on, as apps have it. The jobs share no prefix, so it is only a cost."""
     with serve(point.model, vram_budget=budget_setting(point.budget)) as daemon:
-        daemon.run(Job.numbered(0), cache_prompt=True)
+        daemon.run(point.warm_up, cache_prompt=True)
         before = daemon.report("status")["backend"]["expert_counts"]
         timings = [daemon.run(job, cache_prompt=True) for job in point.jobs]
         if cached := max(timing.cached_tokens for timing in timings):
@@ -127,9 +130,9 @@ def measure_strata(point: Point) -> None:
 class PeerTrials:
     """Looks for the peer's best settings on one model, and measures it with them."""
 
-    def __init__(self, peer: Peer, model: str) -> None:
+    def __init__(self, peer: Peer) -> None:
         self.peer = peer
-        self.layer_experts = sizes_of(model).layer_experts
+        self.layer_experts = host_bytes_by_layer(peer.model)
         self.overheads: dict[int, int] = {}  # by ubatch: the VRAM that holds no routed expert
         self.best = Setup(Loading(len(self.layer_experts)), DECODE_UBATCH)  # for decoding with a cache
         self.best_rate = 0.0
@@ -137,9 +140,10 @@ class PeerTrials:
     def room(self, budget: float, ubatch: int) -> int:
         """What a budget leaves for experts, going by a first context that has done each kind of work."""
         if ubatch not in self.overheads:
-            self.peer.open(replace(self.best, ubatch=ubatch, cache_bytes=PROBE_CACHE_BYTES))
+            cache_bytes = 0 if is_dense(self.peer.model) else GIB
+            self.peer.open(replace(self.best, ubatch=ubatch, cache_bytes=cache_bytes))
             self.peer.run(replace(TRIAL, prompt_tokens=ubatch, reply_tokens=8))
-            self.overheads[ubatch] = vram_in_use() - PROBE_CACHE_BYTES
+            self.overheads[ubatch] = vram_in_use() - cache_bytes
         room = round(budget * GIB) - self.overheads[ubatch]
         if room <= 0:
             raise RuntimeError(
@@ -164,20 +168,23 @@ class PeerTrials:
         point.results.add(f"{point.name}/peer/trial {setup}", f"decode {rate:.1f} tokens/s", trial_rate=rate)
         return rate
 
-    def tune_cache(self, point: Point, budget: float) -> None:
-        def consider(setup: Setup) -> None:
-            with point.results.attempt(f"{point.name}/peer/trial {setup}"):
-                if (rate := self.trial(point, setup)) > self.best_rate:
-                    self.best, self.best_rate = setup, rate
+    def consider(self, point: Point, setup: Setup) -> None:
+        with point.results.attempt(f"{point.name}/peer/trial {setup}"):
+            if (rate := self.trial(point, setup)) > self.best_rate:
+                self.best, self.best_rate = setup, rate
 
+    def tune_threads(self, point: Point) -> None:
+        self.consider(point, replace(self.best, threads=max(1, self.best.threads // 2)))
+
+    def tune_cache(self, point: Point, budget: float) -> None:
         for share in CPU_SHARES:
-            consider(replace(self.cached(budget, DECODE_UBATCH), cpu_share=share))
-        consider(replace(self.best, threads=max(1, self.best.threads // 2)))
+            self.consider(point, replace(self.cached(budget, DECODE_UBATCH), cpu_share=share))
+        self.tune_threads(point)
 
     def measure(self, point: Point, setup: Setup, *phases: str) -> None:
         """The warm-up is the end of Strata's, with a prompt of one ubatch."""
-        full = Job.numbered(0)
-        warm_tokens = 2 * WARM_TOKENS if "decode" in phases else WARM_TOKENS if setup.cache_bytes else 1
+        full = point.warm_up
+        warm_tokens = 8 if not setup.cache_bytes else 2 * WARM_TOKENS if "decode" in phases else WARM_TOKENS
         skipped = full.prompt_tokens + full.reply_tokens - setup.ubatch - warm_tokens
         self.peer.open(setup)
         self.peer.run(Job(full.first + skipped, setup.ubatch, warm_tokens))
@@ -202,6 +209,16 @@ class PeerTrials:
         for _ in range(2):
             self.measure(point, setup, *phases)
 
+    def best_decode(self, point: Point, budget: float) -> None:
+        """With its expert cache, and with whole layers on the GPU if that is faster in a trial."""
+        if not is_dense(point.model):
+            self.tune_cache(point, budget)
+            self.measure(point, self.best, "decode")
+        self.consider(point, self.uncached(budget, DECODE_UBATCH))
+        if not self.best.cache_bytes:
+            self.tune_threads(point)
+            self.measure(point, self.best, "decode")
+
     def resident(self, point: Point) -> None:
         for branches in (False, True):
             with point.results.attempt(f"{point.name}/peer/branches {branches}"):
@@ -211,8 +228,8 @@ class PeerTrials:
 
 def measure_peer(headline: Point, others: list[Point], uncached: bool) -> None:
     results = headline.results
-    with contextlib.closing(Peer(stand_in(headline.model), results)) as peer:
-        trials = PeerTrials(peer, headline.model)
+    with contextlib.closing(Peer(headline.model, results)) as peer:
+        trials = PeerTrials(peer)
         if headline.budget is None:
             trials.resident(headline)
             return
@@ -243,3 +260,12 @@ def compare(bench: Bench, model: str, headline_budget: Budget, *other_budgets: f
     strata(headline)
     for point in (*others, headline):
         point.conclude()
+
+
+def compare_decode(bench: Bench, model: str, budget: float) -> None:
+    """A shorter comparison, in which each engine runs once."""
+    point = Point(bench.results, model, budget, bench.runs, None)
+    measure_strata(point)
+    with contextlib.closing(Peer(model, bench.results)) as peer:
+        PeerTrials(peer).best_decode(point, budget)
+    point.conclude()

@@ -17,7 +17,7 @@ RAM_SHARE_BESIDE_A_COPY = 0.85  # The link reads the same RAM, and keeps its own
 class Sizes:
     """Of a stand-in, in bytes."""
 
-    layer_experts: list[int]  # all the routed experts of each layer
+    experts: int  # all the routed ones
     token_experts: float  # those that a token is routed to
     token_others: int  # the dense weights, the recurrent states (read and written) and the attention cache
     token_operations: float  # not bytes: two for each weight that a token meets in the layers
@@ -28,12 +28,11 @@ def sizes_of(model: str) -> Sizes:
     metadata, tensors = read_geometry(model, None)
     prefix = f"{metadata['general.architecture'][1]}."
     key = {name.removeprefix(prefix): value for name, (_, value) in metadata.items()}
-    layer_experts = [0] * key["block_count"]
     used = key["expert_used_count"] / key["expert_count"]
-    others, weights = 0, 0.0
+    experts, others, weights = 0, 0, 0.0
     for tensor in tensors:
         if tensor.name.endswith("_exps.weight"):
-            layer_experts[int(tensor.name.split(".")[1])] += tensor.size
+            experts += tensor.size
             weights += used * math.prod(tensor.shape)
         elif tensor.name not in ("token_embd.weight", NGRAM_TABLE):
             others += tensor.size
@@ -43,7 +42,7 @@ def sizes_of(model: str) -> Sizes:
     attended = min(PROMPT_TOKENS + DECODE_TOKENS // 2, key.get("attention.indexer.top_k", math.inf))
     entry = 2 * key["attention.head_count_kv"] * (key["attention.key_length"] + key["attention.value_length"])
     others += (key["block_count"] - attention_layers) * 2 * state + attention_layers * attended * entry
-    return Sizes(layer_experts, used * sum(layer_experts), others, 2 * weights)
+    return Sizes(experts, used * experts, others, 2 * weights)
 
 
 @dataclass(frozen=True)
@@ -75,5 +74,5 @@ class Limits:
     def prefill(self, model: str, resident: float) -> float:
         """The experts that are not resident cross the link once, while the GPU multiplies."""
         sizes = sizes_of(model)
-        streamed = (1 - resident) * sum(sizes.layer_experts) / PROMPT_TOKENS
+        streamed = (1 - resident) * sizes.experts / PROMPT_TOKENS
         return 1 / max(streamed / self.link, sizes.token_operations / self.arithmetic)

@@ -2,20 +2,36 @@
 
 import json
 import os
+import re
 import select
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
 from results import Results
-from rig import BUILD, GIB, HERE
+from rig import BUILD, GIB, HERE, is_dense, stand_in
+from stand_in.make_model import read_geometry
 from workload import Job, Timing
 
 PEER = Path(os.environ.get("PEER", BUILD / "peer"))
 LIBRARIES = PEER / "llama_cpp/lib"
 PATIENCE_SECONDS = 300  # for one answer; loading takes longest
+
+
+def host_tensors(model: str) -> str:
+    """What a layer leaves in RAM if it does not fit: its experts, or a dense feed-forward network."""
+    return r"ffn_(gate|up|down)\.weight" if is_dense(model) else r"ffn_\w+_exps"
+
+
+def host_bytes_by_layer(model: str) -> list[int]:
+    sizes: Counter[int] = Counter()
+    for tensor in read_geometry(model, None)[1]:
+        if match := re.match(rf"blk\.(\d+)\.{host_tensors(model)}", tensor.name):
+            sizes[int(match[1])] += tensor.size
+    return [sizes[layer] for layer in sorted(sizes)]
 
 
 @dataclass(frozen=True)
@@ -47,7 +63,7 @@ class Setup:
 class Peer:
     """Keeps the weights loaded for as long as the setups allow, and starts afresh after a crash."""
 
-    def __init__(self, model: Path, results: Results) -> None:
+    def __init__(self, model: str, results: Results) -> None:
         if not LIBRARIES.is_dir():
             raise RuntimeError(f"there is no llama-cpp-python in {PEER}; run scripts/install-peer")
         self.model = model
@@ -71,7 +87,7 @@ class Peer:
     def run(self, job: Job) -> Timing:
         answer = self._ask("run", *astuple(job))
         if answer["miscounted"]:
-            name = f"peer's count/{self.model.stem}/{job.first}"
+            name = f"peer's count/{self.model}/{job.first}"
             self.results.fail(name, f"{answer['miscounted']} of {job.reply_tokens} tokens were wrong")
         return Timing(job.prompt_tokens, answer["sent"], answer["arrivals"])
 
@@ -90,7 +106,7 @@ class Peer:
                 env=environment,
                 text=True,
             )
-        self._ask("load", str(self.model), loading.host_layers)
+        self._ask("load", str(stand_in(self.model)), loading.host_layers, host_tensors(self.model))
         self.loading = loading
         self.results.add("peer", self._ask("version"))
 

@@ -36,11 +36,11 @@ class Engine:
         llama.llama_backend_init()
         self.context: Any = None
 
-    def load(self, path: str, host_layers: int) -> None:
+    def load(self, path: str, host_layers: int, tensors: str) -> None:
         """As `--gpu-layers all --n-cpu-moe N --load-mode none`, the mode that pins the host's experts."""
         host_type = llama.llama_cpp._lib.ggml_backend_cpu_buffer_type
         host_type.restype = ctypes.c_void_p
-        pattern = rf"blk\.({'|'.join(map(str, range(host_layers)))})\.ffn_\w+_exps"
+        pattern = rf"blk\.({'|'.join(map(str, range(host_layers)))})\.{tensors}"
         self.overrides = (Override * 2)(Override(pattern.encode(), host_type()))
         options = llama.llama_model_default_params()
         options.n_gpu_layers = -1

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from results import Results
+from stand_in.make_model import read_geometry
 from workload import CONTEXT, FIRST_ID, Job, Timing
 
 HERE = Path(__file__).resolve().parent
@@ -23,7 +24,8 @@ BUILD = HERE.parents[1] / os.environ.get("BUILD", "build")
 MODELS = Path(os.environ.get("STAND_INS", "/dev/shm/strata-stand-ins"))
 DISK = Path(os.environ.get("STAND_INS_DISK", "/var/tmp/strata-stand-ins"))
 GIB = 1 << 30
-HEADLINE_BUDGETS = {"35b": 10.5, "flash": 16.0}  # GiB
+# In GiB.
+HEADLINE_BUDGETS = {"35b": 10.5, "flash": 16.0, "27b": 12.0, "next": 12.0, "gpt-oss": 8.0, "gemma": 12.0}
 
 
 class Shard(enum.Enum):
@@ -40,6 +42,10 @@ class Bench:
     results: Results
     runs: int  # in each quarter of an A B B A
     cache_only: bool  # spares the peer the second loading that it needs to run without its expert cache
+
+
+def is_dense(model: str) -> bool:
+    return not any(tensor.name.endswith("_exps.weight") for tensor in read_geometry(model, None)[1])
 
 
 def is_written(name: str) -> bool:
@@ -86,8 +92,8 @@ def stand_in(name: str, on_disk: Shard | None = Shard.NGRAMS) -> Path:
     return links / shards[0].name
 
 
-def draft_layer(name: str) -> Path:
-    write_model(name, f"draft-{name}", "--draft-layer")
+def draft_layer(name: str, right: float) -> Path:
+    write_model(name, f"draft-{name}", f"--draft-layer={right}")
     return MODELS / f"draft-{name}.gguf"
 
 
@@ -183,7 +189,7 @@ def budget_setting(gib: float | None) -> str:
 
 @contextlib.contextmanager
 def serve(
-    model: str, on_disk: Shard | None = Shard.NGRAMS, /, desktop: bool = False, **settings: object
+    model: str, on_disk: Shard | None = Shard.NGRAMS, desktop: bool = False, /, **settings: object
 ) -> Iterator[Daemon]:
     """A ready daemon with a fresh state folder, on the whole machine or in the desktop profile.
 

@@ -3,16 +3,20 @@
 import argparse
 import sys
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import constrained
+import headline
 import speeds
 import tiers
 import windows
-from comparison import compare
+from comparison import compare, compare_decode
+from headline import Case
 from results import Results
-from rig import BUILD, HEADLINE_BUDGETS, Bench, is_written
+from rig import BUILD, HEADLINE_BUDGETS, Bench, Shard, is_written
 
 
 class Part(NamedTuple):
@@ -28,17 +32,34 @@ def against_the_peer(model: str, *other_budgets: float) -> Part:
     return Part(model, measure, f"peer/{model}" if other_budgets else None)
 
 
+def of_case(measure: Callable[..., None], case: Case, **options: bool) -> Part:
+    return Part(case.model, lambda bench: measure(bench, case, **options))
+
+
+FLASH = Case("flash", 16)
+DESKTOP = Case("flash", 12, desktop=True)
+
 PARTS = {
     "cpu-kernels": Part(None, speeds.cpu_kernels),
     "35b": Part("35b", speeds.small),
+    "headline/35b": of_case(headline.speeds, Case("35b", None)),
+    "headline/35b-desktop": of_case(headline.speeds, Case("35b", 10.5, desktop=True)),
     "peer/35b": against_the_peer("35b"),
     "budgets/35b": against_the_peer("35b", 12, 16, 20),
     "peer/35b-resident": Part("35b", lambda bench: compare(bench, "35b", None)),
+    "images": Part("35b", speeds.images),
     "batch": Part("35b", windows.batch),
     "window/35b": Part("35b", lambda bench: windows.window(bench, "35b")),
     "drafts/35b": Part("35b", lambda bench: windows.drafts(bench, "35b")),
     "constraints/35b": Part("35b", lambda bench: constrained.measure(bench, "35b")),
     "flash": Part("flash", speeds.flash),
+    "headline/flash": of_case(headline.speeds, FLASH),
+    "headline/desktop": of_case(headline.speeds, DESKTOP),
+    "headline/drafts": of_case(headline.drafts, Case("flash", 32)),
+    "headline/drafts-desktop": of_case(headline.drafts, DESKTOP),
+    "headline/flash-disk": of_case(headline.speeds, replace(FLASH, on_disk=Shard.NGRAMS)),
+    "headline/desktop-disk": of_case(headline.speeds, replace(DESKTOP, on_disk=Shard.NGRAMS)),
+    "interruptions": of_case(headline.interruptions, DESKTOP),
     "peer/flash": against_the_peer("flash"),
     "budgets/flash": against_the_peer("flash", 12, 24, 32),
     "window/flash": Part("flash", lambda bench: windows.window(bench, "flash")),
@@ -51,12 +72,18 @@ PARTS = {
     "overlap": Part("flash", speeds.overlap),
     "callbacks": Part("flash", speeds.callbacks),
     "policy": Part("flash", speeds.policy),
-    "calibration": Part("flash", speeds.calibration),
+    "calibration/flash": of_case(headline.calibration, FLASH, shared_link=False),
+    "calibration/desktop": of_case(headline.calibration, DESKTOP, shared_link=False),
+    "calibration/flash-shared": of_case(headline.calibration, FLASH, shared_link=True),
+    "calibration/desktop-shared": of_case(headline.calibration, DESKTOP, shared_link=True),
     "tiers/disk": Part("flash", tiers.disk),
     "tiers/n-grams": Part("flash", tiers.ngrams),
     "tiers/small-card": Part("flash", tiers.small_card),
     "tiers/lone-request": Part("flash", tiers.lone_request),
     "tiers/experts": Part("flash", tiers.experts),
+} | {
+    f"families/{model}": Part(model, partial(compare_decode, model=model, budget=HEADLINE_BUDGETS[model]))
+    for model in ("27b", "next", "gpt-oss", "gemma")
 }
 
 

@@ -4,13 +4,25 @@ import json
 import os
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 from statistics import mean
 
 from peer import LIBRARIES
 from results import Results, spread
-from rig import BUILD, DISK, GIB, MODELS, Bench, Daemon, output_of, send, serve, stand_in, vram_in_use
+from rig import (
+    BUILD,
+    DISK,
+    GIB,
+    MODELS,
+    Bench,
+    Daemon,
+    output_of,
+    send,
+    serve,
+    stand_in,
+    vram_in_use,
+    write_model,
+)
 from workload import FIRST_ID, Job, Timing
 
 BUSY = {"adapt_every": 1, "adapt_swaps": 160, "adapt_decay": 0.97, "pcie_frac": 0.4}
@@ -163,12 +175,14 @@ def policy(bench: Bench) -> None:
         bench.results.add(f"policy/{share:.0%}", text.strip())
 
 
-def calibration(bench: Bench) -> None:
-    with serve("flash", vram_budget="16GiB") as daemon:
-        started = time.monotonic()
-        text = daemon.ctl("calibrate")
-        seconds = time.monotonic() - started
-        bench.results.add("calibration", f"took {seconds:.0f} s\n{text}", seconds=seconds)
+def images(bench: Bench) -> None:
+    model = stand_in("35b")
+    write_model("35b", "mmproj-35b", "--mmproj")
+    for program, profile in (("bench_tower", "whole"), ("bench_tower_desktop", "desktop")):
+        found = json.loads(output_of(program, model, MODELS / "mmproj-35b.gguf"))
+        times = spread([1000 * seconds for seconds in found["seconds"]])
+        text = f"a screenshot in {times} ms; {found['difference']:.2%} from the CPU's vectors"
+        bench.results.add(f"images/{profile}", text, **found)
 
 
 def cpu_kernels(bench: Bench) -> None:

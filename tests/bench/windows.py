@@ -74,7 +74,7 @@ def misleading_prompt(job: Job) -> list[int]:
 
 
 def drafts(bench: Bench, model: str) -> None:
-    """What drafting costs with little to gain. A stand-in's draft layer is random, so always wrong."""
+    """What drafting costs with little to gain."""
 
     def compare(daemon: Daemon, case: str, misleading: bool = False) -> None:
         rates: dict[str, list[float]] = {"off": [], "on": []}
@@ -96,5 +96,5 @@ def drafts(bench: Bench, model: str) -> None:
     with bench.results.attempt(f"drafts/{model}/lookup"), serve(model, **settings) as daemon:
         compare(daemon, "nothing to look up")
         compare(daemon, "a misleading prompt", misleading=True)
-    with serve(model, draft_model=draft_layer(model), **settings) as daemon:
+    with serve(model, draft_model=draft_layer(model, right=0), **settings) as daemon:
         compare(daemon, "a wrong draft layer")

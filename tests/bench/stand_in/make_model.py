@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write a full-size stand-in for a real model: its tensors, types and routing, with random weights.
 
-    make_model.py GEOMETRY /dev/shm/model [--layers N] [--seed N] [--draft-layer | --mmproj]
+    make_model.py GEOMETRY /dev/shm/model [--layers N] [--seed N] [--draft-layer SHARE | --mmproj]
 
 Two tensors are not random. The embeddings of consecutive token ids drift as the hidden states of
 real text do, so the model's own routers pick experts with realistic skew and reuse. The output head
@@ -17,9 +17,10 @@ import mmap
 import os
 import struct
 import zlib
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -157,11 +158,8 @@ def encode_signs(rows: np.ndarray, type_name: str) -> np.ndarray:
     return blocks.ravel()
 
 
-def fill_topic(
-    embeddings: np.ndarray, head: np.ndarray, head_type: str, rms: float, first: int, seed: int
-) -> None:
-    """Write one topic's embedding rows, and the head rows that make each token predict the next."""
-    vocabulary, width = len(embeddings), embeddings.shape[1] // 34 * 32
+def topic_rows(first: int, vocabulary: int, width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """One topic's embedding rows, and the part of each that is its token's own."""
     count, source = min(TOPIC_TOKENS, vocabulary - first), rng(seed, "topic", first)
     drift = source.standard_normal((count, width), np.float32)
     for t in range(1, count):
@@ -169,9 +167,27 @@ def fill_topic(
     fresh = source.standard_normal((count, width), np.float32)
     centre = STATIC**0.5 * rng(seed, "static").standard_normal(width, np.float32)
     centre += TOPIC**0.5 * source.standard_normal(width, np.float32)
-    rows = centre + DRIFT**0.5 * drift + FRESH**0.5 * fresh
+    return centre + DRIFT**0.5 * drift + FRESH**0.5 * fresh, fresh
+
+
+def fill_topic(
+    embeddings: np.ndarray, head: np.ndarray, head_type: str, rms: float, first: int, seed: int
+) -> None:
+    """Write one topic's embedding rows, and the head rows that make each token predict the next."""
+    rows, fresh = topic_rows(first, len(embeddings), embeddings.shape[1] // 34 * 32, seed)
+    count = len(rows)
     embeddings[first : first + count] = encode_q8_0(rows, rms).reshape(count, -1)
-    head[(np.arange(count) + first + 1) % vocabulary] = encode_signs(fresh, head_type).reshape(count, -1)
+    head[(np.arange(count) + first + 1) % len(head)] = encode_signs(fresh, head_type).reshape(count, -1)
+
+
+def fill_draft_topic(embeddings: np.ndarray, share: float, first: int, seed: int) -> None:
+    """`share` of the tokens get their own row. The others get another's, and so predict its successor."""
+    rows, _ = topic_rows(first, len(embeddings), embeddings.shape[1] // 34 * 32, seed)
+    count, source = len(rows), rng(seed, "draft", first)
+    shifts = np.where(source.random(count) < share, 0, source.integers(1, count, count))
+    embeddings[first : first + count] = encode_q8_0(rows[(np.arange(count) + shifts) % count], 1).reshape(
+        count, -1
+    )
 
 
 def tokenizer(size: int) -> Metadata:
@@ -276,7 +292,9 @@ def draft_layer(metadata: Metadata, tensors: list[Tensor]) -> tuple[Metadata, li
     if ratios := metadata.get(f"{arch}.attention.compress_ratios"):
         metadata[f"{arch}.attention.compress_ratios"] = (ratios[0], ratios[1] + ratios[1][-1:])
     extra = f"blk.{layers}.nextn."
+    vocabulary = len(metadata["tokenizer.ggml.tokens"][1])
     own = [
+        Tensor(f"{extra}embed_tokens.weight", [width, vocabulary], "Q8_0"),
         Tensor(f"{extra}eh_proj.weight", [2 * width, width], "Q8_0"),
         Tensor(f"{extra}enorm.weight", [width], "F32"),
         Tensor(f"{extra}hnorm.weight", [streams * width], "F32"),
@@ -351,6 +369,28 @@ def create_files(stem: str, metadata: Metadata, tensors: list[Tensor]) -> dict[s
     return data
 
 
+def write_draft_layer(stem: str, metadata: Metadata, tensors: list[Tensor], share: float, seed: int) -> None:
+    """Its join passes on the token and drops the state, so its own embedding decides what it drafts."""
+    metadata, tensors = draft_layer(metadata, tensors)
+    data = create_files(stem, metadata, tensors)
+    embedding, join, *plain = tensors
+    width, vocabulary = embedding.shape
+    data[join.name][:] = encode_q8_0(np.eye(width, 2 * width, dtype=np.float32), EMBEDDING_RMS)
+    rows = data[embedding.name].reshape(vocabulary, -1)
+    run_all(
+        [partial(fill_random, data[t.name], t, seed) for t in plain]
+        + [
+            partial(fill_draft_topic, rows, share, first, seed)
+            for first in range(0, vocabulary, TOPIC_TOKENS)
+        ]
+    )
+
+
+def run_all(jobs: Sequence[Callable[[], None]]) -> None:
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(lambda job: job(), jobs))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -365,15 +405,21 @@ def main() -> None:
         "--ngram-table", action="store_true", help="fill the n-gram table, else a hole of zeros"
     )
     parser.add_argument(
-        "--draft-layer", action="store_true", help="write only a draft layer, whose drafts are all wrong"
+        "--draft-layer",
+        type=float,
+        metavar="SHARE",
+        help="write only a draft layer, which is right that often",
     )
     parser.add_argument("--mmproj", action="store_true", help="write only a vision tower")
     args = parser.parse_args()
 
     stem = args.output.removesuffix(".gguf")
     metadata, tensors = read_geometry(args.geometry, args.layers)
-    if args.draft_layer or args.mmproj:
-        metadata, tensors = vision_tower(metadata) if args.mmproj else draft_layer(metadata, tensors)
+    if args.draft_layer is not None:
+        write_draft_layer(stem, metadata, tensors, args.draft_layer, args.seed)
+        return
+    if args.mmproj:
+        metadata, tensors = vision_tower(metadata)
         data = create_files(stem, metadata, tensors)
         for tensor in tensors:
             fill_random(data[tensor.name], tensor, args.seed)
@@ -387,14 +433,11 @@ def main() -> None:
     rms = load_geometry(args.geometry).get("embedding_rms", EMBEDDING_RMS)
     inputs, outputs = (data[t.name].reshape(vocabulary, -1) for t in (embedding, head))
     plain = [t for t in tensors if t not in (embedding, head) and (args.ngram_table or t.name != NGRAM_TABLE)]
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        jobs = [pool.submit(fill_random, data[t.name], t, args.seed) for t in plain]
-        topics = range(0, vocabulary, TOPIC_TOKENS)
-        jobs += [
-            pool.submit(fill_topic, inputs, outputs, head.type, rms, first, args.seed) for first in topics
-        ]
-        for job in jobs:
-            job.result()
+    topics = range(0, vocabulary, TOPIC_TOKENS)
+    run_all(
+        [partial(fill_random, data[t.name], t, args.seed) for t in plain]
+        + [partial(fill_topic, inputs, outputs, head.type, rms, first, args.seed) for first in topics]
+    )
 
 
 if __name__ == "__main__":
