@@ -21,7 +21,8 @@ constexpr bool attention_supports(int head_size) {
 }
 
 // A decode window has too few rows to fill the card, so each row's keys are split into up to this many
-// ranges, which depend on its position alone. The number was chosen on an H100.
+// ranges, which depend on its position alone. With 32, a step of 35B at 4,096 tokens takes 1.5% longer on
+// an H100.
 inline constexpr int kAttentionSplits = 128;
 
 constexpr size_t attention_scratch_floats(const AttentionShape& shape, int rows) {

@@ -125,7 +125,7 @@ class Channel {
 };
 
 // With more than 80 registers a thread, a block could not be resident beside those of the previous kernel,
-// and would have to wait for an idle multiprocessor. The limit was chosen on an H100.
+// and would have to wait for an idle multiprocessor. With 128, a step of 35B takes 1.4% longer on an H100.
 __global__ void __maxnreg__(80)
     step_heads(DeltaNetShape shape, const __grid_constant__ DeltaNet weights, float epsilon, Rows rows,
                DeltaNetInputs inputs, DeltaNetState memory, Operand output, const uint32_t* stalled) {
