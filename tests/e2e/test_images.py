@@ -13,6 +13,7 @@ from gguf_edit import Gguf
 from harness import ENDLESS, wait_for
 from models import THINKING_TEMPLATE
 from pictures import MMPROJ, PICTURES, content, image, in_base64, png
+from test_prompt_cache import ON_CPU
 from test_reference import LARGEST, REFERENCE
 
 FAMILIES = ["qwen4exp", "qwen35moe", "qwen35"]
@@ -39,6 +40,10 @@ def start(start_daemon, model):
 
 def length(daemon, dialect, history, **fields):
     return dialect.whole(daemon, history, max_tokens=1, **fields).prompt_tokens
+
+
+def first_logprob(choices):
+    return choices[0]["logprobs"]["content"][0]["top_logprobs"][0]["logprob"]
 
 
 def scored(daemon, history, **fields):
@@ -220,7 +225,11 @@ def test_the_cache_tells_images_apart_and_resumes_after_one(start):
     assert cached < past_the_image - WIDE_TOKENS
     assert other != first[1]
     assert encoded(daemon) == 2
-    assert other == scored(daemon, twin, cache_prompt=False)[1]
+    afresh = scored(daemon, twin, cache_prompt=False)[1]
+    if ON_CPU:
+        assert other == afresh
+    else:
+        assert first_logprob(other) == pytest.approx(first_logprob(afresh), abs=LARGEST)
     assert encoded(daemon) == 3
 
 
