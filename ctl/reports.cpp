@@ -103,7 +103,11 @@ void print_backend(const json::Value& status) {
                                 size_of(status["anonymous_bytes"]), size_of(backend["ram_budget_bytes"])));
   if (!has_gpu(backend)) return;
 
-  print_memory_plan("VRAM", backend["vram"], "within a budget of " + size_of(backend["vram_budget_bytes"]));
+  const std::vector<json::Value> cards = backend["cards"].items();
+  for (const json::Value& card : cards) {
+    if (cards.size() > 1) print_card(card);
+    print_memory_plan("VRAM", card["vram"], "within a budget of " + size_of(card["vram_budget_bytes"]));
+  }
   print_row("experts",
             fmt::format("{}; pcie-frac {:.2f}", expert_tiers(backend), backend["pcie_frac"].number()));
   if (backend["disk_bytes"].integer() > 0) {
@@ -164,7 +168,16 @@ std::string ExpertCounts::shares() const {
                      percent(pcie_misses, total()), percent(cpu_misses, total()));
 }
 
-// The protocol names the device "cpu" or "cuda:N".
+void print_card(const json::Value& card) {
+  const int64_t first = card["first_layer"].integer();
+  const ExpertCounts counts = ExpertCounts::in(card["expert_counts"]);
+  print_row(card["device"].text(),
+            fmt::format("layers {} to {}, with {} of {} experts in VRAM; {:.1f}% hits, pcie-frac {:.2f}",
+                        first, first + card["layers"].integer() - 1, card["resident_experts"].integer(),
+                        card["experts"].integer(), percent(counts.hits, std::max<int64_t>(1, counts.total())),
+                        card["pcie_frac"].number()));
+}
+
 bool has_gpu(const json::Value& backend) { return backend["device"].text() != "cpu"; }
 
 std::string expert_tiers(const json::Value& backend) {

@@ -23,6 +23,9 @@ struct ExpertCounts {
 };
 
 // These are for the "backend" object of a status.
+// One of the `cards` in a report.
+void print_card(const json::Value& card);
+
 bool has_gpu(const json::Value& backend);
 // "10 in VRAM, 20 in RAM, 2 on disk".
 std::string expert_tiers(const json::Value& backend);

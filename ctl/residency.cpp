@@ -200,6 +200,10 @@ void print_frame(const json::Value& report, const ResidencyOptions& options,
   print_row("experts", fmt::format("{} of {} in VRAM ({}); {} swaps ({})", all.resident, all.experts.size(),
                                    format_bytes(all.resident_bytes), report["swaps"].integer(),
                                    format_bytes(report["swap_bytes"].integer(0))));
+  if (const std::vector<json::Value> cards = report["cards"].items(); cards.size() > 1) {
+    std::ranges::for_each(cards, print_card);
+    room.rows -= static_cast<int>(cards.size());
+  }
   if (all.on_disk > 0) {
     print_row("disk",
               fmt::format("{} experts; steps waited for {}", all.on_disk, report["disk_reads"].integer()));

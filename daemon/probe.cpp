@@ -24,6 +24,7 @@ std::string report(const cuda::LinkMeasurement& link) {
   json::Writer out;
   out.begin_object().field("name", link.gpu_name).field("cuda_version", link.cuda_version);
   out.field("pci_address", settings::lower_case(link.pci_address)).field("free_bytes", link.free_bytes);
+  out.field("cards", link.cards);
   return out.field("link_bytes_per_second", link.bytes_per_second).end().take();
 }
 

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "engine/base/platform/cgroup.h"
+#include "engine/base/platform/headroom.h"
 #include "engine/base/platform/memory.h"
 #include "engine/base/units.h"
 
@@ -126,6 +127,17 @@ std::vector<Finding> check_machine(const GpuFacts& gpu, const Machine& machine, 
           check_huge_pages(root),
           check_mask(plan_cpus(machine), root),
           check_quota(machine)};
+}
+
+Finding check_other_card(const GpuFacts& gpu, int first, int other) {
+  constexpr uint64_t kOwnBytes = kVramHeadroomBytes + kGiB;  // for its context and buffers
+  const std::string subject = fmt::format("GPU {}", other);
+  if (!gpu.obstacle.empty()) return Finding::unchecked(subject, gpu.obstacle);
+  return {
+      subject,
+      fmt::format("{}, with {:.1f} GB/s to it; --device cuda:{},cuda:{} would hold about {} more of a model",
+                  gpu.name, gpu.link_bytes_per_second / 1e9, first, other,
+                  format_bytes(gpu.free_bytes - std::min(gpu.free_bytes, kOwnBytes)))};
 }
 
 Finding check_disk(const std::string& tiers, bool experts_on_disk, double wait_share) {

@@ -35,10 +35,14 @@ struct GpuFacts {
   std::string pci_address;  // as under /sys/bus/pci/devices
   uint64_t free_bytes = 0;
   double link_bytes_per_second = 0;
+  int cards = 0;  // that CUDA sees
 };
 
 std::vector<Finding> check_machine(const GpuFacts& gpu, const Machine& machine,
                                    const std::filesystem::path& root = "/");
+
+// What the card `other` would add to the card `first`, or why it cannot be used.
+Finding check_other_card(const GpuFacts& gpu, int first, int other);
 
 // Whether a running daemon waits long for the disk. `tiers` says where its experts are.
 Finding check_disk(const std::string& tiers, bool experts_on_disk, double wait_share);

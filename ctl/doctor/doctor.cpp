@@ -104,7 +104,8 @@ GpuFacts gpu_facts(int gpu) {
             .cuda_version = std::string(facts["cuda_version"].text()),
             .pci_address = std::string(facts["pci_address"].text()),
             .free_bytes = static_cast<uint64_t>(facts["free_bytes"].integer(0)),
-            .link_bytes_per_second = facts["link_bytes_per_second"].number()};
+            .link_bytes_per_second = facts["link_bytes_per_second"].number(),
+            .cards = static_cast<int>(facts["cards"].integer(1, 256))};
   } catch (const GpuError& error) {
     return {.obstacle = error.what(), .cause = error.cause()};
   } catch (const Error& error) {
@@ -114,7 +115,11 @@ GpuFacts gpu_facts(int gpu) {
 
 void doctor(const Client& daemon, const DoctorOptions& options, bool as_json) {
   if (options.callbacks) return show_callbacks(options.gpu, as_json);
-  std::vector<Finding> findings = check_machine(gpu_facts(options.gpu), probe_machine(options.gpu));
+  const GpuFacts gpu = gpu_facts(options.gpu);
+  std::vector<Finding> findings = check_machine(gpu, probe_machine(options.gpu));
+  for (int other = 0; other < gpu.cards; ++other) {
+    if (other != options.gpu) findings.push_back(check_other_card(gpu_facts(other), options.gpu, other));
+  }
   check_daemon(daemon.without_waiting(), findings);
   print_findings(findings, as_json);
 }

@@ -21,8 +21,14 @@ uint64_t less(uint64_t bytes, uint64_t taken) { return bytes - std::min(bytes, t
 
 uint64_t local_vram_budget(const settings::Settings& local) {
   if (local.backend.device.kind == decltype(local.backend.device.kind)::cpu) return 0;
-  const uint64_t free_bytes = gpu_facts(local.backend.device.ordinal).free_bytes;
-  return std::min(free_bytes, local.backend.vram_budget_bytes.value_or(less(free_bytes, kVramHeadroomBytes)));
+  const std::vector<int>& cards = local.backend.device.ordinals;
+  uint64_t bytes = 0;
+  for (size_t card = 0; card < cards.size(); ++card) {
+    const uint64_t free_bytes = gpu_facts(cards[card]).free_bytes / std::ranges::count(cards, cards[card]);
+    bytes +=
+        std::min(free_bytes, local.backend.vram_budget(card).value_or(less(free_bytes, kVramHeadroomBytes)));
+  }
+  return bytes;
 }
 
 bool is_comfortable(const ModelFacts& model, const Fit& fit, const Budgets& budgets) {
@@ -38,19 +44,20 @@ Budgets find_budgets(const Client& daemon) {
     const json::Document status = daemon.status();
     if (const json::Value backend = status.root()["backend"]; backend["ram_budget_bytes"].integer_or(0) > 0) {
       return {static_cast<uint64_t>(backend["vram_budget_bytes"].integer(0)),
-              static_cast<uint64_t>(backend["ram_budget_bytes"].integer(0))};
+              static_cast<uint64_t>(backend["ram_budget_bytes"].integer(0)), backend["cards"].items().size()};
     }
   }
   const settings::Settings local = settings::local_settings();
   const uint64_t available = available_ram_bytes();
   return {local_vram_budget(local),
-          std::min(available, local.ram_budget_bytes.value_or(available - ram_headroom_bytes(available)))};
+          std::min(available, local.ram_budget_bytes.value_or(available - ram_headroom_bytes(available))),
+          local.backend.device.ordinals.size()};
 }
 
 Fit estimate_fit(const ModelFacts& model, const Budgets& budgets) {
   const bool has_gpu = budgets.vram_bytes > 0;
-  const uint64_t vram_room = less(budgets.vram_bytes, kOtherVramBytes);
-  const uint64_t other_ram = kDaemonRamBytes + (has_gpu ? kGpuWorkingRamBytes : 0) +
+  const uint64_t vram_room = less(budgets.vram_bytes, budgets.cards * kOtherVramBytes);
+  const uint64_t other_ram = kDaemonRamBytes + (has_gpu ? budgets.cards * kGpuWorkingRamBytes : 0) +
                              prompt_cache_share_bytes(budgets.ram_bytes, std::nullopt);
   const uint64_t ram_room = less(budgets.ram_bytes, other_ram);
   const uint64_t fixed_vram = has_gpu ? model.dense_bytes : 0;

@@ -14,6 +14,7 @@ namespace strata::ctl {
 struct Budgets {
   uint64_t vram_bytes = 0;  // 0 without a GPU
   uint64_t ram_bytes = 0;
+  size_t cards = 1;
 };
 
 // A running daemon's, since what it holds would be free for another model. Or else those that one would get.

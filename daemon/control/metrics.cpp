@@ -66,14 +66,18 @@ void add_steps(Exposition& out, const backend::StepTimes& times) {
   out.sample(times.host_seconds, label("part", "host"));
 }
 
+void add_uses(Exposition& out, const backend::ExpertCounts& counts, const std::string& labels) {
+  out.sample(counts.hits, labels + label("source", "cache"));
+  out.sample(counts.pcie_misses, labels + label("source", "pcie"));
+  out.sample(counts.cpu_misses, labels + label("source", "cpu"));
+}
+
 void add_experts(Exposition& out, const backend::BackendStatus& backend) {
   out.gauge("experts", "Routed experts in the model.").sample(backend.experts);
   out.gauge("resident_experts", "Routed experts in GPU memory.").sample(backend.resident_experts);
   out.gauge("disk_experts", "Routed experts in neither GPU memory nor RAM.").sample(backend.disk_experts);
   out.counter("expert_uses_total", "Where decode steps have found their experts.");
-  out.sample(backend.expert_counts.hits, label("source", "cache"));
-  out.sample(backend.expert_counts.pcie_misses, label("source", "pcie"));
-  out.sample(backend.expert_counts.cpu_misses, label("source", "cpu"));
+  add_uses(out, backend.expert_counts, "");
   out.counter("expert_disk_reads_total", "Experts that decode steps had to read from the disk.")
       .sample(backend.expert_counts.disk_reads);
   out.counter("expert_disk_bytes_total", "Bytes of experts read from the disk since the load.")
@@ -83,6 +87,31 @@ void add_experts(Exposition& out, const backend::BackendStatus& backend) {
   out.gauge("swap_overlap", "Whether swaps overlap with decoding.").sample(backend.overlap.on);
   out.gauge("pcie_frac", "The share of misses that the GPU reads over PCIe.").sample(backend.pcie_frac);
   out.gauge("pool_workers", "CPU threads that compute experts.").sample(backend.pool_workers);
+}
+
+// A card may be named twice, so `stage` tells them apart.
+void add_cards(Exposition& out, std::span<const backend::CardStatus> cards) {
+  using Card = backend::CardStatus;
+  const auto labels = [&](const Card& card) {
+    return label("stage", std::to_string(&card - cards.data())) + ',' + label("device", card.device());
+  };
+  const auto gauge = [&](std::string_view name, std::string_view help, auto field) {
+    out.gauge(name, help);
+    for (const Card& card : cards) out.sample(card.*field, labels(card));
+  };
+  gauge("card_first_layer", "The first of a GPU's layers.", &Card::first_layer);
+  gauge("card_layers", "How many layers it has.", &Card::layers);
+  gauge("card_experts", "Routed experts in those layers.", &Card::experts);
+  gauge("card_resident_experts", "Routed experts in its memory.", &Card::resident_experts);
+  gauge("card_pcie_frac", "The share of its misses that it reads over PCIe.", &Card::pcie_frac);
+  gauge("card_budget_bytes", "VRAM that the daemon may use on it.", &Card::vram_budget_bytes);
+  out.gauge("card_planned_bytes", "Its memory plan.");
+  for (const Card& card : cards) {
+    for (const backend::MemoryUse& use : card.vram)
+      out.sample(use.bytes, labels(card) + ',' + label("use", use.name));
+  }
+  out.counter("card_expert_uses_total", "Where decode steps have found its experts.");
+  for (const Card& card : cards) add_uses(out, card.expert_counts, labels(card) + ',');
 }
 
 void add_memory(Exposition& out, const serve::Activity& activity) {
@@ -118,6 +147,7 @@ std::string metrics_report(const serve::EngineStatus& status) {
   out.counter("repeated_steps_total", "Steps that ran again, since the CPU was late.")
       .sample(backend.repeated_steps);
   add_experts(out, backend);
+  if (backend.has_gpu()) add_cards(out, backend.cards);
   add_memory(out, status.activity);
   return out.take();
 }

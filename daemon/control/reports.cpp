@@ -68,10 +68,25 @@ void write_memory(json::Writer& out, const std::vector<backend::MemoryUse>& plan
   out.end();
 }
 
+void write_cards(json::Writer& out, const std::vector<backend::CardStatus>& cards) {
+  out.begin_array();
+  for (const backend::CardStatus& card : cards) {
+    out.begin_object().field("device", card.device()).field("name", card.name);
+    out.field("first_layer", card.first_layer).field("layers", card.layers);
+    write_memory(out.key("vram"), card.vram);
+    out.field("vram_budget_bytes", card.vram_budget_bytes).field("pcie_frac", card.pcie_frac);
+    out.field("experts", card.experts).field("resident_experts", card.resident_experts);
+    write_counts(out.key("expert_counts").begin_object(), card.expert_counts);
+    out.end().end();
+  }
+  out.end();
+}
+
 void write_backend(json::Writer& out, const backend::BackendStatus& backend) {
   out.begin_object().field("device", backend.device()).field("device_name", backend.device_name);
   out.field("cpu_kernels", backend.cpu_kernels).field("pool_workers", backend.pool_workers);
   out.field("notes", backend.notes);
+  write_cards(out.key("cards"), backend.cards);
   write_memory(out.key("ram"), backend.ram);
   write_memory(out.key("vram"), backend.vram);
   out.field("ram_budget_bytes", backend.ram_budget_bytes)
@@ -202,6 +217,7 @@ std::string residency_report(const backend::BackendStatus& backend,
   out.field("experts", backend.experts).field("resident_experts", backend.resident_experts);
   write_counts(out, backend.expert_counts);
   out.field("swaps", backend.swaps.experts).field("swap_bytes", backend.swaps.bytes);
+  write_cards(out.key("cards"), backend.cards);
   out.key("layers").begin_array();
   for (const backend::LayerResidency& layer : layers) write_layer(out, layer);
   return out.end().end().take();

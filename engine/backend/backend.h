@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -115,7 +116,8 @@ class Backend {
   // positions. It may rule out the tokens that draft_vocabulary.h calls unlikely.
   virtual void draft(std::span<const Row> /*window*/) {}
 
-  // Reads 1 to chunk_tokens() consecutive rows of one sequence's prompt.
+  // Reads consecutive rows of one sequence's prompt, as up to chunks_at_once() chunks of chunk_tokens(). The
+  // last may be shorter.
   void prefill(std::span<const Row> chunk) {
     prefill_until(chunk, [] { return false; });
   }
@@ -155,6 +157,7 @@ class Backend {
   [[nodiscard]] virtual int context() const = 0;
   [[nodiscard]] virtual int sequences() const = 0;
   [[nodiscard]] virtual int chunk_tokens() const = 0;
+  [[nodiscard]] virtual int chunks_at_once() const { return 1; }
   [[nodiscard]] virtual BackendStatus status() const = 0;
 
   // Takes effect at once, and may be called between any two steps. A value that this machine cannot give is

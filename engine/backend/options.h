@@ -20,7 +20,7 @@ namespace strata::backend {
 struct DeviceChoice {
   enum class Kind { automatic, cpu, cuda };
   Kind kind = Kind::automatic;
-  int ordinal = 0;
+  std::vector<int> ordinals{0};  // of the cards, in the order of their layers
 };
 
 // The expert cache's limit. With neither field set it takes what the VRAM budget leaves.
@@ -61,7 +61,9 @@ struct BackendOptions {
   std::optional<int> context;
   std::optional<double> yarn_factor;
   int sequences = 1;
-  std::optional<uint64_t> vram_budget_bytes;
+  std::vector<std::optional<uint64_t>>
+      vram_budgets;                 // in bytes: none, one for all the cards, or one for each
+  std::vector<int> layer_split;     // the cards' shares of the layers; empty is "auto"
   uint64_t ram_bytes = UINT64_MAX;  // the back end's part of the RAM budget
   std::optional<int> prefill_chunk;
   bool callback_warmup = true;
@@ -74,6 +76,10 @@ struct BackendOptions {
   std::shared_ptr<const gguf::Files> draft_files;  // draft_model, if the caller has it open already
   bool own_draft_layer = true;                     // whether one in the model's file may be loaded
   std::shared_ptr<const model::Tower> tower;       // null for a model that is to read no images
+
+  [[nodiscard]] std::optional<uint64_t> vram_budget(size_t card) const {
+    return vram_budgets.empty() ? std::nullopt : vram_budgets.at(vram_budgets.size() > 1 ? card : 0);
+  }
 };
 
 // The context that "auto" aims for.

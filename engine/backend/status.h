@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -59,9 +59,26 @@ struct Decision {
   bool operator==(const Decision&) const = default;
 };
 
+// One GPU, and its run of the layers.
+struct CardStatus {
+  int ordinal = 0;
+  std::string name;
+  int first_layer = 0;
+  int layers = 0;  // with the draft layer
+  std::vector<MemoryUse> vram;
+  uint64_t vram_budget_bytes = 0;
+  int experts = 0;
+  int resident_experts = 0;
+  double pcie_frac = 0;
+  ExpertCounts expert_counts;
+
+  [[nodiscard]] std::string device() const { return "cuda:" + std::to_string(ordinal); }
+};
+
+// With several cards the figures are their sums, and `pcie_frac` is their mean.
 struct BackendStatus {
-  std::optional<int> gpu;          // its CUDA ordinal; empty on the CPU
-  std::string device_name;         // the GPU's; empty on the CPU
+  std::vector<CardStatus> cards;   // empty on the CPU
+  std::string device_name;         // theirs, joined by " + "
   std::string cpu_kernels;         // "scalar", "avx2" or "avx512"
   std::vector<std::string> notes;  // every fallback in force, with its reason
   int pool_workers = 0;
@@ -85,9 +102,17 @@ struct BackendStatus {
   Decision fused_prefill;
   Decision prefetch_one;  // off is a depth of two
 
-  // "cpu" or "cuda:N".
-  [[nodiscard]] std::string device() const { return gpu ? "cuda:" + std::to_string(*gpu) : "cpu"; }
+  [[nodiscard]] bool has_gpu() const { return !cards.empty(); }
+  // As the setting has it: "cpu", "cuda:0" or "cuda:0,cuda:1".
+  [[nodiscard]] std::string device() const {
+    std::string list;
+    for (const CardStatus& card : cards) list += (list.empty() ? "" : ",") + card.device();
+    return has_gpu() ? list : "cpu";
+  }
 };
+
+// From what each card tells about its memory, its experts and its decisions.
+BackendStatus status_of_cards(std::span<const BackendStatus> cards);
 
 // One layer of the expert cache.
 struct LayerResidency {

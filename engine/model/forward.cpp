@@ -36,11 +36,12 @@ void forward(const Weights& weights, Operations& pass) {
 
 std::optional<int> forward(const Weights& weights, Operations& pass, int first,
                            const std::function<bool(const Layer&)>& stops) {
-  if (first == 0) pass.embed();
+  if (first == 0 && weights.embeds) pass.embed();
   for (const Layer& layer : std::span(weights.layers).subspan(first)) {
     if (stops(layer)) return layer.index;
     run_layer(layer, pass);
   }
+  if (weights.output.empty()) return weights.layers.size();
   read(weights.output_input, pass);
   if (weights.draft) pass.keep_state(carried_state(weights.output_input));
   pass.read_out(weights.output);

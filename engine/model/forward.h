@@ -11,7 +11,8 @@ namespace strata::model {
 void forward(const Weights& weights, Operations& pass);
 
 // The same from layer `first` on, which takes the residual that an earlier call left. It stops before a layer
-// for which `stops` says yes, and returns that layer's index.
+// for which `stops` says yes, and returns that layer's index. Without an output it stops after the last
+// layer.
 std::optional<int> forward(const Weights& weights, Operations& pass, int first,
                            const std::function<bool(const Layer&)>& stops);
 

@@ -68,6 +68,17 @@ Model::Model(const gguf::Files& files, std::shared_ptr<const gguf::Files> draft_
   }
 }
 
+Model Model::part(int first, int end) const {
+  Model part = *this;
+  Shape& shape = part.shape_;
+  shape.first_layer = first;
+  shape.layers.assign(shape_.layers.begin() + first, shape_.layers.begin() + end);
+  shape.has_output = end == shape_.layer_count();
+  if (!shape.has_output) shape.draft.reset();
+  part.locate_tensors();
+  return part;
+}
+
 void Model::add_draft_layer() {
   shape_.draft = read_draft_shape(draft_files(), files_, shape_);
   locate_tensors();

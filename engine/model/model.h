@@ -39,6 +39,10 @@ class Model {
   explicit Model(const gguf::Files& files, std::shared_ptr<const gguf::Files> draft_files = nullptr,
                  bool own_draft_layer = true, std::optional<double> yarn_factor = {});
 
+  // The layers from `first` to before `end` as a model of their own, which counts them from 0. Only the first
+  // part embeds tokens, and only the last has the output and the draft layer.
+  [[nodiscard]] Model part(int first, int end) const;
+
   [[nodiscard]] const gguf::Files& files() const { return files_; }
   // As in gguf::Files, for the draft layer's too.
   void require_unchanged() const {

@@ -60,9 +60,10 @@ struct DraftLayer {
 };
 
 struct Weights {
+  bool embeds = true;  // A later Model::part starts from the residual of the one before.
   std::vector<Layer> layers;
   Input output_input;
-  Matrix output;
+  Matrix output;  // empty in a part before the last
   std::optional<DraftLayer> draft;
 };
 

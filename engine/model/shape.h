@@ -73,6 +73,9 @@ struct Shape {
   std::vector<LayerShape> layers;
   std::optional<LayerShape> draft;  // the draft layer, which has the other layers' dimensions
   std::vector<std::string> notes;   // for the status: what was mended or left out
+  // These two differ only in a Model::part.
+  int first_layer = 0;  // the block in the file that is layers[0]
+  bool has_output = true;
 
   [[nodiscard]] int residual_width() const { return streams * width; }
   [[nodiscard]] int layer_count() const { return static_cast<int>(layers.size()); }

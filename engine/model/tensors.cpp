@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "engine/base/error.h"
@@ -22,15 +23,19 @@ class ImageLayout {
 
   Tensors find_all() && {
     found_.embedding = finder_->matrices("token_embd.weight", shape_.width, shape_.vocabulary);
-    if (shape_.ngrams.length > 0) found_.ngram_table = &ngram_table();
+    if (std::ranges::any_of(shape_.layers, &LayerShape::ngrams)) found_.ngram_table = &ngram_table();
     if (const std::string name = "rope_freqs.weight"; family_.attention.rope_factors && finder_->has(name))
       found_.rope_factors = finder_->floats(name, shape_.attention.rope.size / 2);
     for (int index = 0; index < shape_.layer_count(); ++index)
       found_.weights.layers.push_back(layer(index, shape_.layers[index]));
-    found_.weights.output_input = output_input("output_hc", "output_norm");
-    const char* output = finder_->has("output.weight") ? "output" : "token_embd";
-    found_.weights.output = matrix(output, shape_.width, shape_.vocabulary);
-    finder_->refuse_unknown(family_.name, [&](std::string_view name) { return may_go_unused(name); });
+    found_.weights.embeds = shape_.first_layer == 0;
+    if (shape_.has_output) {
+      found_.weights.output_input = output_input("output_hc", "output_norm");
+      const char* output = finder_->has("output.weight") ? "output" : "token_embd";
+      found_.weights.output = matrix(output, shape_.width, shape_.vocabulary);
+    }
+    if (shape_.first_layer == 0 && shape_.has_output)
+      finder_->refuse_unknown(family_.name, [&](std::string_view name) { return may_go_unused(name); });
     if (shape_.draft) {
       finder_ = &in_draft_;
       found_.weights.draft = draft_layer(*shape_.draft);
@@ -50,7 +55,7 @@ class ImageLayout {
 
   // The embedding and the output matrix of a separate file are copies of the model's, and stay unread.
   DraftLayer draft_layer(const LayerShape& shape) {
-    const std::string at = fmt::format("blk.{}.nextn.", shape_.layer_count());
+    const std::string at = fmt::format("blk.{}.nextn.", shape_.first_layer + shape_.layer_count());
     if (const std::string name = at + "embed_tokens.weight"; finder_->has(name))
       found_.draft_embedding = finder_->matrices(name, shape_.width, shape_.vocabulary);
     const bool own_output = finder_->has(at + "shared_head_head.weight");
@@ -64,7 +69,7 @@ class ImageLayout {
   }
 
   Layer layer(int index, const LayerShape& shape) {
-    const std::string at = fmt::format("blk.{}.", index);
+    const std::string at = fmt::format("blk.{}.", shape_.first_layer + index);
     Layer layer{.index = index, .shape = shape};
     if (layer.shape.ngrams) layer.ngrams = ngram_mixer(at);
     layer.mixer_input = input(at + "hc_attn", at + "attn_norm");

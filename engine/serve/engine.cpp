@@ -30,7 +30,7 @@ bool in_long_operation(const EngineStatus& status) {
   if (status.phase != LoadStatus::Phase::loaded) return true;
   const auto prefilling = [](const RequestProgress& request) { return request.generated_tokens == 0; };
   const Activity& activity = status.activity;
-  return !activity.backend.gpu &&
+  return !activity.backend.has_gpu() &&
          (activity.calibrated_fraction || std::ranges::any_of(activity.batch, prefilling));
 }
 

@@ -115,7 +115,7 @@ void LoadedModel::log_changes(const settings::Settings& next) const {
   }
   const backend::BackendStatus status = backend_->status();
   // The CUDA back end logs its own decision about overlap.
-  if (!status.gpu && (!applied_ || applied_->value("adapt-overlap") != next.value("adapt-overlap")))
+  if (!status.has_gpu() && (!applied_ || applied_->value("adapt-overlap") != next.value("adapt-overlap")))
     log::info("swap overlap is off: {}", status.overlap.reason);
 }
 

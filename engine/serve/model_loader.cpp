@@ -119,7 +119,7 @@ void ModelLoader::load_weights(const std::shared_ptr<OpenModel>& model, const st
 
   model->context = backend->context();
   model->context_is_settled = true;
-  on_gpu_ = backend->status().gpu.has_value();
+  on_gpu_ = backend->status().has_gpu();
   read_calibration(*model, backend->status());
   loaded_ = std::make_unique<LoadedModel>(std::move(backend), model->tokenizer, model->vocabulary, shared_,
                                           settings::profile_file(settings.state_dir, model->state_key),
@@ -168,6 +168,7 @@ void ModelLoader::open_disk_cache(const OpenModel& model, backend::KvFormat kv) 
       "{} {}; draft layer {} {}; kv {}; yarn {}; {} {}", model.state_key, settings::file_stamps(model.files),
       loaded_->backend().can_draft(), model.draft_files ? settings::file_stamps(*model.draft_files) : "",
       static_cast<int>(kv), model.yarn_factor.value_or(0), backend.device(), backend.device_name);
+  for (const backend::CardStatus& card : backend.cards) identity += fmt::format("; {} layers", card.layers);
   if (model.tower) identity += "; tower " + settings::file_stamps(model.tower->files());
   loaded_->prompts().open_disk_cache(
       {at_start.state_dir / "prompts", at_start.prompt_cache_disk_bytes, identity, shared_.cpus.allowed});

@@ -52,6 +52,7 @@ void refuse_foreign_flag(std::string_view flag) {
       {" --host --port ", "use --listen HOST:PORT, such as --listen 127.0.0.1:8080"},
       {" --ctx-size -c ", "use --context TOKENS, which is for each conversation"},
       {" --parallel -np ", "use --batch REQUESTS"},
+      {" --tensor-split -ts ", "use --device cuda:0,cuda:1, and --layer-split if need be"},
       {" -m ", "use --model NAME|FILE"},
       {" --hf-repo -hf ", "use `stratactl pull OWNER/REPOSITORY`, and then --model with that name"},
       {" --api-key ", "put the key in a file, and use --api-key-file FILE"},
@@ -163,6 +164,17 @@ std::string help() {
   return text + "  --help, --version\n";
 }
 
+void require_values_by_card(const backend::BackendOptions& options) {
+  const size_t cards = options.device.ordinals.size();
+  const auto require = [&](std::string_view name, size_t values) {
+    if (values != cards)
+      throw Error("{} needs a value for each card that device names, which is {} and not {}", name, cards,
+                  values);
+  };
+  if (options.vram_budgets.size() > 1) require("vram-budget", options.vram_budgets.size());
+  if (!options.layer_split.empty()) require("layer-split", options.layer_split.size());
+}
+
 // `config` is the file that was looked for.
 Settings gather(std::span<const char* const> arguments, const Environment& environment, fs::path& config) {
   std::vector<Assignment> assignments = defaults(environment);
@@ -183,6 +195,7 @@ Settings gather(std::span<const char* const> arguments, const Environment& envir
   Settings settings = resolve(assignments);
   config = early.config;
   if (!has_file) settings.config.clear();
+  require_values_by_card(settings.backend);
   return settings;
 }
 

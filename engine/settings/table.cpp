@@ -36,16 +36,52 @@ bool store_path(Settings& settings, std::string_view text) {
   return store(settings.*Field, read_path(text));
 }
 
-std::optional<backend::DeviceChoice> read_device(std::string_view text) {
-  constexpr std::string_view kNumbered = "cuda:";
+std::vector<std::string> items_of(std::string_view text) {
+  std::vector<std::string> items;
+  std::istringstream list(lower_case(text));
+  for (std::string item; std::getline(list, item, ',');) items.emplace_back(trimmed(item));
+  return items;
+}
+
+// A value for each card, with commas between them.
+template <class Value>
+std::optional<std::vector<Value>> read_by_card(std::string_view text, const auto& store_one) {
+  constexpr size_t kMostCards = 8;
+  std::vector<Value> values;
+  for (const std::string& item : items_of(text)) {
+    if (values.size() == kMostCards || !store_one(values.emplace_back(), item)) return std::nullopt;
+  }
+  return values.empty() ? std::nullopt : std::optional(values);
+}
+
+bool store_device(Settings& settings, std::string_view text) {
+  using Kind = backend::DeviceChoice::Kind;
   const std::string word = lower_case(text);
-  if (word == "auto") return backend::DeviceChoice{};
-  if (word == "cpu") return backend::DeviceChoice{backend::DeviceChoice::Kind::cpu};
-  if (word == "cuda") return backend::DeviceChoice{backend::DeviceChoice::Kind::cuda};
-  if (!word.starts_with(kNumbered)) return std::nullopt;
-  const std::optional<int> ordinal = read_integer(text.substr(kNumbered.size()), 0, 255);
-  return ordinal ? std::optional(backend::DeviceChoice{backend::DeviceChoice::Kind::cuda, *ordinal})
-                 : std::nullopt;
+  const auto store_ordinal = [](int& ordinal, std::string_view card) {
+    constexpr std::string_view kNumbered = "cuda:";
+    return card.starts_with(kNumbered) && store(ordinal, read_integer(card.substr(kNumbered.size()), 0, 255));
+  };
+  backend::DeviceChoice device{word == "auto" ? Kind::automatic : word == "cpu" ? Kind::cpu : Kind::cuda};
+  if (device.kind == Kind::cuda && word != "cuda" &&
+      !store(device.ordinals, read_by_card<int>(word, store_ordinal)))
+    return false;
+  settings.backend.device = device;
+  return true;
+}
+
+bool store_vram_budgets(Settings& settings, std::string_view text) {
+  const auto store_budget = [](std::optional<uint64_t>& bytes, std::string_view item) {
+    return store_or_auto(bytes, item, read_size(item));
+  };
+  return store(settings.backend.vram_budgets, read_by_card<std::optional<uint64_t>>(text, store_budget));
+}
+
+bool store_layer_split(Settings& settings, std::string_view text) {
+  const auto store_share = [](int& share, std::string_view item) {
+    return store(share, read_integer(item, 1, 1000));
+  };
+  return store(settings.backend.layer_split,
+               lower_case(text) == "auto" ? std::vector<int>() : read_by_card<int>(text, store_share));
 }
 
 std::optional<backend::CacheLimit> read_cache_limit(std::string_view text) {
@@ -80,9 +116,7 @@ bool is_origin_pattern(std::string_view pattern) {
 }
 
 bool store_origins(Settings& settings, std::string_view text) {
-  std::vector<std::string> origins;
-  std::istringstream list(lower_case(text));
-  for (std::string item; std::getline(list, item, ',');) origins.emplace_back(trimmed(item));
+  const std::vector<std::string> origins = items_of(text);
   const bool off = lower_case(text) == "off";
   if (!off && (origins.empty() || !std::ranges::all_of(origins, is_origin_pattern))) return false;
   settings.allowed_origins = off ? std::vector<std::string>() : origins;
@@ -294,12 +328,17 @@ constexpr Setting kTable[] = {
            return store_or_auto(to.requests.thinking_budget, text, read_integer(text, 0, 1 << 24));
          }},
     {.name = "device",
-     .help = "Where the model runs. auto takes a GPU if one works; cuda fails without one.",
-     .takes = "auto, cpu, cuda or cuda:N",
+     .help = "Where the model runs. auto takes one GPU if it works; cuda fails without one.",
+     .takes = "auto, cpu, cuda, cuda:N, or up to 8 cards, such as cuda:0,cuda:1",
      .default_value = "auto",
      .changes_bits = true,
-     .store = [](Settings& to,
-                 std::string_view text) { return store(to.backend.device, read_device(text)); }},
+     .store = store_device},
+    {.name = "layer-split",
+     .help = "Each card's share of the layers. auto goes by their memory and speed.",
+     .takes = "auto, or a whole number for each card, such as 3,1",
+     .default_value = "auto",
+     .changes_bits = true,
+     .store = store_layer_split},
     {.name = "context",
      .help = "Tokens in a conversation. auto is 65536, or the most that the model and memory allow.",
      .takes = "auto or a whole number from 2 to 16777216",
@@ -337,13 +376,11 @@ constexpr Setting kTable[] = {
      .store = [](Settings& to,
                  std::string_view text) { return store(to.backend.sequences, read_integer(text, 1, 8)); }},
     {.name = "vram-budget",
-     .help = "The most GPU memory to use, the CUDA context included. auto goes by what is free.",
-     .takes = "auto or a size with a unit, such as 16GiB or 10.5GiB",
+     .help = "The most memory to use on a GPU, the CUDA context included. auto goes by what is free.",
+     .takes =
+         "auto or a size with a unit, such as 16GiB or 10.5GiB, or one for each card, such as 24GiB,8GiB",
      .default_value = "auto",
-     .store =
-         [](Settings& to, std::string_view text) {
-           return store_or_auto(to.backend.vram_budget_bytes, text, read_size(text));
-         }},
+     .store = store_vram_budgets},
     {.name = "ram-budget",
      .help = "The most RAM to use in all. auto leaves room for other programs.",
      .takes = "auto or a size with a unit, such as 24GiB",

@@ -24,15 +24,20 @@ class Case:
     gib: float | None  # None holds the whole model
     desktop: bool = False
     on_disk: Shard | None = None
+    stages: int = 1  # on one card, each with `gib`
 
     def __str__(self) -> str:
         budget = "resident" if self.gib is None else budget_setting(self.gib)
-        return (
-            f"{self.model}/{budget}" + ", desktop" * self.desktop + ", n-grams on disk" * bool(self.on_disk)
-        )
+        notes = {
+            f"{self.stages} stages": self.stages > 1,
+            "desktop": self.desktop,
+            "n-grams on disk": self.on_disk,
+        }
+        return ", ".join([f"{self.model}/{budget}", *(note for note, holds in notes.items() if holds)])
 
     def serve(self, **settings: object) -> contextlib.AbstractContextManager[Daemon]:
-        return serve(self.model, self.on_disk, self.desktop, vram_budget=budget_setting(self.gib), **settings)
+        card = {"device": ",".join(["cuda:0"] * self.stages), "vram_budget": budget_setting(self.gib)}
+        return serve(self.model, self.on_disk, self.desktop, **card, **settings)
 
 
 def turn_ms(daemon: Daemon, tokens: int) -> float:

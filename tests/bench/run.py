@@ -59,6 +59,7 @@ PARTS = {
     "headline/drafts-desktop": of_case(headline.drafts, DESKTOP),
     "headline/flash-disk": of_case(headline.speeds, replace(FLASH, on_disk=Shard.NGRAMS)),
     "headline/desktop-disk": of_case(headline.speeds, replace(DESKTOP, on_disk=Shard.NGRAMS)),
+    "headline/stages": of_case(headline.speeds, Case("flash", 8, stages=2)),
     "interruptions": of_case(headline.interruptions, DESKTOP),
     "peer/flash": against_the_peer("flash"),
     "budgets/flash": against_the_peer("flash", 12, 24, 32),

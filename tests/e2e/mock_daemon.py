@@ -18,6 +18,20 @@ def chat_reply(content, reasoning=None):
     return [*({"choices": [{"delta": delta}]} for delta in deltas), end, "[DONE]"]
 
 
+def card(number):
+    return {
+        "device": f"cuda:{number}",
+        "first_layer": 24 * number,
+        "layers": 24,
+        "vram": [{"name": "weights", "bytes": 1 << 30}, {"name": "experts", "bytes": 2 << 30}],
+        "vram_budget_bytes": 4 << 30,
+        "experts": 100,
+        "resident_experts": 25,
+        "pcie_frac": 0.5,
+        "expert_counts": {"hits": 70, "pcie_misses": 20, "cpu_misses": 10},
+    }
+
+
 class MockDaemon:
     def __init__(self, folder):
         self.socket = folder / "mock.sock"
@@ -39,7 +53,7 @@ class MockDaemon:
                 "pool_workers": 6,
                 "notes": [],
                 "ram": [],
-                "vram": [{"name": "weights", "bytes": 1 << 30}, {"name": "experts", "bytes": 2 << 30}],
+                "cards": [card(0)],
                 "vram_budget_bytes": 4 << 30,
                 "ram_budget_bytes": 8 << 30,
                 "disk_experts": 15,

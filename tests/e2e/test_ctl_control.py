@@ -7,6 +7,7 @@ import re
 import pytest
 from ctl_harness import Terminal, refusal, stratactl
 from harness import STRATACTL
+from mock_daemon import card
 
 pytest_plugins = ["mock_daemon"]
 
@@ -29,6 +30,7 @@ def residency(layers=48, experts=512):
     totals = {name: sum(row[name] for row in rows) for name in ("hits", "pcie_misses", "cpu_misses", "swaps")}
     return totals | {
         "device": "cuda:0",
+        "cards": [card(0)],
         "disk_reads": 77,
         "swap_bytes": totals["swaps"] << 21,
         "layers": rows,
@@ -48,6 +50,15 @@ def test_a_piped_map_is_plain_and_has_a_line_for_each_layer(cache):
     assert "3072 experts; steps waited for 77" in text
     rows = re.findall(r"^ +(\d+)  [░▒▓█]+[.+#-]+_+ +\d+% +75% +6000 +24k +(\d+)$", text, re.M)
     assert rows == [(str(number), str(100 + number)) for number in range(48)]
+
+
+@pytest.mark.parametrize("command", ["status", "residency"])
+def test_several_cards_get_a_line_each(cache, command):
+    assert "cuda:0    layers" not in stratactl(command, "--socket", cache.socket).stdout
+    cache.status["backend"]["cards"] = cache.reports["/control/residency"]["cards"] = [card(0), card(1)]
+    text = stratactl(command, "--socket", cache.socket).stdout
+    for line in ("cuda:0    layers 0 to 23", "cuda:1    layers 24 to 47"):
+        assert f"{line}, with 25 of 100 experts in VRAM; 70.0% hits" in text
 
 
 @pytest.mark.parametrize("env", [{}, {"NO_COLOR": "1"}])

@@ -15,11 +15,11 @@ pytestmark = pytest.mark.skipif(os.environ.get("STRATA_DEVICE") != "cuda", reaso
 def fail_by(start_roomy, folder):
     """Launches a kernel of tests/gpu/mishap under two requests. Returns their errors and the daemon's."""
 
-    def fail(kernel, env):
+    def fail(kernel, env, *flags):
         pipe = folder / "mishap"
         os.mkfifo(pipe)
         preload = {"LD_PRELOAD": str(BUILD / "test-bin" / "libgpu_mishap.so"), "MISHAP_PIPE": str(pipe)}
-        daemon = start_roomy("--batch", 1, env=env | preload)
+        daemon = start_roomy("--batch", 1, *flags, env=env | preload)
         with (
             daemon.begin_running(ENDLESS) as running,
             daemon.begin("POST", "/v1/completions", ENDLESS) as waiting,
@@ -32,8 +32,9 @@ def fail_by(start_roomy, folder):
     return fail
 
 
-def test_a_cuda_error_fails_the_requests_and_the_process(fail_by):
-    for message in fail_by("crash", {}):
+@pytest.mark.parametrize("device", ["cuda", "cuda:0,cuda:0"])
+def test_a_cuda_error_fails_the_requests_and_the_process(fail_by, device):
+    for message in fail_by("crash", {}, "--device", device):
         assert "CUDA error" in message
 
 
@@ -42,7 +43,10 @@ def test_a_stalled_gpu_fails_the_requests_and_the_process(fail_by, systemd):
         assert "stalled" in message
 
 
-@pytest.mark.parametrize("flags", [["--pcie-frac", 0], ["--pcie-frac", 0.5, "--spec", 0]])
+@pytest.mark.parametrize(
+    "flags",
+    [["--pcie-frac", 0], ["--pcie-frac", 0.5, "--spec", 0], ["--pcie-frac", 0, "--device", "cuda:0,cuda:0"]],
+)
 def test_a_daemon_that_is_suspended_again_and_again_gives_the_same_reply(start_roomy, flags):
     daemon = start_roomy("--expert-cache", 4, *flags)
     request = {"max_tokens": 3000, "temperature": 1, "seed": 3, "logprobs": 1, "ignore_eos": True}

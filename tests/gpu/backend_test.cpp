@@ -281,7 +281,7 @@ TEST_F(GpuBackend, RefusesWhatOnlyTheCpuComputes) {
 
 TEST_F(GpuBackend, RefusesABudgetThatTheModelDoesNotFit) {
   const WrittenModel model(ModelSpec{});
-  EXPECT_THAT([&] { (void)model.on_gpu({.vram_budget_bytes = 100 * kMiB}); },
+  EXPECT_THAT([&] { (void)model.on_gpu({.vram_budgets = {100 * kMiB}}); },
               testing::ThrowsMessage<Error>(testing::HasSubstr("but 100.0 MiB is available")));
 }
 

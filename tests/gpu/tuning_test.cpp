@@ -5,7 +5,7 @@
 #include "engine/backend/read_failure.h"
 #include "engine/base/error.h"
 #include "engine/base/units.h"
-#include "tests/gpu/written_model.h"
+#include "tests/gpu/long_runs.h"
 #include "tests/support/expect.h"
 #include "tests/support/logits.h"
 #include "tests/support/random.h"
@@ -30,46 +30,6 @@ namespace {
 using namespace backend;
 
 using GpuTuning = GpuTest;
-
-Placement random_placement(Random& random, int experts) {
-  const auto maybe = [&](auto value) { return random.below(4) == 0 ? std::nullopt : std::optional(value); };
-  const CacheLimit limits[] = {{},
-                               {.slots = random.below(experts)},
-                               {.slots = random.below(experts)},
-                               {.bytes = random.below(12) * kMiB}};
-  return {.expert_cache = limits[random.below(4)],
-          .pcie_frac = maybe(random.below(11) / 10.0),
-          .pool_workers = maybe(random.below(8)),
-          .expert_cache_per_layer = random.below(2) == 0,
-          .adapt_every = random.below(4),
-          .adapt_swaps = random.below(40),
-          .adapt_decay = 0.5 + random.below(51) / 100.0,
-          .adapt_overlap = maybe(random.below(3) > 0),
-          .pf_prefetch_one = maybe(random.below(2) == 0)};
-}
-
-ModelSpec many_experts() {
-  ModelSpec spec = quantised("qwen4exp", 2304);
-  spec.experts = 96;
-  spec.experts_used = 6;
-  return spec;
-}
-
-// Single steps, with a chunk after every 500.
-Logits mixed_run(Backend& backend, std::span<const Token> tokens, const std::function<void()>& before_step) {
-  Logits logits(tokens.size() * kVocabulary);
-  for (size_t done = 0; done < tokens.size();) {
-    before_step();
-    std::vector<Readout> readouts(done % 550 == 0 ? 50 : 1);
-    std::vector<Row> rows;
-    for (Readout& readout : readouts) {
-      readout.logits = std::span(logits).subspan(done * kVocabulary, kVocabulary);
-      rows.push_back({0, tokens.first(++done), &readout});
-    }
-    rows.size() > 1 ? backend.prefill(rows) : backend.decode(rows);
-  }
-  return logits;
-}
 
 TEST_F(GpuTuning, TwoThousandTokensKeepTheirBitsWhileEveryLiveSettingChanges) {
   const ModelSpec spec = many_experts();
@@ -167,15 +127,6 @@ TEST_F(GpuTuning, ExpertsThatCannotBePinnedGiveTheSameBits) {
     EXPECT_EQ(status.expert_counts.pcie_misses > 0, layers > 0);
     EXPECT_GT(status.expert_counts.cpu_misses, 0);
   }
-}
-
-// The RAM in which the back end has slots for about that share of the experts.
-uint64_t ram_for(const WrittenModel& model, double share) {
-  uint64_t bytes = 0;
-  for (const MemoryUse& use : model.on_gpu()->status().ram)
-    bytes +=
-        use.name == "experts" ? static_cast<uint64_t>(share * static_cast<double>(use.bytes)) : use.bytes;
-  return bytes;
 }
 
 TEST_F(GpuTuning, ExpertsGiveTheSameBitsFromEveryTier) {

@@ -279,6 +279,24 @@ def simulate_gpu(page):
     page.route("**/page/residency", lambda route: route.fulfill(json={"layers": layers}))
 
 
+def test_several_cards_get_a_line_each(page, teacher):
+    figures = {"layers": 24, "experts": 1000, "resident_experts": 250, "budget_bytes": 8 * GIB}
+
+    def metrics(route):
+        text = route.fetch().text()
+        for stage in (0, 1):
+            for name, value in (figures | {"first_layer": 24 * stage, "planned_bytes": 7 * GIB}).items():
+                text += f'strata_card_{name}{{stage="{stage}",device="cuda:{stage}"}} {value}\n'
+        route.fulfill(body=text)
+
+    page.route("**/metrics", metrics)
+    visit(page, teacher)
+    memory = "7.0 GiB of 8.0 GiB, 25% of their experts"
+    expect(page.locator("#cards li")).to_have_text(
+        [f"cuda:0 layers 0 to 23, {memory}", f"cuda:1 layers 24 to 47, {memory}"]
+    )
+
+
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_the_heat_map_has_a_colour_for_each_tier(page, teacher, scheme):
     page.emulate_media(color_scheme=scheme)

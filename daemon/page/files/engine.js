@@ -89,6 +89,24 @@ function showMemory(now, memory, budget = 0) {
   return total;
 }
 
+// One line for each GPU, if there are several.
+function showCards(now) {
+  const stages = now.sum("loaded") ? now.all("card_layers") : [];
+  const lines = stages.map(({ labels: { stage, device }, value: layers }) => {
+    const own = (name, labels = {}) => now.sum(`card_${name}`, { stage, ...labels });
+    const uses = own("expert_uses_total");
+    const facts = [
+      `layers ${own("first_layer")} to ${own("first_layer") + layers - 1}`,
+      `${bytes(own("planned_bytes"))} of ${bytes(own("budget_bytes"))}`,
+      `${((100 * own("resident_experts")) / own("experts")).toFixed(0)}% of their experts`,
+      ...(uses ? [`${((100 * own("expert_uses_total", { source: "cache" })) / uses).toFixed(1)}% hits`] : []),
+    ];
+    return element("li", {}, element("b", {}, device), ` ${facts.join(", ")}`);
+  });
+  byId("cards").hidden = lines.length < 2;
+  updateChildren(byId("cards"), lines);
+}
+
 function showTiers(now) {
   const [all, vram, disk] = ["experts", "resident_experts", "disk_experts"].map((name) => now.sum("loaded") * now.sum(name));
   const tiers = [["in VRAM", "vram", vram], ["in RAM", "ram", all - vram - disk], ["on disk", "disk", disk]];
@@ -137,6 +155,7 @@ export async function refreshEngine() {
   showSteps(now);
   showTiers(now);
   byId("vram-section").hidden = !showMemory(now, "vram");
+  showCards(now);
   showMemory(now, "ram", now.sum("ram_budget_bytes"));
   previous = now;
 

@@ -1,4 +1,4 @@
-// Copies sequences between the GPU and RAM.
+// Copies one card's part of the sequences between VRAM and RAM.
 #pragma once
 
 #include "engine/backend/cuda/bounce_buffer.h"

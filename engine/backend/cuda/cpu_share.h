@@ -44,7 +44,8 @@ class CpuShare {
     const Activations& activations_;
     backend::MissQueue& queue_;
     backend::Range offered_;
-    std::vector<backend::ExpertTask> tasks_;  // as `offered_`
+    std::vector<backend::ExpertTask> tasks_;    // as `offered_`
+    std::unique_lock<std::mutex> server_lock_;  // Another card may be reading another chunk.
   };
 
  private:

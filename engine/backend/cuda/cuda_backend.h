@@ -1,4 +1,4 @@
-// The model on a GPU, with the experts that do not fit there served from RAM or the disk.
+// The model on one GPU or several, with the experts that do not fit there served from RAM or the disk.
 #pragma once
 
 #include <memory>

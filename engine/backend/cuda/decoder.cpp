@@ -1,6 +1,5 @@
 #include "engine/backend/cuda/decoder.h"
 
-#include <chrono>
 #include <cmath>
 
 #include "engine/backend/draft_vocabulary.h"
@@ -19,17 +18,16 @@ double seconds_between(uint64_t from_ns, uint64_t to_ns) {
 
 }  // namespace
 
-Decoder::Decoder(const DeviceModel& model, Head& head, const SlabMemory& slabs, backend::Residency& residency,
-                 const CpuPlan& cpus)
+Decoder::Decoder(const DeviceModel& model, Head* head, const SlabMemory& slabs, backend::Residency& residency,
+                 const Decoder* previous)
     : model_(model),
       head_(head),
+      previous_(previous),
       slabs_(slabs),
       residency_(residency),
       sizes_(residency.cache().sizes()),
       device_(model.shape(), sizes_, model.context()),
-      host_(model, sizes_),
-      server_({model.model(), model.expert_ram().address(0), residency.ram(), model.expert_ram().file()},
-              host_.mail, cpus) {
+      host_(model, sizes_) {
   const auto capture_up_to = [&](Stack stack, int most) {
     for (int rows = 1; rows <= most; ++rows)
       graphs_[static_cast<int>(stack)].push_back(
@@ -48,55 +46,44 @@ void Decoder::enqueue(Stack stack, int rows, const WindowPass::Repetition* repet
   const LaunchContext& launch = model_.gpu().launch();
   copy_bytes(launch, device_.inputs.header, host_.inputs.header, host_.inputs.bytes);
   edit_table(launch, slabs_.table(), host_.edits, &device_.inputs.header->edit_count);
+  const StepOutputs& outputs = device_.outputs;
+  float* residual = device_.activations.residual;
+  const size_t residual_bytes = sizeof(float) * rows * model_.shape().residual_width();
+  if (previous_ != nullptr && stack == Stack::model) {
+    copy_bytes(launch, outputs.header, previous_->host_.outputs.header, sizeof(StepOutputs::Header));
+    copy_bytes(launch, residual, previous_->host_.residual, residual_bytes);
+  }
   WindowPass pass({model_, head_, slabs_, sizes_, device_, host_}, rows, repetition);
   stack == Stack::model ? pass.run() : pass.draft();
-  const StepOutputs& outputs = device_.outputs;
+  if (head_ == nullptr) copy_bytes(launch, host_.residual, residual, residual_bytes);
   const RoutedChoice* end =
       outputs.routed_choices + layers_of(stack).end * rows * model_.shape().mixture.used;
   copy_bytes(launch, host_.outputs.header, outputs.header,
              reinterpret_cast<const char*>(end) - reinterpret_cast<const char*>(outputs.header));
 }
 
-StepReport Decoder::step(Stack stack, std::span<const backend::Row> window, backend::Division division) {
-  const int rows = static_cast<int>(window.size());
+backend::ReadFailures Decoder::launch(Stack stack, std::span<const backend::Row> window,
+                                      backend::Division division, backend::CpuExpertServer::Step step) {
+  const bool real = step == backend::CpuExpertServer::Step::real;
+  stack_ = stack;
+  rows_ = static_cast<int>(window.size());
   write_rows(window, division);
-  if (stack == Stack::draft_layer) write_unlikely_tokens(window);
-  write_spares();
+  if (real && stack == Stack::draft_layer) write_unlikely_tokens(window);
+  if (real) write_spares();
   write_edits();
   const std::atomic_ref ngrams_read(*host_.ngrams_read);
   ngrams_read = 0;
 
+  cudaStream_t stream = model_.gpu().stream();
+  if (previous_ != nullptr && stack == Stack::model) cuda::await(stream, previous_->done_.get());
+  check(cudaGraphLaunch(graphs_of(stack)[rows_ - 1].get(), stream), "launch a step");
+  if (head_ == nullptr) record(done_.get(), stream);
+
   backend::ReadFailures failures;
-  server_.begin_step();
-  StepReport report = run(stack, rows, [&] {
-    if (stack != Stack::model) return;
+  if (real && stack == Stack::model)
     failures = backend::read_ngram_rows(model_.ngrams(), window, host_.tokens.ngram_bytes());
-    ngrams_read.store(1, std::memory_order_release);
-    residency_.while_stepping();
-  });
-  const backend::ServerReport served = server_.end_step();
-
-  add_times(report, stack, rows, served);
-  for (const backend::Placed& read : served.read) residency_.record_disk_read(read);
-  record_choices(stack, rows);
-  head_.deliver(window);
-  failures.add(served.failures);
-  failures.throw_if_any(window);
-  return report;
-}
-
-StepReport Decoder::warm_up(Stack stack, int rows, backend::Division division) {
-  const std::array<Token, kMaxWindow> text{};
-  std::vector<backend::Row> window(rows);
-  for (int row = 0; row < rows; ++row)
-    window[row].text = std::span(text).first(stack == Stack::model ? row + 1 : 2);
-  write_rows(window, division);
-  write_edits();
-  *host_.ngrams_read = 1;
-  server_.begin_step(backend::CpuExpertServer::Step::warm_up);
-  StepReport report = run(stack, rows, [] {});
-  add_times(report, stack, rows, server_.end_step());
-  return report;
+  ngrams_read.store(1, std::memory_order_release);
+  return failures;
 }
 
 void Decoder::keep_drafts(int sequence, int count) const {
@@ -109,7 +96,7 @@ void Decoder::keep_drafts(int sequence, int count) const {
 
 void Decoder::write_rows(std::span<const backend::Row> window, backend::Division division) {
   host_.tokens.look_up(window);
-  head_.ask(window);
+  if (head_ != nullptr) head_->ask(window);
   describe_rows(model_.shape(), window, host_.inputs.header->rows);
   host_.inputs.header->link = {static_cast<uint32_t>(std::lround(division.pcie_frac * kWholeShare)),
                                division.by_layer ? 1U : 0U};
@@ -146,38 +133,24 @@ void Decoder::write_edits() {
   });
 }
 
-StepReport Decoder::run(Stack stack, int rows, const std::function<void()>& meanwhile) {
-  const auto start = std::chrono::steady_clock::now();
-  check(cudaGraphLaunch(graphs_of(stack)[rows - 1].get(), model_.gpu().stream()), "launch a step");
-  meanwhile();
-  finish(model_.gpu().stream());
-  const bool stalled = host_.outputs.header->stalled != 0;
-  if (stalled) repeat(stack, rows);
-  return {.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
-          .repeated = stalled};
-}
-
 // All else that the first run wrote is written again, to the same places.
-void Decoder::repeat(Stack stack, int rows) {
+bool Decoder::repeat_if_stalled(const backend::CpuExpertServer& server) {
+  const uint32_t stalled = host_.outputs.header->stalled;
+  if (stalled == 0) return false;
   cudaStream_t stream = model_.gpu().stream();
-  server_.await_answer();
+  server.await_answer();
   host_.inputs.header->edit_count = 0;  // Swaps may have landed in the table since.
   check(cudaMemsetAsync(device_.outputs.header, 0, sizeof(StepOutputs::Header), stream), "repeat a step");
-  const WindowPass::Repetition repetition{server_, host_.outputs.header->stalled};
-  enqueue(stack, rows, &repetition);
+  const WindowPass::Repetition repetition{server, stalled};
+  enqueue(stack_, rows_, &repetition);
   finish(stream);
+  return true;
 }
 
-// A repeated step's times say nothing of how fast the link and the pool are.
-void Decoder::add_times(StepReport& report, Stack stack, int rows,
-                        const backend::ServerReport& served) const {
-  if (report.repeated) {
-    report.cpu_wait_seconds = report.seconds;
-    return;
-  }
-  report.cpu = served.computed;
-  for (auto [layer, end] = layers_of(stack); layer < end; ++layer) {
-    const std::span<const RoutedChoice> all = routed_choices(layer, rows);
+StepReport Decoder::report(const backend::ServerReport& served) const {
+  StepReport report{.cpu = served.computed};
+  for (auto [layer, end] = layers_of(stack_); layer < end; ++layer) {
+    const std::span<const RoutedChoice> all = routed_choices(layer);
     for (const RoutedChoice& choice : all) {
       // Rows that choose the same expert share one reading of it.
       if (choice.source == ExpertSource::fetched &&
@@ -192,24 +165,27 @@ void Decoder::add_times(StepReport& report, Stack stack, int rows,
   }
   report.disk_wait_seconds = std::min(served.disk_seconds, report.cpu_wait_seconds);
   report.cpu_wait_seconds -= report.disk_wait_seconds;
-  if (stack == Stack::model)
+  if (stack_ == Stack::model && model_.ngrams().token_bytes() > 0)
     report.disk_wait_seconds += seconds_between(0, host_.outputs.header->ngram_wait_ns);
+  return report;
 }
 
-std::span<const RoutedChoice> Decoder::routed_choices(int layer, int rows) const {
-  const size_t choices = static_cast<size_t>(rows) * model_.shape().mixture.used;
+std::span<const RoutedChoice> Decoder::routed_choices(int layer) const {
+  const size_t choices = static_cast<size_t>(rows_) * model_.shape().mixture.used;
   return {host_.outputs.routed_choices + layer * choices, choices};
 }
 
-void Decoder::record_choices(Stack stack, int rows) {
-  for (auto [layer, end] = layers_of(stack); layer < end; ++layer) {
+void Decoder::deliver(std::span<const backend::Row> window, const backend::ServerReport& served) {
+  for (const backend::Placed& read : served.read) residency_.record_disk_read(read);
+  for (auto [layer, end] = layers_of(stack_); layer < end; ++layer) {
     const SpareSlots& spares = host_.inputs.spares[sizes_.class_of_layer[layer]];
-    for (const auto [expert, source, spare] : routed_choices(layer, rows)) {
+    for (const auto [expert, source, spare] : routed_choices(layer)) {
       const backend::Slot landed_in =
           spare >= 0 ? static_cast<backend::Slot>(spares.slots[spare] - slabs_.address(0)) : backend::kNoSlot;
       residency_.record(layer * sizes_.experts_per_layer + expert, source, landed_in);
     }
   }
+  if (head_ != nullptr) head_->deliver(window);
 }
 
 }  // namespace strata::cuda

@@ -2,7 +2,6 @@
 
 #include <numbers>
 
-#include "engine/backend/tower_weights.h"
 #include "engine/base/error.h"
 #include "engine/base/units.h"
 #include "kernels/cuda/attention.h"
@@ -31,7 +30,7 @@ DeviceMemory upload_rope_frequencies(const Gpu& gpu, const model::Model& model, 
 }  // namespace
 
 int block_tokens_of(const model::Shape& shape) {
-  return std::ranges::max(shape.layers, {}, &model::LayerShape::block_tokens).block_tokens;
+  return std::ranges::max(shape.all_layers(), {}, &model::LayerShape::block_tokens).block_tokens;
 }
 
 void require_gpu_support(const model::Model& model) {
@@ -64,33 +63,18 @@ void require_gpu_support(const model::Model& model) {
   }
 }
 
-DeviceModel::DeviceModel(const Gpu& gpu, const model::Model& model, StateSize size, model::LoadContext load,
-                         uint64_t ram_bytes, std::shared_ptr<const model::Tower> tower)
+DeviceModel::DeviceModel(const Gpu& gpu, const model::Model& model, const RamWeights& in_ram, StateSize size,
+                         std::vector<backend::RamSlab> expert_slabs, const model::LoadContext& load)
     : gpu_(gpu),
       model_(model),
+      in_ram_(in_ram),
       size_(size),
-      tower_(std::move(tower)),
-      expert_ram_(model_, ram_bytes, tower_ ? tower_->bytes() : 0),
-      load_{std::move(load.cpus), std::move(load.progress),
-            model.dense_bytes() + model.embedding_bytes() + expert_ram_.bytes() +
-                (tower_ ? tower_->bytes() : 0)},
-      dense_(gpu, model, load_),
+      expert_ram_(model, std::move(expert_slabs)),
+      dense_(gpu, model, load),
       rope_frequencies_(upload_rope_frequencies(gpu, model, false)),
       sliding_rope_frequencies_(upload_rope_frequencies(gpu, model, true)),
       sequences_(gpu, shape(), size),
-      ngrams_(model_),
-      embedding_memory_(model.read_embedding(load_)),
-      embedding_(model.embedding_at(embedding_memory_.data())),
-      draft_embedding_(model.draft_embedding_at(embedding_memory_.data())),
-      tower_memory_(tower_ ? backend::read_tower_weights(*tower_, load_) : HostMemory()) {}
-
-// The experts have the first claim to what the driver pins. Without that the tower's copies only take longer.
-void DeviceModel::load_experts(std::span<const backend::Placed> experts) {
-  expert_ram_.load(experts, load_);
-  if (tower_ && cudaHostRegister(tower_memory_.data(), tower_memory_.size(), 0) == cudaSuccess)
-    tower_pinning_.reset(tower_memory_.data());
-  cudaGetLastError();
-}
+      ngrams_(model) {}
 
 void DeviceModel::keep_drafts(AcceptedDrafts kept) const {
   const SequenceState& state = sequences_.state();
@@ -99,19 +83,20 @@ void DeviceModel::keep_drafts(AcceptedDrafts kept) const {
 
 TokenRows::TokenRows(Arena& arena, const DeviceModel& model, size_t rows)
     : model_(model),
-      embeddings_(arena.take<uint8_t>(rows * model.embedding().row_bytes())),
+      embeddings_(arena.take<uint8_t>(rows * model.in_ram().embedding.row_bytes())),
       draft_embeddings_(model.model().has_draft_embedding()
-                            ? arena.take<uint8_t>(rows * model.draft_embedding().row_bytes())
+                            ? arena.take<uint8_t>(rows * model.in_ram().draft_embedding.row_bytes())
                             : embeddings_),
       ngrams_(arena.take<uint8_t>(rows * model.ngrams().token_bytes())),
-      image_vectors_(model.tower() != nullptr ? arena.take<float>(rows * model.shape().width) : nullptr) {}
+      image_vectors_(model.in_ram().tower ? arena.take<float>(rows * model.shape().width) : nullptr) {}
 
 void TokenRows::look_up(std::span<const backend::Row> rows) const {
+  if (!model_.weights().embeds && !model_.shape().draft) return;
   const auto copy_rows = [&](const Matrix& table, uint8_t* to) {
     for (const backend::Row& row : rows) to = std::copy_n(table.row(row.token()), table.row_bytes(), to);
   };
-  copy_rows(model_.embedding(), embeddings_);
-  if (draft_embeddings_ != embeddings_) copy_rows(model_.draft_embedding(), draft_embeddings_);
+  copy_rows(model_.in_ram().embedding, embeddings_);
+  if (draft_embeddings_ != embeddings_) copy_rows(model_.in_ram().draft_embedding, draft_embeddings_);
   const size_t width = model_.shape().width;
   for (size_t i = 0; i < rows.size(); ++i) {
     if (rows[i].image_vector == nullptr) continue;
@@ -121,10 +106,10 @@ void TokenRows::look_up(std::span<const backend::Row> rows) const {
 }
 
 Matrix TokenRows::embeddings(int rows) const {
-  return {embeddings_, model_.embedding().format, model_.shape().width, rows};
+  return {embeddings_, model_.in_ram().embedding.format, model_.shape().width, rows};
 }
 Matrix TokenRows::draft_embeddings(int rows) const {
-  return {draft_embeddings_, model_.draft_embedding().format, model_.shape().width, rows};
+  return {draft_embeddings_, model_.in_ram().draft_embedding.format, model_.shape().width, rows};
 }
 Matrix TokenRows::ngrams(int rows) const {
   return {ngrams_, model_.ngrams().format(), model_.shape().ngrams.width(), rows};

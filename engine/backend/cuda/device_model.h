@@ -1,13 +1,13 @@
-// Everything of a model that decoding and prefill share: its weights where the GPU can reach them, and the
-// state of its sequences.
+// Everything of one card's part of a model that decoding and prefill share: its weights where the GPU can
+// reach them, and the state of its sequences.
 #pragma once
 
 #include "engine/backend/backend.h"
 #include "engine/backend/cuda/dense_weights.h"
 #include "engine/backend/cuda/expert_ram.h"
+#include "engine/backend/cuda/ram_weights.h"
 #include "engine/backend/cuda/sequence_memory.h"
 #include "engine/model/ngrams.h"
-#include "engine/model/vision/tower.h"
 
 namespace strata::cuda {
 
@@ -20,12 +20,9 @@ int block_tokens_of(const model::Shape& shape);
 
 class DeviceModel {
  public:
-  // Loads the weights but for the experts, or throws an Error if `ram_bytes` are too few. `gpu` must outlive
-  // this.
-  DeviceModel(const Gpu& gpu, const model::Model& model, StateSize size, model::LoadContext load,
-              uint64_t ram_bytes, std::shared_ptr<const model::Tower> tower);
-
-  void load_experts(std::span<const backend::Placed> experts);
+  // Loads the dense weights. `gpu`, `model` and `in_ram` must outlive this.
+  DeviceModel(const Gpu& gpu, const model::Model& model, const RamWeights& in_ram, StateSize size,
+              std::vector<backend::RamSlab> expert_slabs, const model::LoadContext& load);
 
   [[nodiscard]] const Gpu& gpu() const { return gpu_; }
   [[nodiscard]] const model::Model& model() const { return model_; }
@@ -34,19 +31,15 @@ class DeviceModel {
   [[nodiscard]] int sequences() const { return size_.sequences; }
 
   [[nodiscard]] const model::Weights& weights() const { return dense_.weights; }
-  [[nodiscard]] const Matrix& embedding() const { return embedding_; }  // in RAM
-  [[nodiscard]] const Matrix& draft_embedding() const { return draft_embedding_; }
+  [[nodiscard]] const RamWeights& in_ram() const { return in_ram_; }
   [[nodiscard]] const model::NgramTable& ngrams() const { return ngrams_; }
   [[nodiscard]] const double* rope_frequencies(const model::LayerShape& layer) const {
     return reinterpret_cast<const double*>(
         (layer.sliding ? sliding_rope_frequencies_ : rope_frequencies_).get());
   }
   [[nodiscard]] RotarySections rotary_sections() const {
-    return tower_ ? tower_->shape().sections : RotarySections();
+    return in_ram_.tower ? in_ram_.tower->shape().sections : RotarySections();
   }
-  // Null without one. Its weights stay in RAM.
-  [[nodiscard]] const model::Tower* tower() const { return tower_.get(); }
-  [[nodiscard]] const HostMemory& tower_memory() const { return tower_memory_; }
   [[nodiscard]] const LayerState& state(int layer) const { return sequences_.state().layers[layer]; }
   [[nodiscard]] SequenceMemory& sequence_memory() { return sequences_; }
   [[nodiscard]] const SequenceMemory& sequence_memory() const { return sequences_; }
@@ -54,25 +47,20 @@ class DeviceModel {
   void keep_drafts(AcceptedDrafts kept) const;
 
   [[nodiscard]] const ExpertLayout& expert_layout(int layer) const { return model_.experts()[layer].layout; }
+  [[nodiscard]] ExpertRam& expert_ram() { return expert_ram_; }
   [[nodiscard]] const ExpertRam& expert_ram() const { return expert_ram_; }
 
  private:
   const Gpu& gpu_;
-  model::Model model_;
+  const model::Model& model_;
+  const RamWeights& in_ram_;
   StateSize size_;
-  std::shared_ptr<const model::Tower> tower_;
   ExpertRam expert_ram_;
-  model::LoadContext load_;
   DenseWeights dense_;
   DeviceMemory rope_frequencies_;
   DeviceMemory sliding_rope_frequencies_;
   SequenceMemory sequences_;
   model::NgramTable ngrams_;
-  HostMemory embedding_memory_;
-  Matrix embedding_;
-  Matrix draft_embedding_;
-  HostMemory tower_memory_;
-  Pinning tower_pinning_;
 };
 
 // What the host looks up for each row's token, as it is stored. It lies in mapped memory.

@@ -84,7 +84,8 @@ void compare_experts(const DeviceModel& model) {
       throw DeviceFault(
           "the CPU and the GPU disagree on an expert of layer {} ({}, {}, {}); check the hardware, or set "
           "device to cpu",
-          layer, format_name(gate.format), format_name(up.format), format_name(down.format));
+          model.shape().first_layer + layer, format_name(gate.format), format_name(up.format),
+          format_name(down.format));
     }
   }
 }

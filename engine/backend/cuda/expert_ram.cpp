@@ -2,32 +2,11 @@
 
 #include <algorithm>
 
-#include "engine/backend/ram_budget.h"
 #include "engine/base/log.h"
 #include "engine/base/platform/headroom.h"
 #include "engine/base/units.h"
 
 namespace strata::cuda {
-namespace {
-
-// The dense weights pass through RAM before the experts take it.
-std::vector<backend::RamSlab> plan(const model::Model& model, uint64_t budget_bytes, uint64_t tower_bytes) {
-  budget_bytes = std::min(budget_bytes, available_ram_bytes());
-  const uint64_t other_bytes = model.embedding_bytes() + tower_bytes + kGpuWorkingRamBytes;
-  std::vector<backend::RamSlab> slabs = backend::plan_ram_slabs(
-      backend::expert_sizes(model), budget_bytes - std::min(budget_bytes, other_bytes));
-  backend::require_ram(std::max(other_bytes + slabs.back().end(), model.dense_bytes() + kGpuWorkingRamBytes),
-                       budget_bytes);
-  return slabs;
-}
-
-}  // namespace
-
-ExpertRam::ExpertRam(const model::Model& model, uint64_t budget_bytes, uint64_t tower_bytes)
-    : model_(model),
-      file_(model),
-      slabs_(plan(model, budget_bytes, tower_bytes)),
-      memory_(slabs_.back().end()) {}
 
 void ExpertRam::load(std::span<const backend::Placed> experts, const model::LoadContext& load) {
   std::vector<backend::ExpertRead> reads;
@@ -73,9 +52,7 @@ const uint8_t* ExpertRam::address_on_gpu(backend::Slot slot) const {
 }
 
 void ExpertRam::describe(backend::BackendStatus& status) const {
-  status.ram = {{"embedding", model_.embedding_bytes()},
-                {"experts", bytes()},
-                {"driver and buffers", kGpuWorkingRamBytes}};
+  status.ram = {{"experts", bytes()}, {"driver and buffers", kGpuWorkingRamBytes}};
   status.disk_bytes = file_.bytes_read();
   if (!pinning_note_.empty()) status.notes.push_back(pinning_note_);
 }

@@ -11,9 +11,9 @@ namespace strata::cuda {
 
 class ExpertRam {
  public:
-  // Takes what `budget_bytes` leave beside the rest of the back end, or throws an Error if that is too
-  // little. `model` must outlive this.
-  ExpertRam(const model::Model& model, uint64_t budget_bytes, uint64_t tower_bytes);
+  // `model` must outlive this.
+  ExpertRam(const model::Model& model, std::vector<backend::RamSlab> slabs)
+      : file_(model), slabs_(std::move(slabs)), memory_(slabs_.back().end()) {}
 
   [[nodiscard]] std::span<const backend::RamSlab> slabs() const { return slabs_; }
   [[nodiscard]] uint64_t bytes() const { return memory_.size(); }
@@ -27,7 +27,7 @@ class ExpertRam {
   [[nodiscard]] const uint8_t* address_on_gpu(backend::Slot slot) const;
   [[nodiscard]] bool any_pinned() const { return !pinned_.empty(); }
 
-  // Adds the back end's uses of RAM, and the notes.
+  // Adds its use of RAM, and the notes.
   void describe(backend::BackendStatus& status) const;
 
  private:
@@ -40,7 +40,6 @@ class ExpertRam {
   void pin();
   void leave_room_to_pin();
 
-  const model::Model& model_;
   backend::ExpertFile file_;
   std::vector<backend::RamSlab> slabs_;
   HostMemory memory_;

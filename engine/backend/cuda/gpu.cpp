@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <map>
 #include <mutex>
@@ -146,7 +147,34 @@ Gpu::Gpu(int ordinal) : context_(Context::share(ordinal)), ordinal_(ordinal) {
   context_bytes_ = std::min<uint64_t>(total - free, kLargestContextBytes);
 }
 
+// The best of several copies, since an idle link runs slowly to save power.
+double Gpu::measure_link() const {
+  constexpr size_t kCopyBytes = 32 * kMiB;
+  constexpr int kCopies = 32;
+  make_current();
+  const MappedMemory from = allocate_mapped(kCopyBytes);
+  const DeviceMemory to = allocate_device(kCopyBytes);
+  double best = 0;
+  for (int copy = 0; copy < kCopies; ++copy) {
+    const auto start = std::chrono::steady_clock::now();
+    start_copy(to.get(), from.get(), kCopyBytes, stream());
+    finish(stream());
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    best = std::max(best, kCopyBytes / time.count());
+  }
+  return best;
+}
+
+double Gpu::vram_speed() const {
+  int kilohertz = 0;
+  int bits = 0;
+  check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, ordinal_), "query the GPU");
+  check(cudaDeviceGetAttribute(&bits, cudaDevAttrGlobalMemoryBusWidth, ordinal_), "query the GPU");
+  return 2 * 1e3 * kilohertz * bits / 8;  // Each cycle has two transfers.
+}
+
 void Gpu::warm_callback_worker() const {
+  make_current();
   check(cudaLaunchHostFunc(
             stream(), [](void*) { name_callback_thread(); }, nullptr),
         "queue a host callback");

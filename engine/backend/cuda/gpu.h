@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 
 #include "engine/backend/cuda/runtime.h"
 #include "kernels/cuda/launch_context.h"
@@ -19,11 +20,21 @@ class Gpu {
   // Makes it the calling thread's GPU. `cuda_obstacle` must have found none. The context, and with it the
   // process's hold on the card, ends with the last Gpu of this ordinal.
   explicit Gpu(int ordinal);
+  Gpu(Gpu&&) noexcept = default;
+  ~Gpu() { make_current(); }
+
+  // Most calls of CUDA go to the calling thread's GPU. If this fails, so does the next.
+  void make_current() const noexcept { cudaSetDevice(ordinal_); }
 
   // CUDA starts the thread that runs host callbacks when the first one is queued, and that thread inherits
   // the caller's CPU mask. So call this under the housekeeping mask: on the core of the spinning decode
   // thread, each callback would wait for a time slice.
   void warm_callback_worker() const;
+
+  // From pinned RAM to the GPU, in bytes a second.
+  [[nodiscard]] double measure_link() const;
+  // The same for reading VRAM, from the card's specification.
+  [[nodiscard]] double vram_speed() const;
 
   [[nodiscard]] int ordinal() const { return ordinal_; }
   [[nodiscard]] const std::string& name() const { return name_; }
@@ -47,6 +58,29 @@ class Gpu {
   LaunchContext launch_;
   uint64_t context_bytes_ = 0;
   uint64_t free_bytes_ = 0;
+};
+
+// An object that works on one GPU. Every way to reach it makes that the calling thread's GPU, so no call of
+// CUDA can go to another card.
+template <class T>
+class OnGpu {
+ public:
+  // Makes T(gpu, arguments...). `gpu` must outlive it.
+  explicit OnGpu(const Gpu& gpu, auto&&... arguments) : gpu_(gpu) {
+    gpu.make_current();
+    object_ = std::make_unique<T>(gpu, std::forward<decltype(arguments)>(arguments)...);
+  }
+  OnGpu(OnGpu&&) noexcept = default;
+  ~OnGpu() { gpu_.make_current(); }
+
+  T* operator->() const {
+    gpu_.make_current();
+    return object_.get();
+  }
+
+ private:
+  const Gpu& gpu_;
+  std::unique_ptr<T> object_;
 };
 
 }  // namespace strata::cuda

@@ -34,8 +34,8 @@ void describe_rows(const model::Shape& shape, std::span<const backend::Row> rows
 
 std::optional<int> Pass::run(int first, const std::function<bool(const model::Layer&)>& stops) {
   const std::optional<int> stopped = model::forward(model_.weights(), *this, first, stops);
-  if (stopped) {
-    const model::Input& input = model_.weights().layers[*stopped].mixer_input;
+  if (stopped) {  // Any norm will do, since nothing takes its result.
+    const model::Input& input = model_.weights().layers.front().mixer_input;
     normalize_residual(input.hyper_connected() ? input.streams.norm : input.norm, {});
   }
   return stopped;

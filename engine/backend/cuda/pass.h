@@ -29,8 +29,10 @@ class Pass : public model::Operations {
         rows_(rows),
         tokens_(tokens) {}
 
-  // These enqueue the whole model, and the draft layer alone.
-  void run() { model::forward(model_.weights(), *this); }
+  // These enqueue all the card's layers, and the draft layer alone.
+  void run() {
+    run(0, [](const model::Layer& /*layer*/) { return false; });
+  }
   void draft();
   // Enqueues the layers from `first` on, as model::forward does. Where it stops, the residual is complete.
   std::optional<int> run(int first, const std::function<bool(const model::Layer&)>& stops);

@@ -32,12 +32,12 @@ class Prefiller::ChunkPass final : public Pass {
         continue;
       }
       const auto window = chunk_.subspan(first, std::min<size_t>(kMaxWindow, chunk_.size() - first));
-      owner_.head_.ask(window);
+      owner_.head_->ask(window);
       const Operand vectors{.values = at_.input + first * shape_.width, .quantized = at_.quantized};
       convert_operand(launch_, vectors, window.size() * shape_.width);
-      owner_.head_.enqueue(output, vectors, {rows_.info + first, static_cast<int>(window.size())});
+      owner_.head_->enqueue(output, vectors, {rows_.info + first, static_cast<int>(window.size())});
       finish(launch_.stream);
-      owner_.head_.deliver(window);
+      owner_.head_->deliver(window);
       first += window.size();
     }
   }
@@ -127,7 +127,7 @@ Prefiller::HostSide::HostSide(Arena& arena, const DeviceModel& model, size_t row
       chosen(arena.take<int>(row_count * model.shape().mixture.used)),
       lists(arena.take<uint8_t>(bytes_of_layout<ChunkLists>(model.shape(), row_count))) {}
 
-Prefiller::Prefiller(const DeviceModel& model, Head& head, SlabMemory& slabs, backend::Residency& residency,
+Prefiller::Prefiller(const DeviceModel& model, Head* head, SlabMemory& slabs, backend::Residency& residency,
                      backend::CpuExpertServer& server, int most_rows, const CpuPlan& cpus)
     : model_(model),
       head_(head),
@@ -159,32 +159,45 @@ size_t Prefiller::ring_segment_bytes(int rows) const {
   return bytes;
 }
 
-bool Prefiller::read(std::span<const backend::Row> chunk, const ChunkOptions& options,
-                     const backend::Pause& pause) {
-  const int sequence = chunk.front().sequence;
-  Progress progress;
-  if (auto paused = paused_.extract(sequence)) {
-    progress = std::move(paused.mapped());
-  } else {
-    progress.ngrams = ngrams_.begin(chunk);
-    progress.latest_choices.resize(std::min(chunk.size(), kCountedRows));
-  }
-  vacate();
+Prefiller::Progress Prefiller::begin(std::span<const backend::Row> chunk) {
+  Progress progress{.ngrams = ngrams_.begin(chunk)};
+  progress.latest_choices.resize(std::min(chunk.size(), kCountedRows));
+  return progress;
+}
 
-  const int rows = static_cast<int>(chunk.size());
+Prefiller::Scratch Prefiller::borrow_scratch(int rows, Progress& progress) {
+  vacate();
   Arena arena(slabs_.address(0));
   const Scratch scratch(arena, model_.shape(), model_.context(), rows, ring_segment_bytes(rows));
   residency_.lend(arena.used_bytes());
+  progress.residual = {reinterpret_cast<uint8_t*>(scratch.activations.residual),
+                       sizeof(float) * rows * model_.shape().residual_width()};
+  return scratch;
+}
+
+std::span<uint8_t> Prefiller::take_over(std::span<const backend::Row> chunk) {
+  Progress progress = begin(chunk);
+  borrow_scratch(static_cast<int>(chunk.size()), progress);
+  return (paused_[chunk.front().sequence] = std::move(progress)).residual;
+}
+
+bool Prefiller::read(std::span<const backend::Row> chunk, const ChunkOptions& options,
+                     const backend::Pause& pause) {
+  const int sequence = chunk.front().sequence;
+  auto paused = paused_.extract(sequence);
+  Progress progress = paused ? std::move(paused.mapped()) : begin(chunk);
+  const Scratch scratch = borrow_scratch(static_cast<int>(chunk.size()), progress);
+  bool done = false;
   try {
-    if (run(chunk, scratch, options, pause, progress)) return true;
+    done = run(chunk, scratch, options, pause, progress);
   } catch (...) {  // The cache may take the scratch memory back at once.
     ring_.abandon();
     finish(launch_.stream);
     throw;
   }
-  ring_.abandon();
-  paused_[sequence] = std::move(progress);
-  return false;
+  if (!done) ring_.abandon();
+  if (!done || head_ == nullptr) paused_[sequence] = std::move(progress);
+  return done;
 }
 
 bool Prefiller::run(std::span<const backend::Row> chunk, const Scratch& scratch, const ChunkOptions& options,
@@ -196,8 +209,6 @@ bool Prefiller::run(std::span<const backend::Row> chunk, const Scratch& scratch,
   host_.tokens.look_up(chunk);
   describe_rows(model_.shape(), chunk, host_.rows);
   copy_bytes(launch_, scratch.rows, host_.rows, 2 * chunk.size() * sizeof(RowInfo));
-  progress.residual = {reinterpret_cast<uint8_t*>(scratch.activations.residual),
-                       chunk.size() * model_.shape().residual_width() * sizeof(float)};
   if (const HostMemory moved = std::exchange(progress.moved_residual, {}); moved.size() > 0) {
     start_copy(progress.residual.data(), moved.data(), progress.residual.size(), launch_.stream);
     finish(launch_.stream);
@@ -210,13 +221,14 @@ bool Prefiller::run(std::span<const backend::Row> chunk, const Scratch& scratch,
     }
     return layer.index > first && pause();
   });
-  progress.layer = stopped.value_or(0);
-  if (!stopped) {
-    for (const std::vector<backend::ExpertId>& chosen : progress.latest_choices)
+  progress.layer = stopped.value_or(model_.shape().layer_count());
+  const bool done = progress.layer == model_.shape().layer_count();
+  if (done) {
+    for (const std::vector<backend::ExpertId>& chosen : std::exchange(progress.latest_choices, {}))
       residency_.record_prompt_token(chosen);
   }
   finish(launch_.stream);
-  return !stopped;
+  return done;
 }
 
 void Prefiller::vacate() {

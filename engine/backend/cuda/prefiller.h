@@ -1,4 +1,4 @@
-// Reads a chunk of a prompt, in scratch memory borrowed from the expert cache.
+// Reads a chunk of a prompt through one card's layers, in scratch memory borrowed from the expert cache.
 #pragma once
 
 #include <map>
@@ -13,8 +13,8 @@ namespace strata::cuda {
 
 class Prefiller {
  public:
-  // The arguments must outlive the prefiller.
-  Prefiller(const DeviceModel& model, Head& head, SlabMemory& slabs, backend::Residency& residency,
+  // `head` is null on a card before the last. The arguments must outlive the prefiller.
+  Prefiller(const DeviceModel& model, Head* head, SlabMemory& slabs, backend::Residency& residency,
             backend::CpuExpertServer& server, int most_rows, const CpuPlan& cpus);
 
   // The least. A chunk takes a longer ring if the cache has room for it.
@@ -24,11 +24,16 @@ class Prefiller {
   // See Backend::prefill_until. A paused chunk's residual stays in the scratch memory until another chunk
   // needs that, so the cache must not take it back without `vacate`.
   bool read(std::span<const backend::Row> chunk, const ChunkOptions& options, const backend::Pause& pause);
-  [[nodiscard]] bool is_paused(int sequence) const { return paused_.contains(sequence); }
   [[nodiscard]] bool any_paused() const { return !paused_.empty(); }
   void abandon(int sequence) { paused_.erase(sequence); }
   // Moves the residual to RAM.
   void vacate();
+
+  // On a card before the last, a chunk that has been read stays paused until this is called, straight after a
+  // `read`. It returns the residual, which lasts until the next call.
+  std::span<uint8_t> hand_over(int sequence) { return paused_.extract(sequence).mapped().residual; }
+  // On a card after the first, this comes before a chunk's `read`. It returns the room for that residual.
+  std::span<uint8_t> take_over(std::span<const backend::Row> chunk);
 
   // Has the disk fetch the n-gram rows of text[from] onwards, in the background.
   void read_ahead(std::span<const Token> text, int from) { ngrams_.expect(text, from); }
@@ -63,11 +68,13 @@ class Prefiller {
   };
 
   [[nodiscard]] size_t ring_segment_bytes(int rows) const;
+  Progress begin(std::span<const backend::Row> chunk);
+  Scratch borrow_scratch(int rows, Progress& progress);
   bool run(std::span<const backend::Row> chunk, const Scratch& scratch, const ChunkOptions& options,
            const backend::Pause& pause, Progress& progress);
 
   const DeviceModel& model_;
-  Head& head_;
+  Head* head_;
   const SlabMemory& slabs_;
   backend::Residency& residency_;
   LaunchContext launch_;

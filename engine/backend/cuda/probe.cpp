@@ -11,7 +11,6 @@
 #include "engine/base/error.h"
 #include "engine/base/platform/cpu_plan.h"
 #include "engine/base/platform/threads.h"
-#include "engine/base/units.h"
 
 namespace strata::cuda {
 namespace {
@@ -54,31 +53,21 @@ int await_callback(const Gpu& gpu) {
 
 }  // namespace
 
-// The rate is the best of several copies, since an idle link runs slowly to save power.
 LinkMeasurement measure_link(int ordinal) {
-  constexpr size_t kCopyBytes = 32 * kMiB;
-  constexpr int kCopies = 32;
   start_cuda(ordinal);
   const Gpu gpu(ordinal);
-  const MappedMemory from = allocate_mapped(kCopyBytes);
-  const DeviceMemory to = allocate_device(kCopyBytes);
-  double best = 0;
-  for (int copy = 0; copy < kCopies; ++copy) {
-    const Clock::time_point start = Clock::now();
-    check(cudaMemcpyAsync(to.get(), from.get(), kCopyBytes, cudaMemcpyHostToDevice, gpu.stream()),
-          "copy to the GPU");
-    finish(gpu.stream());
-    best = std::max(best, kCopyBytes / seconds_since(start));
-  }
   int driver = 0;
+  int cards = 0;
   std::array<char, 32> address{};
+  check(cudaGetDeviceCount(&cards), "query the driver");
   check(cudaDriverGetVersion(&driver), "query the driver");
   check(cudaDeviceGetPCIBusId(address.data(), address.size(), ordinal), "query the GPU");
   return {.gpu_name = gpu.name(),
           .cuda_version = fmt::format("{}.{}", driver / 1000, driver % 1000 / 10),
           .pci_address = address.data(),
           .free_bytes = gpu.free_bytes(),
-          .bytes_per_second = best};
+          .bytes_per_second = gpu.measure_link(),
+          .cards = cards};
 }
 
 CallbackLatency measure_callbacks(int ordinal, bool warm_before_pinning) {

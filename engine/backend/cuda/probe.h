@@ -15,6 +15,7 @@ struct LinkMeasurement {
   std::string pci_address;
   uint64_t free_bytes = 0;
   double bytes_per_second = 0;  // from pinned RAM to the GPU
+  int cards = 0;                // that CUDA sees
 };
 
 LinkMeasurement measure_link(int ordinal);

@@ -53,7 +53,7 @@ DeviceMemory allocate_device(size_t bytes) {
 
 MappedMemory allocate_mapped(size_t bytes) {
   void* address = nullptr;
-  check(cudaHostAlloc(&address, std::max<size_t>(bytes, 1), cudaHostAllocMapped),
+  check(cudaHostAlloc(&address, std::max<size_t>(bytes, 1), cudaHostAllocMapped | cudaHostAllocPortable),
         fmt::format("allocate {} of pinned RAM", format_bytes(bytes)));
   std::memset(address, 0, bytes);
   return MappedMemory(static_cast<uint8_t*>(address));

@@ -20,7 +20,8 @@ struct Release {
 };
 
 using DeviceMemory = std::unique_ptr<uint8_t, Release<cudaFree>>;
-using MappedMemory = std::unique_ptr<uint8_t, Release<cudaFreeHost>>;  // has one address for CPU and GPU
+using MappedMemory =
+    std::unique_ptr<uint8_t, Release<cudaFreeHost>>;  // has one address for the CPU and all GPUs
 using Pinning = std::unique_ptr<uint8_t, Release<cudaHostUnregister>>;
 using Stream = std::unique_ptr<CUstream_st, Release<cudaStreamDestroy>>;
 using Event = std::unique_ptr<CUevent_st, Release<cudaEventDestroy>>;

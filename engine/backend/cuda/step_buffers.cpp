@@ -38,6 +38,7 @@ HostBuffers::HostBuffers(Arena& arena, const DeviceModel& model, const backend::
   const int places = expert_places(model.shape());
   mail = {arena.take<Mailbox>(1), arena.take<float>(window_floats), arena.take<float>(window_floats * places),
           places};
+  residual = arena.take<float>(model.shape().has_output ? 0 : window_floats * model.shape().streams);
 }
 
 }  // namespace strata::cuda

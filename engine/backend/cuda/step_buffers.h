@@ -27,7 +27,8 @@ struct StepOutputs {
   StepOutputs(Arena& arena, const model::Shape& shape);
 
   struct Header {
-    uint32_t stalled;  // See HostWait. The mark is 1 more than the number of layers whose mixers had run.
+    // See HostWait. The mark is 1 more than the number of the whole model's layers whose mixers had run.
+    uint32_t stalled;
     uint64_t ngram_wait_ns;
   } * header;
   LayerTimes* times;             // by layer
@@ -54,6 +55,7 @@ struct HostBuffers {
   TokenRows tokens;
   uint32_t* ngrams_read;  // 1 once `tokens` has them
   MailboxView mail;
+  float* residual;  // for the next card
 };
 
 }  // namespace strata::cuda

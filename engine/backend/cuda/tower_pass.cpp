@@ -69,8 +69,8 @@ class TowerPass final : public backend::ImageEncoding, model::TowerOperations {
  public:
   TowerPass(const DeviceModel& model, std::shared_ptr<const image::Pixels> pixels, std::span<float> vectors,
             CpuSet cpus, Borrow borrow)
-      : shape_(model.tower()->shape()),
-        weights_(model.tower()->weights_at(model.tower_memory().data())),
+      : shape_(model.in_ram().tower->shape()),
+        weights_(model.in_ram().tower->weights_at(model.in_ram().tower_memory.data())),
         patches_(shape_, std::move(pixels)),
         vectors_(vectors),
         cpus_(std::move(cpus)),

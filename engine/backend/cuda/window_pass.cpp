@@ -77,7 +77,7 @@ void WindowPass::run_experts(const model::Layer& layer, const Router& router) {
 }
 
 HostWait WindowPass::wait_after(int mixers) const {
-  return {&in_.device.outputs.header->stalled, static_cast<uint32_t>(1 + mixers)};
+  return {&in_.device.outputs.header->stalled, static_cast<uint32_t>(1 + shape_.first_layer + mixers)};
 }
 
 }  // namespace strata::cuda

@@ -14,7 +14,7 @@ class WindowPass final : public Pass {
  public:
   struct Context {
     const DeviceModel& model;
-    const Head& head;
+    const Head* head;  // null on a card before the last
     const SlabMemory& slabs;
     const backend::ExpertSizes& sizes;
     const DeviceBuffers& device;
@@ -31,8 +31,8 @@ class WindowPass final : public Pass {
   WindowPass(const Context& context, int rows, const Repetition* repetition);
 
   void read_out(const Matrix& output) override {
-    in_.head.enqueue(output, input(), rows_,
-                     drafting_ ? &in_.device.inputs.header->unlikely_tokens : nullptr);
+    in_.head->enqueue(output, input(), rows_,
+                      drafting_ ? &in_.device.inputs.header->unlikely_tokens : nullptr);
   }
 
  private:

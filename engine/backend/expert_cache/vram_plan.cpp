@@ -72,16 +72,26 @@ class Planner {
   uint64_t budget_bytes_;
 };
 
+uint64_t budget_within_card(const VramNeeds& needs, std::optional<uint64_t> asked) {
+  const uint64_t on_card = needs.context_bytes + needs.free_bytes;
+  return std::min(on_card, asked.value_or(on_card - std::min(on_card, kVramHeadroomBytes)));
+}
+
 }  // namespace
 
-VramPlan plan_vram(const VramNeeds& needs, const BackendOptions& options) {
-  VramPlan plan;
-  const uint64_t on_card = needs.context_bytes + needs.free_bytes;
-  plan.budget_bytes =
-      std::min(on_card, options.vram_budget_bytes.value_or(on_card - std::min(on_card, kVramHeadroomBytes)));
-  if (options.vram_budget_bytes > on_card) {
+uint64_t room_for_layers(const VramNeeds& needs, std::optional<uint64_t> asked_budget, int context) {
+  const uint64_t budget = budget_within_card(needs, asked_budget);
+  const Planner planner(needs, budget);
+  return budget - std::min(budget, planner.fixed_bytes(context) - needs.dense_bytes +
+                                       planner.scratch_bytes(context, kLeastAutomaticChunk));
+}
+
+VramPlan plan_vram(const VramNeeds& needs, const BackendOptions& options, size_t card) {
+  const std::optional<uint64_t> asked = options.vram_budget(card);
+  VramPlan plan{.budget_bytes = budget_within_card(needs, asked)};
+  if (asked > plan.budget_bytes) {
     plan.notes.push_back(fmt::format("the VRAM budget is {}, not {}, since the card has no more free",
-                                     format_bytes(on_card), format_bytes(*options.vram_budget_bytes)));
+                                     format_bytes(plan.budget_bytes), format_bytes(*asked)));
   }
   const Planner planner(needs, plan.budget_bytes);
 
@@ -101,6 +111,22 @@ VramPlan plan_vram(const VramNeeds& needs, const BackendOptions& options) {
   plan.most_slabs = static_cast<int>(plan.pool_bytes / needs.slab_bytes);
   plan.chunk = plan_chunk(needs, plan, options.prefill_chunk);
   return plan;
+}
+
+std::vector<VramPlan> plan_cards(std::span<const VramNeeds> needs, const BackendOptions& options) {
+  std::vector<VramPlan> plans;
+  try {
+    for (const VramNeeds& card : needs) plans.push_back(plan_vram(card, options, plans.size()));
+  } catch (const Error& error) {
+    if (needs.size() == 1) throw;
+    throw Error("on cuda:{}, {}", options.device.ordinals[plans.size()], error.what());
+  }
+  BackendOptions common = options;
+  common.context = std::ranges::min(plans, {}, &VramPlan::context).context;
+  for (size_t card = 0; card < plans.size(); ++card) {
+    if (plans[card].context > common.context) plans[card] = plan_vram(needs[card], common, card);
+  }
+  return plans;
 }
 
 ChunkPlan plan_chunk(const VramNeeds& needs, const VramPlan& plan, std::optional<int> asked) {

@@ -37,7 +37,13 @@ struct VramPlan {
   std::vector<std::string> notes;  // where it gives less than was asked
 };
 
-VramPlan plan_vram(const VramNeeds& needs, const BackendOptions& options);
+// What a card has for its layers' dense weights, states and experts, at that context.
+uint64_t room_for_layers(const VramNeeds& needs, std::optional<uint64_t> asked_budget, int context);
+
+// `card` counts the options' cards.
+VramPlan plan_vram(const VramNeeds& needs, const BackendOptions& options, size_t card = 0);
+// For all of them, with the longest context that each can have.
+std::vector<VramPlan> plan_cards(std::span<const VramNeeds> needs, const BackendOptions& options);
 
 // The chunk for a plan whose context and slabs stand. A chunk streams all the absent experts whatever its
 // length, but what it borrows must be fetched again, so "auto" is the longest that takes half the pool or

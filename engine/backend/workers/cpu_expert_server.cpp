@@ -17,8 +17,12 @@ CpuSet pool_cpus(const CpuPlan& cpus) {
   return cpus.workers.empty() ? CpuSet{} : CpuSet(cpus.workers.begin() + 1, cpus.workers.end());
 }
 
-uint64_t largest_expert_bytes(const ExpertSizes& sizes) {
-  return std::ranges::max(sizes.classes, {}, &SizeClass::bytes).bytes;
+uint64_t largest_expert_bytes(std::span<const CpuExpertServer::Client> clients) {
+  uint64_t bytes = 0;
+  for (const CpuExpertServer::Client& client : clients) {
+    for (const SizeClass& size : client.homes.cache.sizes().classes) bytes = std::max(bytes, size.bytes);
+  }
+  return bytes;
 }
 
 double seconds_since(Clock::time_point start) {
@@ -27,16 +31,15 @@ double seconds_since(Clock::time_point start) {
 
 }  // namespace
 
-CpuExpertServer::CpuExpertServer(const ExpertHomes& homes, const MailboxView& mail, const CpuPlan& cpus)
-    : homes_(homes),
-      mail_(mail),
+CpuExpertServer::CpuExpertServer(std::span<const Client> clients, const CpuPlan& cpus)
+    : shape_(clients.front().homes.model.shape()),
       pool_(pool_cpus(cpus)),
-      runner_(pool_, {homes.model.shape().width, homes.model.shape().mixture.width,
-                      kMaxWindow * homes.model.shape().mixture.used, kMostChunkRows,
-                      homes.model.shape().mixture.activation}),
-      overflow_(homes.model.shape().mixture.used * largest_expert_bytes(homes.cache.sizes())),
-      workers_(most_workers()),
-      spares_taken_(homes.cache.sizes().classes.size()) {
+      runner_(pool_, {shape_.width, shape_.mixture.width, kMaxWindow * shape_.mixture.used, kMostChunkRows,
+                      shape_.mixture.activation}),
+      overflow_(shape_.mixture.used * largest_expert_bytes(clients)),
+      workers_(most_workers()) {
+  for (const Client& client : clients)
+    clients_.push_back({client, std::vector<size_t>(client.homes.cache.sizes().classes.size())});
   std::latch placed(1);
   thread_ = std::thread([&] {
     place_this_thread(Role::expert_server,
@@ -57,31 +60,37 @@ void CpuExpertServer::set_workers(int count) { workers_ = std::clamp(count, 1, m
 
 void CpuExpertServer::begin_step(Step step) {
   step_ = step;
-  std::ranges::fill(spares_taken_, 0);
+  for (Connection& client : clients_) std::ranges::fill(client.spares_taken, 0);
   state_ = State::stepping;
   state_.notify_one();
 }
 
-ServerReport CpuExpertServer::end_step() {
+std::vector<ServerReport> CpuExpertServer::end_step() {
   await_answer();
   state_ = State::idle;
-  return std::exchange(report_, {});
+  std::vector<ServerReport> reports;
+  for (Connection& client : clients_) reports.push_back(std::exchange(client.report, {}));
+  return reports;
 }
 
 void CpuExpertServer::await_answer() const {
   constexpr auto kPollPeriod = std::chrono::microseconds(100);
-  const uint32_t asked = Flag(mail_.mailbox->request).load(std::memory_order_acquire);
-  while (Flag(mail_.mailbox->response).load(std::memory_order_acquire) != asked) {
-    if (failed_) throw DeviceFault("{}", failure_);
-    std::this_thread::sleep_for(kPollPeriod);
+  for (const Connection& client : clients_) {
+    const uint32_t asked = Flag(client.mail.mailbox->request).load(std::memory_order_acquire);
+    while (Flag(client.mail.mailbox->response).load(std::memory_order_acquire) != asked) {
+      if (failed_) throw DeviceFault("{}", failure_);
+      std::this_thread::sleep_for(kPollPeriod);
+    }
   }
 }
 
-void CpuExpertServer::start_tasks(const float* inputs, TaskSource source) {
+std::unique_lock<std::mutex> CpuExpertServer::start_tasks(const float* inputs, TaskSource source) {
+  std::unique_lock lock(chunk_mutex_);
   chunk_inputs_ = inputs;
   chunk_tasks_ = std::move(source);
   has_chunk_tasks_ = true;
   begin_step();
+  return lock;
 }
 
 void CpuExpertServer::await_tasks() noexcept {
@@ -101,8 +110,6 @@ void CpuExpertServer::serve() {
   constexpr auto kNudgePeriod = std::chrono::microseconds(500);
   constexpr auto kNudgedTime = std::chrono::milliseconds(50);
   constexpr int kSpinsPerLook = 256;
-  Mailbox& mailbox = *mail_.mailbox;
-  uint32_t answered = mailbox.response;
   Clock::time_point last_step;
   Clock::time_point last_answer;
   Clock::time_point last_nudge;
@@ -123,10 +130,8 @@ void CpuExpertServer::serve() {
           run_chunk_tasks();
           last_nudge = last_answer = last_step = Clock::now();
         }
-        if (const uint32_t asked = Flag(mailbox.request).load(std::memory_order_acquire); asked != answered) {
-          answer();
-          Flag(mailbox.response).store(answered = asked, std::memory_order_release);
-          last_nudge = last_answer = Clock::now();
+        for (Connection& client : clients_) {
+          if (answer_if_asked(client)) last_nudge = last_answer = Clock::now();
         }
         __builtin_ia32_pause();
       }
@@ -149,75 +154,84 @@ void CpuExpertServer::run_chunk_tasks() {
   has_chunk_tasks_ = false;
 }
 
-void CpuExpertServer::answer() {
+bool CpuExpertServer::answer_if_asked(Connection& client) {
+  const Flag response(client.mail.mailbox->response);
+  const uint32_t asked = Flag(client.mail.mailbox->request).load(std::memory_order_acquire);
+  if (asked == response.load(std::memory_order_relaxed)) return false;
+  answer(client);
+  response.store(asked, std::memory_order_release);
+  return true;
+}
+
+void CpuExpertServer::answer(Connection& client) {
   apply_workers();
-  const Mailbox& mailbox = *mail_.mailbox;
-  const ExpertId first = mailbox.layer * homes_.cache.sizes().experts_per_layer;
+  const Mailbox& mailbox = *client.mail.mailbox;
+  const ExpertId first = mailbox.layer * client.homes.cache.sizes().experts_per_layer;
   on_disk_.clear();
   for (const ExpertUse& use : std::span(mailbox.uses).first(mailbox.use_count)) {
-    if (const Slot slot = homes_.cache.slot_of(first + use.expert); slot != kNoSlot) {
-      add_task(use, homes_.ram + slot);
+    if (const Slot slot = client.homes.cache.slot_of(first + use.expert); slot != kNoSlot) {
+      add_task(client, use, client.homes.ram + slot);
     } else if (step_ == Step::real) {
       on_disk_.push_back(&use);
     }
   }
   std::span unread(on_disk_);
   do {
-    const size_t count = std::min<size_t>(unread.size(), homes_.model.shape().mixture.used);
-    if (count > 0) read_and_add_tasks(unread.first(count));
+    const size_t count = std::min<size_t>(unread.size(), shape_.mixture.used);
+    if (count > 0) read_and_add_tasks(client, unread.first(count));
     unread = unread.subspan(count);
-    run_tasks();
+    run_tasks(client);
   } while (!unread.empty());
 }
 
-void CpuExpertServer::add_task(const ExpertUse& use, const uint8_t* expert) {
-  const ExpertLayout& layout = homes_.model.experts()[mail_.mailbox->layer].layout;
+void CpuExpertServer::add_task(Connection& client, const ExpertUse& use, const uint8_t* expert) {
+  const ExpertLayout& layout = client.homes.model.experts()[client.mail.mailbox->layer].layout;
   ExpertTask& task = tasks_.emplace_back(layout.at(expert), use.row_count);
   task.biases = layout.biases_at(expert);
   for (int r = 0; r < use.row_count; ++r) {
-    const size_t output = static_cast<size_t>(use.rows[r]) * mail_.places + use.places[r];
-    task.rows[r] = {use.rows[r], mail_.outputs + output * homes_.model.shape().width};
+    const size_t output = static_cast<size_t>(use.rows[r]) * client.mail.places + use.places[r];
+    task.rows[r] = {use.rows[r], client.mail.outputs + output * shape_.width};
   }
-  report_.computed.bytes += layout.bytes;
+  client.report.computed.bytes += layout.bytes;
 }
 
-void CpuExpertServer::read_and_add_tasks(std::span<const ExpertUse* const> uses) {
+void CpuExpertServer::read_and_add_tasks(Connection& client, std::span<const ExpertUse* const> uses) {
   const Clock::time_point start = Clock::now();
-  const ExpertSizes& sizes = homes_.cache.sizes();
-  const int layer = mail_.mailbox->layer;
+  const ExpertSizes& sizes = client.homes.cache.sizes();
+  const int layer = client.mail.mailbox->layer;
   const int size_class = sizes.class_of_layer[layer];
-  const std::span<const Slot> spares = homes_.cache.spares(size_class);
-  size_t& taken = spares_taken_[size_class];
+  const std::span<const Slot> spares = client.homes.cache.spares(size_class);
+  size_t& taken = client.spares_taken[size_class];
   std::vector<Slot> slots;
   std::vector<ExpertRead> reads;
   for (const ExpertUse* use : uses) {
     const Slot slot = slots.emplace_back(taken < spares.size() ? spares[taken++] : kNoSlot);
     reads.push_back({layer * sizes.experts_per_layer + use->expert,
-                     slot != kNoSlot ? homes_.ram + slot
+                     slot != kNoSlot ? client.homes.ram + slot
                                      : overflow_.data() + reads.size() * sizes.classes[size_class].bytes});
   }
 
   read_or_report(
       reads.size(),
-      [&](size_t first, size_t count) { homes_.disk.read(std::span(reads).subspan(first, count)); },
+      [&](size_t first, size_t count) { client.homes.disk.read(std::span(reads).subspan(first, count)); },
       [&](size_t i, const std::string& message) {
         reads[i].to = nullptr;
         for (const int row : std::span(uses[i]->rows).first(uses[i]->row_count))
-          report_.failures.add(row, message);
+          client.report.failures.add(row, message);
       });
   for (size_t i = 0; i < reads.size(); ++i) {
     if (reads[i].to == nullptr) continue;
-    add_task(*uses[i], reads[i].to);
-    report_.read.push_back({reads[i].expert, slots[i]});
+    add_task(client, *uses[i], reads[i].to);
+    client.report.read.push_back({reads[i].expert, slots[i]});
   }
-  report_.disk_seconds += seconds_since(start);
+  client.report.disk_seconds += seconds_since(start);
 }
 
-void CpuExpertServer::run_tasks() {
+void CpuExpertServer::run_tasks(Connection& client) {
   const Clock::time_point start = Clock::now();
-  runner_.run(tasks_, mail_.inputs);
+  runner_.run(tasks_, client.mail.inputs);
   tasks_.clear();
-  report_.computed.seconds += seconds_since(start);
+  client.report.computed.seconds += seconds_since(start);
 }
 
 }  // namespace strata::backend

@@ -1,12 +1,13 @@
-// The CPU's end of the mailbox: a thread that watches for a running step's requests and computes them on the
-// pool, as it does a short chunk's tasks. It never calls CUDA, since a CUDA call can block while the GPU
-// waits for the answer.
+// The CPU's end of each card's mailbox: a thread that watches for a running step's requests and computes them
+// on the pool, as it does a short chunk's tasks. It never calls CUDA, since a CUDA call can block while the
+// GPU waits for the answer.
 //
 // Owned by the decode thread. The server spins during a step and for a moment after it, and then sleeps.
 #pragma once
 
 #include <atomic>
 #include <functional>
+#include <mutex>
 #include <thread>
 
 #include "engine/backend/expert_cache/miss_split.h"
@@ -45,9 +46,15 @@ class CpuExpertServer {
   // A warm-up's results are thrown away, so it leaves out the experts on disk.
   enum class Step { real, warm_up };
 
+  // A card, with its own part of the model.
+  struct Client {
+    ExpertHomes homes;
+    MailboxView mail;
+  };
+
   // Takes the first of the plan's worker cores and gives the pool the others. Without any it shares the
   // housekeeping CPUs.
-  CpuExpertServer(const ExpertHomes& homes, const MailboxView& mail, const CpuPlan& cpus);
+  CpuExpertServer(std::span<const Client> clients, const CpuPlan& cpus);
   ~CpuExpertServer();
 
   // Threads that compute, the server included.
@@ -55,35 +62,42 @@ class CpuExpertServer {
   [[nodiscard]] int workers() const { return workers_; }
   void set_workers(int count);
 
-  // A step runs between these two, and no slot of RAM may change meanwhile. `end_step` first calls
-  // `await_answer`.
+  // A step runs between these two, and no slot of RAM may change once a client can ask. `end_step` first
+  // calls `await_answer`, and has a report for each client.
   void begin_step(Step step = Step::real);
-  ServerReport end_step();
+  std::vector<ServerReport> end_step();
 
   // Waits until the latest request is answered, however slow the disk. Throws DeviceFault if the pool has
   // failed.
   void await_answer() const;
 
-  // Between steps, for a prefill chunk: the server computes tasks while the caller goes on. Both of the
-  // others wait until the source is used up, if there is one. `finish_tasks` throws DeviceFault if the pool
-  // has failed.
-  void start_tasks(const float* inputs, TaskSource source);
+  // Between steps, for a prefill chunk: the server computes tasks while the caller goes on. Any thread may
+  // start some, once the last lock is released. With its own still held it must call one of the other two,
+  // which wait until the source is used up. `finish_tasks` throws DeviceFault if the pool has failed.
+  [[nodiscard]] std::unique_lock<std::mutex> start_tasks(const float* inputs, TaskSource source);
   void finish_tasks();
   void await_tasks() noexcept;
 
  private:
   enum class State { idle, stepping, stopping };
 
+  struct Connection : Client {
+    // These pass between the two threads with the mailbox's flags.
+    std::vector<size_t> spares_taken;  // by size class
+    ServerReport report;
+  };
+
   void serve();
   void apply_workers();
-  void answer();
+  bool answer_if_asked(Connection& client);
+  void answer(Connection& client);
   void run_chunk_tasks();
-  void add_task(const ExpertUse& use, const uint8_t* expert);
-  void read_and_add_tasks(std::span<const ExpertUse* const> uses);
-  void run_tasks();
+  void add_task(Connection& client, const ExpertUse& use, const uint8_t* expert);
+  void read_and_add_tasks(Connection& client, std::span<const ExpertUse* const> uses);
+  void run_tasks(Connection& client);
 
-  ExpertHomes homes_;
-  MailboxView mail_;
+  std::vector<Connection> clients_;
+  const model::Shape& shape_;  // for the dimensions that all clients share
   Pool pool_;
   ExpertRunner runner_;
   std::vector<ExpertTask> tasks_;
@@ -92,11 +106,9 @@ class CpuExpertServer {
   std::atomic<int> workers_;
   std::atomic<State> state_ = State::idle;
 
-  // These pass between the two threads with the mailbox's flags.
-  Step step_ = Step::real;
-  std::vector<size_t> spares_taken_;  // by size class
-  ServerReport report_;
+  Step step_ = Step::real;  // passes with the mailboxes' flags
 
+  std::mutex chunk_mutex_;
   const float* chunk_inputs_ = nullptr;
   TaskSource chunk_tasks_;
   std::atomic<bool> has_chunk_tasks_ = false;  // passes those two to the server, and back

@@ -27,7 +27,7 @@ std::vector<Tunable> tunables_for(const backend::BackendStatus& backend, const s
     if (!tunable.candidates.empty()) tunables.push_back(std::move(tunable));
   };
   using std::to_string;
-  const bool has_gpu = backend.gpu.has_value();
+  const bool has_gpu = backend.has_gpu();
   const bool misses = backend.resident_experts < backend.experts || !has_gpu;
   const backend::Placement& placement = settings.backend.placement;
   const bool adapts =

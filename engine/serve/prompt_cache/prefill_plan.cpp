@@ -58,6 +58,18 @@ class Costs {
   int chunk_tokens_;
 };
 
+// Only the last chunk before a saved state or a window can be short.
+std::vector<PrefillStep> join_chunks(std::span<const PrefillStep> steps, int most) {
+  std::vector<PrefillStep> joined;
+  int chunks = 0;  // in the last joined step, while it can take more
+  for (const PrefillStep& step : steps) {
+    if (chunks > 0 && step.is_chunk) joined.pop_back();
+    joined.push_back(step);
+    chunks = step.is_chunk && !step.save_state ? (chunks + 1) % most : 0;
+  }
+  return joined;
+}
+
 }  // namespace
 
 std::vector<PrefillStep> plan_prefill(const PrefillInputs& inputs) {
@@ -84,7 +96,7 @@ std::vector<PrefillStep> plan_prefill(const PrefillInputs& inputs) {
     }
   }
   costs.cover(from, end, steps);
-  return steps;
+  return join_chunks(steps, inputs.chunks_at_once);
 }
 
 }  // namespace strata::serve

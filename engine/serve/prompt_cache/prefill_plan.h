@@ -16,6 +16,7 @@ struct PrefillInputs {
   int chunk_tokens = 0;
   bool keeps_states = false;         // the model is recurrent, and the request uses the prompt cache
   std::span<const int> save_points;  // as in Request
+  int chunks_at_once = 1;            // as in Backend; it moves no chunk's ends
 };
 
 struct PrefillStep {

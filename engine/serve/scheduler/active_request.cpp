@@ -64,7 +64,7 @@ ActiveRequest::~ActiveRequest() {
 }
 
 // The prompt's last token is never taken from the cache, since its logits are needed.
-void ActiveRequest::start(int chunk_tokens) {
+void ActiveRequest::start(int chunk_tokens, int chunks_at_once) {
   const PromptCache::Resumed resumed =
       prompts_.resume(request_.cache_scope, std::span(prompt_key_).first(text_.size() - 1), uses_cache(),
                       request_.save_points, most_tokens());
@@ -74,7 +74,8 @@ void ActiveRequest::start(int chunk_tokens) {
                         .reused_tokens = positions_read_,
                         .chunk_tokens = chunk_tokens,
                         .keeps_states = uses_cache() && prompts_.needs_states(),
-                        .save_points = request_.save_points});
+                        .save_points = request_.save_points,
+                        .chunks_at_once = chunks_at_once});
 }
 
 bool ActiveRequest::is_prefilling_for(const ActiveRequest& other) const {
@@ -108,7 +109,7 @@ bool ActiveRequest::ready(std::chrono::milliseconds patience) {
 }
 
 void ActiveRequest::run_step(backend::Backend& backend, const backend::Pause& pause) {
-  if (!started()) start(backend.chunk_tokens());
+  if (!started()) start(backend.chunk_tokens(), backend.chunks_at_once());
   const PrefillStep step = planned(steps_done_);
   if (!std::exchange(paused_, false)) {
     if (!images_.prepare(positions_read_, step.to)) return;

@@ -49,7 +49,7 @@ class ActiveRequest {
   ~ActiveRequest();
 
   // Takes a free sequence, and resumes from the prompt cache. The first step calls it if nobody has.
-  void start(int chunk_tokens);
+  void start(int chunk_tokens, int chunks_at_once = 1);
   // Whether this request is about to put a long prefix of the other's prompt in the cache. If so, the other
   // should wait to start.
   [[nodiscard]] bool is_prefilling_for(const ActiveRequest& other) const;

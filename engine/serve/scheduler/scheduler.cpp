@@ -193,7 +193,7 @@ bool Scheduler::try_start(ActiveRequest& request) {
     return other->started() && other->is_prefilling_for(request);
   };
   return std::ranges::none_of(batch_, prefills_for_it) &&
-         request.attempt([&] { request.start(backend_.chunk_tokens()); });
+         request.attempt([&] { request.start(backend_.chunk_tokens(), backend_.chunks_at_once()); });
 }
 
 // The shortest prompt goes first, but shares the time with the oldest, which therefore cannot starve.

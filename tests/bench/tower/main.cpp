@@ -49,7 +49,7 @@ void measure(const char* model_path, const char* tower_path) {
   const gguf::Files files(model_path);
   const model::Model model(files);
   const auto tower = std::make_shared<const model::Tower>(gguf::Files(tower_path), files);
-  const backend::BackendOptions options{.context = 8192, .vram_budget_bytes = 12 * kGiB, .tower = tower};
+  const backend::BackendOptions options{.context = 8192, .vram_budgets = {12 * kGiB}, .tower = tower};
   const CpuPlan cpus = plan_cpus(probe_machine());
   const auto small = noise({320, 256});
   const std::vector<float> expected =

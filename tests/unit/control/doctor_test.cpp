@@ -41,6 +41,13 @@ TEST_F(Diagnosis, ASoundOrHiddenMachineGetsNoWarning) {
   EXPECT_THAT(warnings(), ElementsAre());
 }
 
+TEST_F(Diagnosis, TellsWhatAnotherCardWouldAdd) {
+  gpu.free_bytes = uint64_t{15} << 29;
+  EXPECT_THAT(check_other_card(gpu, 0, 1).fact,
+              testing::HasSubstr("--device cuda:0,cuda:1 would hold about 6.0 GiB more"));
+  EXPECT_FALSE(check_other_card({.obstacle = "too old"}, 0, 1).checked);
+}
+
 TEST_F(Diagnosis, EachFaultHasItsRemedy) {
   put("proc/meminfo", "MemTotal: 64000000 kB\nMemAvailable: 2000000 kB\n");
   put("sys/kernel/mm/transparent_hugepage/enabled", "always madvise [never]\n");

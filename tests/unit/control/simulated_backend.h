@@ -43,7 +43,7 @@ class SimulatedBackend final : public backend::Backend {
   }
 
   // A large model on a GPU.
-  backend::BackendStatus facts{.gpu = 0,
+  backend::BackendStatus facts{.cards = {{}},
                                .most_pool_workers = 12,
                                .experts = 1000,
                                .resident_experts = 250,

@@ -41,7 +41,7 @@ uint64_t total_bytes(const VramPlan& plan) {
 }
 
 TEST(VramPlan, GivesTheCacheWhatTheBudgetLeaves) {
-  const VramPlan plan = plan_vram(needs(), {.vram_budget_bytes = 16 * kGiB});
+  const VramPlan plan = plan_vram(needs(), {.vram_budgets = {16 * kGiB}});
   EXPECT_EQ(plan.context, kDefaultContext);
   EXPECT_LE(total_bytes(plan), 16 * kGiB);
   EXPECT_GT(total_bytes(plan), 16 * kGiB - needs().slab_bytes);
@@ -84,7 +84,7 @@ TEST(RamSlabs, EverySizeGetsTheSameShareOfWhatFits) {
 }
 
 TEST(VramPlan, ShortensTheDefaultContextAndChunkToFitAndSaysSo) {
-  const VramPlan plan = plan_vram(needs(), {.vram_budget_bytes = 5 * kGiB});
+  const VramPlan plan = plan_vram(needs(), {.vram_budgets = {5 * kGiB}});
   EXPECT_EQ(plan.context, 8960);
   EXPECT_EQ(plan.chunk.tokens, 256);
   EXPECT_LE(plan.chunk.scratch_slabs, plan.most_slabs);
@@ -92,17 +92,16 @@ TEST(VramPlan, ShortensTheDefaultContextAndChunkToFitAndSaysSo) {
 }
 
 TEST(VramPlan, RefusesAContextThatWasAskedForWithTheLongestThatFits) {
-  EXPECT_THAT([] { plan_vram(needs(), {.context = 100000, .vram_budget_bytes = 5 * kGiB}); },
+  EXPECT_THAT([] { plan_vram(needs(), {.context = 100000, .vram_budgets = {5 * kGiB}}); },
               ThrowsMessage<Error>(AllOf(HasSubstr("needs 7.2 GiB"), HasSubstr("5.0 GiB is available"),
                                          HasSubstr("the longest context that fits is 8960"))));
-  EXPECT_THAT([] { plan_vram(needs(), {.vram_budget_bytes = 4 * kGiB}); },
+  EXPECT_THAT([] { plan_vram(needs(), {.vram_budgets = {4 * kGiB}}); },
               ThrowsMessage<Error>(HasSubstr("try a smaller quantization")));
 }
 
 TEST(VramPlan, LetsTheChunkFollowTheBudget) {
   const auto chunk = [](uint64_t gib, std::optional<int> asked = std::nullopt) {
-    return plan_vram(needs(), {.context = 32768, .vram_budget_bytes = gib * kGiB, .prefill_chunk = asked})
-        .chunk;
+    return plan_vram(needs(), {.context = 32768, .vram_budgets = {gib * kGiB}, .prefill_chunk = asked}).chunk;
   };
   EXPECT_EQ(chunk(16).tokens, 8192);
   EXPECT_EQ(chunk(8).tokens, 4096);
@@ -111,7 +110,7 @@ TEST(VramPlan, LetsTheChunkFollowTheBudget) {
 }
 
 TEST(VramPlan, NeverPlansMoreThanTheCardHas) {
-  const VramPlan plan = plan_vram(needs(), {.vram_budget_bytes = 80 * kGiB});
+  const VramPlan plan = plan_vram(needs(), {.vram_budgets = {80 * kGiB}});
   EXPECT_LE(total_bytes(plan), needs().context_bytes + needs().free_bytes);
   EXPECT_THAT(plan.notes, ElementsAre(HasSubstr("not 80.0 GiB")));
 }

@@ -46,8 +46,10 @@ class Server : public testing::Test {
     ram_->commit(first);
     CpuPlan cpus = plan_cpus(probe_machine());
     cpus.workers.assign(2, cpus.allowed.back());
-    server_.emplace(ExpertHomes{model_, memory_.data(), *ram_, disk_},
-                    MailboxView{mailbox_.get(), inputs_.data(), outputs_.data(), kPlaces}, cpus);
+    const ExpertHomes homes{model_, memory_.data(), *ram_, disk_};
+    const CpuExpertServer::Client cards[] = {
+        {homes, {idle_mailbox_.get()}}, {homes, {mailbox_.get(), inputs_.data(), outputs_.data(), kPlaces}}};
+    server_.emplace(cards, cpus);
   }
 
   // Row r uses experts[r].
@@ -62,7 +64,7 @@ class Server : public testing::Test {
     for (int row = 0; row < mailbox_->use_count; ++row)
       mailbox_->uses[row] = {experts[row], 1, {static_cast<uint8_t>(row)}, {1}};
     std::atomic_ref(mailbox_->request).fetch_add(1, std::memory_order_release);
-    ServerReport report = server_->end_step();
+    ServerReport report = server_->end_step().back();
     for (const Placed& read : report.read) {
       if (read.slot != kNoSlot) ram_->admit_landed(read);
     }
@@ -99,6 +101,7 @@ class Server : public testing::Test {
   ExpertCache vram_{sizes_};
   HostMemory memory_;
   std::optional<RamCache> ram_;
+  std::unique_ptr<Mailbox> idle_mailbox_ = std::make_unique<Mailbox>();  // another card's
   std::unique_ptr<Mailbox> mailbox_ = std::make_unique<Mailbox>();
   std::vector<float> inputs_ = std::vector<float>(kMaxWindow * kWidth);
   std::vector<float> outputs_ = std::vector<float>(inputs_.size() * kPlaces);

@@ -359,6 +359,13 @@ TEST(PrefillPlan, SplitsAPromptOnlyWhereThatPays) {
   EXPECT_THAT(outline(3024, {3000, 3011}), FieldsAre(ElementsAre(3000, 3011), 1));
 }
 
+TEST(PrefillPlan, JoinsWholeChunksUpToASavedState) {
+  const std::vector<int> points{4500, 7003};
+  EXPECT_THAT(plan_prefill({7005, 0, 1000, true, points, 3}),
+              ElementsAre(PrefillStep{3000, true}, PrefillStep{4500, true, true},
+                          PrefillStep{7003, true, true}, PrefillStep{7005}));
+}
+
 TEST(PrefillPlan, TakesAShortRestThroughWindows) {
   EXPECT_THAT(plan_prefill({8202, 0, 8192}),
               ElementsAre(PrefillStep{8192, true}, PrefillStep{8200}, PrefillStep{8202}));

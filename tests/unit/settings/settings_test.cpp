@@ -45,8 +45,7 @@ class SettingsTest : public testing::Test {
 TEST_F(SettingsTest, DefaultsLeaveEverythingAutomatic) {
   const Settings settings = load();
   EXPECT_EQ(settings.backend.device.kind, DeviceChoice::Kind::automatic);
-  EXPECT_FALSE(settings.backend.context || settings.backend.vram_budget_bytes ||
-               settings.backend.prefill_chunk);
+  EXPECT_FALSE(settings.backend.context || settings.backend.vram_budget(0) || settings.backend.prefill_chunk);
   EXPECT_TRUE(settings.backend.callback_warmup);
   EXPECT_EQ(settings.backend.placement, Placement{});
   EXPECT_EQ(settings.listen, "");
@@ -60,14 +59,31 @@ TEST_F(SettingsTest, FlagsReachTheBackEndsOptions) {
                                        "--prefill-chunk", "64", "--adapt-callback-warmup", "off"})
                                      .backend;
   EXPECT_EQ(options.device.kind, DeviceChoice::Kind::cuda);
-  EXPECT_EQ(options.device.ordinal, 1);
+  EXPECT_EQ(options.device.ordinals, std::vector{1});
   EXPECT_EQ(options.context, 4096);
-  EXPECT_EQ(options.vram_budget_bytes, 21 * kGiB / 2);
+  EXPECT_EQ(options.vram_budget(0), 21 * kGiB / 2);
   EXPECT_EQ(options.placement.expert_cache.slots, 0);
   EXPECT_EQ(options.placement.pcie_frac, 0.25);
   EXPECT_EQ(options.placement.pool_workers, 0);
   EXPECT_EQ(options.prefill_chunk, 64);
   EXPECT_FALSE(options.callback_warmup);
+}
+
+TEST_F(SettingsTest, SeveralCardsTakeOneBudgetOrOneEach) {
+  const BackendOptions each =
+      load({"--device", "CUDA:1, cuda:0", "--vram-budget", "auto,8 GiB", "--layer-split", "3,1"}).backend;
+  EXPECT_EQ(each.device.ordinals, (std::vector{1, 0}));
+  EXPECT_EQ(each.vram_budget(0), std::nullopt);
+  EXPECT_EQ(each.vram_budget(1), 8 * kGiB);
+  EXPECT_EQ(each.layer_split, (std::vector{3, 1}));
+  EXPECT_EQ(load({"--device", "cuda:0,cuda:0", "--vram-budget", "8GiB"}).backend.vram_budget(1), 8 * kGiB);
+
+  for (const char* list : {"cuda:0,cpu", "cuda,cuda", "cuda:0,,cuda:1", "0,1", ","})
+    EXPECT_THAT(refusal({"--device", list}), says("such as cuda:0,cuda:1"));
+  EXPECT_THAT(refusal({"--vram-budget", "10,5GiB"}), says("with a unit"));
+  EXPECT_THAT(refusal({"--vram-budget", "8GiB,8GiB"}), says("vram-budget needs a value for each card"));
+  EXPECT_THAT(refusal({"--device", "cuda:0,cuda:1", "--layer-split", "1"}), says("which is 2 and not 1"));
+  EXPECT_THAT(refusal({"--device", "cuda:0,cuda:1", "--layer-split", "1,0"}), says("such as 3,1"));
 }
 
 TEST_F(SettingsTest, AFlagOverridesAVariableAndThatTheFile) {
@@ -105,7 +121,7 @@ TEST_F(SettingsTest, ABadValueGetsTheValidRange) {
   }
   EXPECT_THAT(refusal({"--context", "99999999999"}), says("from 2 to"));
   EXPECT_THAT(refusal({"--vram-budget", "16"}), says("with a unit"));
-  EXPECT_THAT(refusal({"--device", "cuda:x"}), says("auto, cpu, cuda or cuda:N"));
+  EXPECT_THAT(refusal({"--device", "cuda:x"}), says("auto, cpu, cuda, cuda:N"));
   EXPECT_THAT(refusal({"--kv", "int4"}), says("must be f16 or int8"));
   EXPECT_THAT(refusal({"--listen", "8080"}), says("HOST:PORT"));
   EXPECT_THAT(refusal({"--prompt-cache", "8"}), says("size such as"));
@@ -124,7 +140,7 @@ TEST_F(SettingsTest, AFileWorksAsPeopleSaveIt) {
       "\xEF\xBB\xBF# Mine\r\nVRAM_budget = \"16 GB\"\r\nadapt_callback_warmup = 'OFF'\r\npcie-frac = 0.4\r\n"
       "state-dir = \"~/state\"\r\nsocket = \"s.sock\"");
   const Settings settings = load();
-  EXPECT_EQ(settings.backend.vram_budget_bytes, 16'000'000'000);
+  EXPECT_EQ(settings.backend.vram_budget(0), 16'000'000'000);
   EXPECT_FALSE(settings.backend.callback_warmup);
   EXPECT_EQ(settings.backend.placement.pcie_frac, 0.4);
   EXPECT_EQ(settings.state_dir, home_ / "state");
