@@ -57,6 +57,10 @@ void ModelLoader::unload() {
     activity.backend.ram.clear();
     activity.backend.vram.clear();
     activity.backend.resident_experts = 0;
+    for (backend::CardStatus& card : activity.backend.cards) {
+      card.vram.clear();
+      card.resident_experts = 0;
+    }
     activity.backend.disk_experts = activity.backend.experts;
     activity.prompt_cache = {.limit_bytes = activity.prompt_cache.limit_bytes};
   });

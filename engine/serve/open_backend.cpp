@@ -15,9 +15,7 @@ std::unique_ptr<backend::Backend> try_cuda([[maybe_unused]] const model::Model& 
                                            [[maybe_unused]] const model::LoadProgress& progress,
                                            std::string& obstacle) {
 #ifdef STRATA_HAS_CUDA
-  for (const int ordinal : options.device.ordinals) {
-    if (obstacle.empty()) obstacle = cuda::cuda_obstacle(ordinal);
-  }
+  obstacle = cuda::cuda_obstacle(options.device.ordinals);
   if (obstacle.empty()) return cuda::open_cuda_backend(model, options, cpus, progress);
 #else
   obstacle = "this build has no CUDA back end, since it was made without nvcc";

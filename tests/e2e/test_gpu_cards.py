@@ -52,3 +52,9 @@ def test_the_reports_show_each_card(start_roomy):
     assert list(map(int, residents)) == [first["resident_experts"], second["resident_experts"]]
     for command in ("status", "residency"):
         assert stratactl("--socket", daemon.socket, command).stdout.count("experts in VRAM;") == 2
+
+    stratactl("--socket", daemon.socket, "unload")
+    assert [(card["vram"], card["resident_experts"]) for card in daemon.status()["backend"]["cards"]] == [
+        ([], 0)
+    ] * 2
+    daemon.complete("It loads again.", **REQUEST)

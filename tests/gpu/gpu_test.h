@@ -16,7 +16,7 @@ namespace strata::test {
 class GpuTest : public testing::Test {
  protected:
   void SetUp() override {
-    if (const std::string obstacle = cuda::cuda_obstacle(0); !obstacle.empty())
+    if (const std::string obstacle = cuda::cuda_obstacle({0}); !obstacle.empty())
       GTEST_SKIP() << "needs a GPU: " << obstacle;
     // One for all the tests, and never destroyed, since a new context takes longer than most of them.
     static const auto* const kGpu = new cuda::Gpu(0);

@@ -74,6 +74,8 @@ void ChunkExperts::run_short(int layer, const backend::Choices& choices) {
   if (options.pcie_frac_is_set)
     plan.shared.first =
         std::max<int>(plan.shared.first, plan.shared.end - std::lround(absent * (1 - options.pcie_frac)));
+  const std::unique_lock has_cpu = at_.cpu.try_lock();
+  if (!has_cpu) plan.shared.first = plan.shared.end;
   backend::MissQueue queue(plan.shared, options.pcie_frac, options.pcie_frac_is_set ? plan.shared.size() : 0);
   const auto keep_link_busy = [&] {
     while (plan.requested.size() < 2) {

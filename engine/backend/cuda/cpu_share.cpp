@@ -15,7 +15,7 @@ CpuShare::Layer::Layer(CpuShare& owner, const Sorted& sorted, const Activations&
 }
 
 CpuShare::Layer::~Layer() {
-  if (server_lock_) owner_.server_.await_tasks();
+  if (offered_.size() > 0) owner_.server_.await_tasks();
 }
 
 void CpuShare::Layer::start() {
@@ -33,15 +33,15 @@ void CpuShare::Layer::start() {
       task.rows[i] = {row, owner_.rows_.outputs + static_cast<size_t>(row) * model.shape().width};
   }
   cuda::finish(owner_.copied_.get());
-  server_lock_ = owner_.server_.start_tasks(owner_.rows_.inputs, [this](int most) {
+  owner_.server_.start_tasks(owner_.rows_.inputs, [this](int most) {
     const backend::Range taken = queue_.take_for_cpu(most);
     return std::span<const backend::ExpertTask>(tasks_).subspan(taken.first - offered_.first, taken.size());
   });
 }
 
 int CpuShare::Layer::finish() {
-  if (server_lock_) owner_.server_.finish_tasks();
-  server_lock_ = {};
+  if (offered_.size() == 0) return 0;
+  owner_.server_.finish_tasks();
   const int width = owner_.model_.shape().width;
   const int first = sorted_.starts[queue_.left().end];
   const int count = sorted_.starts[offered_.end] - first;

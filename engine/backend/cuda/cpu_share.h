@@ -25,6 +25,9 @@ class CpuShare {
     const int* outputs;
   };
 
+  // A Layer's queue must be empty unless this has succeeded. It fails while another card has the CPU.
+  [[nodiscard]] std::unique_lock<std::mutex> try_lock() const { return server_.try_lock(); }
+
   // The queue has entries of the order, which are in RAM and have up to kMostChunkRows choices in all.
   class Layer {
    public:
@@ -44,8 +47,7 @@ class CpuShare {
     const Activations& activations_;
     backend::MissQueue& queue_;
     backend::Range offered_;
-    std::vector<backend::ExpertTask> tasks_;    // as `offered_`
-    std::unique_lock<std::mutex> server_lock_;  // Another card may be reading another chunk.
+    std::vector<backend::ExpertTask> tasks_;  // as `offered_`
   };
 
  private:

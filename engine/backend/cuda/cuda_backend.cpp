@@ -10,6 +10,7 @@
 #include "engine/backend/limits.h"
 #include "engine/base/error.h"
 #include "engine/base/log.h"
+#include "engine/base/units.h"
 
 namespace strata::cuda {
 namespace {
@@ -21,6 +22,8 @@ std::vector<OnGpu<Stage>> load_stages(std::span<const Gpu> gpus, std::span<const
   std::vector<OnGpu<Stage>> stages;
   for (size_t i = 0; i < gpus.size(); ++i)
     stages.emplace_back(gpus[i], plans[i], shared, i > 0 ? &stages.back()->decoder() : nullptr);
+  // A driver may pin only so much, as under WSL2. This keeps room for the buffers that are made later.
+  const MappedMemory reserve = allocate_mapped(stages.size() * 256 * kMiB);
   for (const OnGpu<Stage>& stage : stages) stage->load_experts(shared.load);
   return stages;
 }
@@ -115,8 +118,7 @@ class CudaBackend final : public backend::Backend {
   }
 
   void expect_chunk(std::span<const Token> text, int from) override {
-    text = text.first(std::min<size_t>(text.size(), from + chunk_tokens()));
-    for (const OnGpu<Stage>& stage : stages_) stage->prefiller().read_ahead(text, from);
+    pipeline_.expect(text.first(std::min<size_t>(text.size(), from + chunk_tokens())), from);
   }
 
   [[nodiscard]] bool has_room(std::span<const int> lengths, std::optional<int> chunk_tokens) const override {

@@ -12,8 +12,8 @@
 
 namespace strata::cuda {
 
-// Why that GPU cannot be used, or nothing. This starts CUDA, so call it under the housekeeping mask.
-std::string cuda_obstacle(int ordinal);
+// Why one of these GPUs cannot be used, or nothing. This starts CUDA, so call it under the housekeeping mask.
+std::string cuda_obstacle(const std::vector<int>& ordinals);
 
 // See open_backend. The back end keeps a copy of `model`, whose files must outlive it.
 std::unique_ptr<backend::Backend> open_cuda_backend(const model::Model& model,

@@ -20,7 +20,7 @@ void ExpertRam::pin() {
     if (slab.bytes == 0) continue;
     if (const cudaError_t status = cudaHostRegister(address(slab.start), slab.bytes, cudaHostRegisterMapped);
         status != cudaSuccess) {
-      leave_room_to_pin();
+      cudaGetLastError();
       pinning_note_ = fmt::format(
           "the driver pins only {} of the experts' {} of RAM ({}), so the CPU computes every miss in the "
           "rest",
@@ -33,16 +33,6 @@ void ExpertRam::pin() {
     check(cudaHostGetDevicePointer(&on_gpu, pinning.get(), 0), "map pinned RAM");
     pinned_.push_back({slab, std::move(pinning), static_cast<const uint8_t*>(on_gpu)});
   }
-}
-
-// The buffers that are made later count against the same limit of the driver's.
-void ExpertRam::leave_room_to_pin() {
-  constexpr size_t kRoomBytes = 256 * kMiB;
-  void* room = nullptr;
-  while (!pinned_.empty() && cudaHostAlloc(&room, kRoomBytes, cudaHostAllocMapped) != cudaSuccess)
-    pinned_.pop_back();
-  cudaFreeHost(room);
-  cudaGetLastError();
 }
 
 const uint8_t* ExpertRam::address_on_gpu(backend::Slot slot) const {

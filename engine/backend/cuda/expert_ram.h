@@ -38,7 +38,6 @@ class ExpertRam {
   };
 
   void pin();
-  void leave_room_to_pin();
 
   backend::ExpertFile file_;
   std::vector<backend::RamSlab> slabs_;

@@ -53,11 +53,13 @@ GpuError missing_code(cudaError_t status, int ordinal, int driver) {
 
 }  // namespace
 
-std::string cuda_obstacle(int ordinal) {
+std::string cuda_obstacle(const std::vector<int>& ordinals) {
+  auto card = ordinals.begin();
   try {
-    cuda::require_gpu(ordinal);
+    for (; card != ordinals.end(); ++card) require_gpu(*card);
     return "";
   } catch (const GpuError& obstacle) {
+    const std::vector<Gpu> started(ordinals.begin(), card);  // Their contexts end with these.
     return obstacle.what();
   }
 }

@@ -8,7 +8,7 @@ namespace strata::cuda {
 namespace {
 
 constexpr size_t kBufferBytes = 16 * kMiB;
-// While the decode thread waits for another stage, it asks this often whether to pause.
+// While the decode thread waits for another stage, it looks this often whether that has finished a layer.
 constexpr std::chrono::milliseconds kPatience{1};
 
 }  // namespace
@@ -16,6 +16,11 @@ constexpr std::chrono::milliseconds kPatience{1};
 Pipeline::Pipeline(Stages stages, const CpuSet& housekeeping)
     : stages_(stages), buffer_(stages.size() > 1 ? allocate_mapped(kBufferBytes) : nullptr) {
   while (threads_.size() + 1 < stages.size()) threads_.emplace_back(housekeeping);
+}
+
+void Pipeline::expect(std::span<const Token> text, int from) {
+  expected_text_.assign(text.begin(), text.end());
+  expected_from_ = from;
 }
 
 bool Pipeline::read(std::span<const backend::Row> rows, int chunk_tokens, const backend::Pause& pause) {
@@ -43,6 +48,7 @@ bool Pipeline::read(std::span<const backend::Row> rows, int chunk_tokens, const 
     throw;
   }
   passed_.erase(sequence);
+  expected_text_.clear();
   return true;
 }
 
@@ -58,27 +64,36 @@ std::vector<Pipeline::Work> Pipeline::plan_round(std::span<const Chunk> chunks,
     const size_t next = passed[stage];
     if (next == (stage == 0 ? chunks.size() : passed[stage - 1])) continue;
     round.push_back({stage, chunks[next]});
-    if (next + 1 < chunks.size())
-      stages_[stage]->prefiller().read_ahead(chunks[next + 1].back().text,
-                                             chunks[next + 1].front().position());
+    if (next + 1 < chunks.size()) {
+      const Chunk after = chunks[next + 1];
+      stages_[stage]->prefiller().read_ahead(after.back().text, after.front().position());
+    } else if (!expected_text_.empty()) {
+      stages_[stage]->prefiller().read_ahead(expected_text_, expected_from_);
+    }
   }
   return round;
 }
 
+// `pause` is asked only after progress, since it also feeds the watchdog.
 bool Pipeline::run_round(std::span<Work> round, const backend::Pause& pause) {
   std::atomic<bool> stopping = false;
+  std::atomic<bool> advanced = false;
   const backend::Pause ask = [&] { return stopping = stopping || pause(); };
+  const backend::Pause tell = [&] {
+    advanced = true;
+    return stopping.load();
+  };
   const auto run = [&](Work& work, const backend::Pause& stops) {
     work.done = stages_[work.stage]->read(work.chunk, stops);
   };
   std::vector<std::future<void>> others;
-  for (Work& work : round.subspan(1)) {
-    others.push_back(
-        threads_[others.size()].submit([&, own = &work] { run(*own, [&] { return stopping.load(); }); }));
-  }
+  for (Work& work : round.subspan(1))
+    others.push_back(threads_[others.size()].submit([&, own = &work] { run(*own, tell); }));
   const auto await_others = [&] {
     for (const std::future<void>& other : others) {
-      while (other.wait_for(kPatience) != std::future_status::ready) ask();
+      while (other.wait_for(kPatience) != std::future_status::ready) {
+        if (advanced.exchange(false)) ask();
+      }
     }
   };
   try {

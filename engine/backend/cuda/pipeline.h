@@ -22,7 +22,8 @@ class Pipeline {
     return stages_.size() == 1 ? 1 : 3 * static_cast<int>(stages_.size());
   }
 
-  // See Backend::prefill_until.
+  // See Backend::expect_chunk and ::prefill_until.
+  void expect(std::span<const Token> text, int from);
   bool read(std::span<const backend::Row> rows, int chunk_tokens, const backend::Pause& pause);
   [[nodiscard]] bool is_paused(int sequence) const { return passed_.contains(sequence); }
   void abandon(int sequence) noexcept;
@@ -48,6 +49,8 @@ class Pipeline {
   std::deque<TaskThread> threads_;
   // By sequence, and then by stage: the chunks that have left it.
   std::map<int, std::vector<size_t>> passed_;
+  std::vector<Token> expected_text_;
+  int expected_from_ = 0;
 };
 
 }  // namespace strata::cuda

@@ -84,13 +84,11 @@ void CpuExpertServer::await_answer() const {
   }
 }
 
-std::unique_lock<std::mutex> CpuExpertServer::start_tasks(const float* inputs, TaskSource source) {
-  std::unique_lock lock(chunk_mutex_);
+void CpuExpertServer::start_tasks(const float* inputs, TaskSource source) {
   chunk_inputs_ = inputs;
   chunk_tasks_ = std::move(source);
   has_chunk_tasks_ = true;
   begin_step();
-  return lock;
 }
 
 void CpuExpertServer::await_tasks() noexcept {

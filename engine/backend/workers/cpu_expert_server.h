@@ -72,9 +72,10 @@ class CpuExpertServer {
   void await_answer() const;
 
   // Between steps, for a prefill chunk: the server computes tasks while the caller goes on. Any thread may
-  // start some, once the last lock is released. With its own still held it must call one of the other two,
-  // which wait until the source is used up. `finish_tasks` throws DeviceFault if the pool has failed.
-  [[nodiscard]] std::unique_lock<std::mutex> start_tasks(const float* inputs, TaskSource source);
+  // call the other three while it has the lock. The last two wait until the source is used up. `finish_tasks`
+  // throws DeviceFault if the pool has failed.
+  [[nodiscard]] std::unique_lock<std::mutex> try_lock() { return {chunk_mutex_, std::try_to_lock}; }
+  void start_tasks(const float* inputs, TaskSource source);
   void finish_tasks();
   void await_tasks() noexcept;
 

@@ -203,6 +203,7 @@ void Scheduler::prefill_one(const std::stop_token& stop) {
   const double began = seconds_();
   const auto run = [&](ActiveRequest* request) {
     const auto pause = [&] {
+      activity_.update([](Activity& /*activity*/) {});  // Each layer moves the watchdog's heartbeat.
       return request->is_over() || stop.stop_requested() ||
              (seconds_() - began >= kLeadSeconds && others_wait());
     };

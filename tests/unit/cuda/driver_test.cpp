@@ -80,9 +80,9 @@ TEST_F(CudaStart, NamesAFunctionThatTheDriverLacks) {
 }
 
 TEST_F(CudaStart, TakesDriver580AndRefusesAnOlderOne) {
-  EXPECT_EQ(cuda::cuda_obstacle(0), "");
+  EXPECT_EQ(cuda::cuda_obstacle({0}), "");
   mock.driver_version = 12090;
-  EXPECT_THAT(cuda::cuda_obstacle(0), AllOf(HasSubstr("CUDA 12.9"), HasSubstr("driver 580 or newer")));
+  EXPECT_THAT(cuda::cuda_obstacle({0}), AllOf(HasSubstr("CUDA 12.9"), HasSubstr("driver 580 or newer")));
 }
 
 // The kernels are loaded with the context, so either call may be the one that fails.
@@ -90,7 +90,7 @@ TEST_F(CudaStart, GivesBothWaysOutOfPtxThatIsNewerThanTheDriver) {
   for (cudaError_t* status : {&mock.context_status, &mock.kernel_status}) {
     mock = {.capability = 80};
     *status = cudaErrorUnsupportedPtxVersion;
-    EXPECT_THAT(cuda::cuda_obstacle(0),
+    EXPECT_THAT(cuda::cuda_obstacle({0}),
                 AllOf(HasSubstr("sm_80"), HasSubstr("driver is for CUDA 13.0"),
                       HasSubstr("update the driver"), HasSubstr("make CUDA_ARCHS=80")));
   }
@@ -100,13 +100,13 @@ TEST_F(CudaStart, SaysHowToBuildForACardWithoutCode) {
   for (const cudaError_t status :
        {cudaErrorNoKernelImageForDevice, cudaErrorJitCompilerNotFound, cudaErrorJitCompilationDisabled}) {
     mock = {.capability = 120, .kernel_status = status};
-    EXPECT_THAT(cuda::cuda_obstacle(0), HasSubstr("make CUDA_ARCHS=120"));
+    EXPECT_THAT(cuda::cuda_obstacle({0}), HasSubstr("make CUDA_ARCHS=120"));
   }
 }
 
 TEST_F(CudaStart, DoesNotAdviseBuildingForACardThatIsTooOld) {
   mock = {.capability = 61, .kernel_status = cudaErrorNoKernelImageForDevice};
-  EXPECT_EQ(cuda::cuda_obstacle(0), "GPU 0 is sm_61, and Strata needs an RTX 20 card (sm_75) or newer");
+  EXPECT_EQ(cuda::cuda_obstacle({0}), "GPU 0 is sm_61, and Strata needs an RTX 20 card (sm_75) or newer");
 }
 
 }  // namespace

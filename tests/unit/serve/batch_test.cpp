@@ -155,6 +155,14 @@ TEST(Batch, ALongPromptKeepsItsChunksAndSharesTheTimeEvenly) {
   for (size_t i = 1; i < decoder.times.size(); ++i) EXPECT_LT(decoder.times[i] - decoder.times[i - 1], 1.5);
 }
 
+TEST(Batch, EachLayerOfAChunkMovesTheHeartbeat) {
+  Daemon daemon({.chunk_tokens = 500, .layers = 40});
+  std::set<uint64_t> heartbeats;
+  daemon.backend.between_layers = [&] { heartbeats.insert(daemon.activity.read().updates); };
+  daemon.ask(counting_from(7, 500, 1));
+  EXPECT_EQ(heartbeats.size(), 39);
+}
+
 TEST(Batch, AChunkPausesOnlyWhileOthersWait) {
   Daemon daemon({.chunk_tokens = 500, .sequences = 2, .layers = 40});
   daemon.backend.times = {.chunk = 2};
