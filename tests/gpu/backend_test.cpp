@@ -198,6 +198,8 @@ TEST_F(GpuBackend, DividesADenseLayersSlicesAndKeepsTheirBits) {
   expect_within(kInt8ActivationLimit, prefill_logits(*backend, tokens, kVocabulary), on_cpu);
   backend->set_placement({.expert_cache = {.slots = 2}, .pcie_frac = 0.5});
   EXPECT_TRUE(identical(decode_logits(*backend, tokens, kVocabulary, kMaxWindow), decoded));
+  for (const LayerResidency& layer : backend->residency())
+    EXPECT_EQ(std::ranges::count(layer.resident, true), 1);
   const ExpertCounts counts = backend->status().expert_counts;
   EXPECT_GT(std::min({counts.hits, counts.pcie_misses, counts.cpu_misses}), 0);
 }

@@ -96,8 +96,10 @@ backend::CacheLimit Stage::cache_room() const {
 
 void Stage::set_placement(const backend::Placement& placement) {
   placement_ = placement;
+  // Every token uses all of a dense model's slices, so spare slots and swaps would only cost.
+  if (model_.shape().mixture.used == model_.shape().mixture.experts) placement_.adapt_every = 0;
   if (prefiller_) prefiller_->vacate();
-  residency_.place(placement);
+  residency_.place(placement_);
 }
 
 void Stage::set_prefill(const backend::ChunkPlan& chunk, bool fused, backend::CpuExpertServer& server) {

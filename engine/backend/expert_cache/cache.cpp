@@ -6,6 +6,8 @@
 #include <limits>
 #include <utility>
 
+#include "kernels/portable.h"
+
 namespace strata::backend {
 
 namespace {
@@ -111,11 +113,13 @@ void ExpertCache::rank() {
   }
 }
 
-// A layer fetches about one expert in a step. Twice that leaves room for bursts.
+// A layer fetches about one expert in a step. Twice that leaves room for bursts, unless the experts are so
+// few and large that the empty slots would be missed.
 int ExpertCache::spares_wanted(int size_class) const {
   const int slots = classes_[size_class].slots;
   if (slots >= sizes_.experts_in(size_class)) return 0;
-  return std::min(slots / 4, 2 * static_cast<int>(sizes_.classes[size_class].layers.size()) + 2);
+  return std::min(
+      {slots / 4, ceil_div(slots, 16), 2 * static_cast<int>(sizes_.classes[size_class].layers.size()) + 2});
 }
 
 std::span<const Slot> ExpertCache::offer_spares(int size_class) {
