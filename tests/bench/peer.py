@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from results import Results
-from rig import BUILD, GIB, HERE, is_dense, stand_in
-from stand_in.make_model import read_geometry
+from rig import BUILD, GIB, HERE, is_dense, stand_in, tensors_of
 from workload import Job, Timing
 
 PEER = Path(os.environ.get("PEER", BUILD / "peer"))
@@ -28,7 +27,7 @@ def host_tensors(model: str) -> str:
 
 def host_bytes_by_layer(model: str) -> list[int]:
     sizes: Counter[int] = Counter()
-    for tensor in read_geometry(model, None)[1]:
+    for tensor in tensors_of(model):
         if match := re.match(rf"blk\.(\d+)\.{host_tensors(model)}", tensor.name):
             sizes[int(match[1])] += tensor.size
     return [sizes[layer] for layer in sorted(sizes)]

@@ -12,11 +12,12 @@ import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from results import Results
-from stand_in.make_model import read_geometry
+from stand_in.make_model import Tensor, read_geometry
 from workload import CONTEXT, FIRST_ID, Job, Timing
 
 HERE = Path(__file__).resolve().parent
@@ -44,8 +45,13 @@ class Bench:
     cache_only: bool  # spares the peer the second loading that it needs to run without its expert cache
 
 
+@cache
+def tensors_of(model: str) -> list[Tensor]:
+    return read_geometry(model, None)[1]
+
+
 def is_dense(model: str) -> bool:
-    return not any(tensor.name.endswith("_exps.weight") for tensor in read_geometry(model, None)[1])
+    return not any(tensor.name.endswith("_exps.weight") for tensor in tensors_of(model))
 
 
 def is_written(name: str) -> bool:
