@@ -18,7 +18,8 @@ struct Logits {
   // Calls `visit(logit, token)` for this thread's share. The loads come in batches, to hide their latency.
   template <class Visit>
   __device__ void each(Visit visit) const {
-    constexpr int kBatch = 16;  // chosen on an H100
+    // With 1, a row with top-p and log-probabilities takes 0.05 ms longer on an H100.
+    constexpr int kBatch = 16;
     for (int first = threadIdx.x; first < count; first += kBatch * kThreads) {
       float batch[kBatch];
 #pragma unroll
