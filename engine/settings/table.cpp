@@ -65,7 +65,7 @@ bool store_device(Settings& settings, std::string_view text) {
   if (device.kind == Kind::cuda && word != "cuda" &&
       !store(device.ordinals, read_by_card<int>(word, store_ordinal)))
     return false;
-  settings.backend.device = device;
+  settings.backend.device = std::move(device);
   return true;
 }
 

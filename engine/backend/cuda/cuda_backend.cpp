@@ -20,6 +20,7 @@ using backend::BackendOptions;
 std::vector<OnGpu<Stage>> load_stages(std::span<const Gpu> gpus, std::span<const StagePlan> plans,
                                       const Stage::Shared& shared) {
   std::vector<OnGpu<Stage>> stages;
+  stages.reserve(gpus.size());
   for (size_t i = 0; i < gpus.size(); ++i)
     stages.emplace_back(gpus[i], plans[i], shared, i > 0 ? &stages.back()->decoder() : nullptr);
   // A driver may pin only so much, as under WSL2. This keeps room for the buffers that are made later.
@@ -192,6 +193,7 @@ class CudaBackend final : public backend::Backend {
 
   [[nodiscard]] backend::BackendStatus status() const override {
     std::vector<backend::BackendStatus> cards;
+    cards.reserve(stages_.size());
     for (const OnGpu<Stage>& stage : stages_) cards.push_back(stage->status());
     backend::BackendStatus status = backend::status_of_cards(cards);
     status.cpu_kernels = cpu::isa_name(cpu::best_isa());

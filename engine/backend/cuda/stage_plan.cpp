@@ -95,6 +95,7 @@ std::vector<StagePlan> plan_stages(std::span<const Gpu> gpus, const model::Model
   }
   const std::vector<backend::VramPlan> plans = backend::plan_cards(needs, options);
   std::vector<StagePlan> stages;
+  stages.reserve(plans.size());
   for (size_t i = 0; i < plans.size(); ++i) stages.push_back({parts[i], needs[i], plans[i]});
   plan_ram(stages, model, options);
   return stages;

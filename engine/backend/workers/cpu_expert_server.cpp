@@ -69,6 +69,7 @@ std::vector<ServerReport> CpuExpertServer::end_step() {
   await_answer();
   state_ = State::idle;
   std::vector<ServerReport> reports;
+  reports.reserve(clients_.size());
   for (Connection& client : clients_) reports.push_back(std::exchange(client.report, {}));
   return reports;
 }
