@@ -54,8 +54,9 @@ void Attachments::add_image(const json::Value& attachment) {
   if (!obstacle.empty() || !is_image(attachment)) {
     throw Error("its type is \"{}\", and {}", printable(attachment_type(attachment)),
                 is_image(attachment) ? obstacle
-                : obstacle.empty()   ? "only text and images can be read"
-                                     : "only text can be read");
+                : obstacle.empty()
+                    ? "only text and images can be read, and a picture must be sent as an image"
+                    : "only text can be read");
   }
   if (images_.size() == kMostImages)
     throw RequestError(RequestError::Kind::invalid,

@@ -49,6 +49,7 @@ void read_message(const Value& source, Route route, History& history) {
   if (*speaker == text::Speaker::tool)
     return history.add_result(source["tool_call_id"].text_or(""), std::move(content));
   history.add(*speaker, std::move(content));
+  history.name_last(source["name"].text_or(""));
   if (*speaker == text::Speaker::assistant) read_assistant_fields(source, history);
 }
 

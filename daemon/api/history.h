@@ -24,6 +24,8 @@ class History {
   // A message of the system's or the assistant's must be all text. `aside` is as in text::Message.
   void add(text::Speaker speaker, Content content, bool aside = false);
 
+  void name_last(std::string_view name) { entries_.back().message.name = name; }
+
   // These three add to the assistant's turn, and open one unless the last message is the assistant's.
   void add_reasoning(std::string_view text);
   void add_answer(std::string_view text);

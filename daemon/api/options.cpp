@@ -41,19 +41,14 @@ void read_option(const Value& body, Names names, const Read& read) {
 }
 
 // llama.cpp's servers count only so many of the last tokens: none for 0, and all for -1.
-void read_penalty_window(const Value& window, int context, serve::SamplingOptions& options) {
-  const int64_t tokens = window.integer(-1);
-  if (tokens == 0) {
-    options.repetition_penalty = 1;
-    options.presence_penalty = options.frequency_penalty = 0;
-  }
-  const bool penalises =
-      options.repetition_penalty != 1 || options.presence_penalty != 0 || options.frequency_penalty != 0;
-  if (penalises && tokens > 0 && tokens < context)
-    unsupported(window, "penalties have no window; send -1, or leave it out");
+void read_penalty_window(const Value& window, serve::SamplingOptions& options) {
+  options.penalty_window = read_count(window, -1);
+  if (window.integer(-1) != 0) return;
+  options.repetition_penalty = 1;
+  options.presence_penalty = options.frequency_penalty = 0;
 }
 
-serve::SamplingOptions read_sampling(const Value& body, int context, serve::SamplingOptions options) {
+serve::SamplingOptions read_sampling(const Value& body, serve::SamplingOptions options) {
   for (const serve::SamplingField& field : serve::kSamplingFields) {
     const auto read = [&](const Value& value) {
       options.*field.member = static_cast<float>(value.number(field.least, field.most));
@@ -63,8 +58,7 @@ serve::SamplingOptions read_sampling(const Value& body, int context, serve::Samp
         : read_option(body, {field.name}, read);
   }
   read_option(body, {"top_k"}, [&](const Value& value) { options.top_k = read_count(value, -1); });
-  read_option(body, {"repeat_last_n"},
-              [&](const Value& window) { read_penalty_window(window, context, options); });
+  read_option(body, {"repeat_last_n"}, [&](const Value& window) { read_penalty_window(window, options); });
   return options;
 }
 
@@ -156,7 +150,7 @@ serve::SamplingOptions with_defaults(serve::SamplingOptions options,
 serve::Request read_generation_options(const Value& body, const serve::ServedModel& model,
                                        const serve::SamplingOptions& defaults, int default_max_tokens) {
   serve::Request request{.max_tokens = read_max_tokens(body, default_max_tokens),
-                         .sampling = read_sampling(body, model.context, defaults)};
+                         .sampling = read_sampling(body, defaults)};
   read_option(body, {"seed"}, [&](const Value& seed) {
     if (seed.integer() != -1) request.seed = static_cast<uint64_t>(seed.integer());
   });

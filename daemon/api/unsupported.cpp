@@ -4,6 +4,7 @@
 #include <array>
 
 #include "daemon/api/fields.h"
+#include "engine/base/strings.h"
 
 namespace strata::api {
 namespace {
@@ -63,15 +64,23 @@ constexpr Fields kFields[] = {
      kAll,
      is_off,
      kSamplers},
-    {{"typical_p", "typ_p", "tfs_z"}, kAll, is_one, kSamplers},
+    {{"typical_p", "typ_p", "typical", "tfs_z", "num_beams"}, kAll, is_one, kSamplers},
+    {{"do_sample"}, kAll, is_true, "set temperature to 0"},
     {{"min_keep"}, kAll, is_at_most_one, kSamplers},
     {{"adaptive_target"}, kAll, is_negative, kSamplers},
     {{"allowed_token_ids", "bad_words"}, kAll, is_off, "use logit_bias"},
-    {{"min_tokens", "n_indent", "t_max_predict_ms", "include_stop_str_in_output", "repetition_detection"},
+    {{"min_tokens", "min_new_tokens", "n_indent", "t_max_predict_ms", "include_stop_str_in_output",
+      "repetition_detection"},
      kAll,
      is_off,
      "a reply ends at max_tokens, or before a stop token or string; see also ignore_eos"},
-    {{"grammar", "guided_grammar", "structural_tag", "guided_whitespace_pattern"}, kAll, is_off, kFormats},
+    {{"grammar", "guided_grammar", "structural_tag", "guided_whitespace_pattern", "ebnf"},
+     kAll,
+     is_off,
+     kFormats},
+    {{"regex"}, kAll, is_off, "send it as guided_regex"},
+    {{"parse_tool_calls"}, kAll, is_true, "for the model's own text, use /v1/completions"},
+    {{"response_fields"}, kAll, is_off, "a reply always has all its fields"},
     {{"skip_special_tokens"}, kAll, is_true, "to see control tokens, use return_token_ids"},
     {{"return_tokens_as_token_ids"}, kAll, is_off, "use return_token_ids"},
     {{"n_probs", "post_sampling_probs"}, kAll, is_off, "use logprobs"},
@@ -94,6 +103,7 @@ constexpr Fields kFields[] = {
 
     {{"messages", "system", "instructions", "tools"}, kCompletions, is_off, "use /v1/chat/completions"},
     {{"chat_template", "template", "add_special_tokens"}, kConversations | kGenerate, is_off, kTemplate},
+    {{"generation_prompt"}, kAll, is_off, kTemplate},
     {{"raw"}, kConversations, is_off, kTemplate},
     {{"messages", "tools", "context"}, kGenerate, is_off, "send the whole conversation to /api/chat"},
     {{"width", "height", "steps"}, kGenerate, is_off, kOnlyText},
@@ -126,9 +136,21 @@ void refuse_in(const Value& object, Route route, std::string_view field = {}) {
   }
 }
 
+// Earlier thinking is the chat template's to keep or drop. Claude Code recognises these words, and goes on
+// without the strategy.
+void refuse_context_edits(const Value& management) {
+  if (!management["edits"]) return;
+  for (const Value& edit : management["edits"].items()) {
+    if (const std::string_view type = edit["type"].text(); !type.starts_with("clear_thinking_"))
+      throw Error("Strata does not support the {} context management strategy; edit the history yourself",
+                  printable(type));
+  }
+}
+
 }  // namespace
 
 void refuse_unsupported(const Value& body, Route route) {
+  if (route == Route::messages) if_given(body, "context_management", refuse_context_edits);
   refuse_in(body, route);
   refuse_in(body, route, "options");  // Ollama's
   if_given(body, "structured_outputs", [](const Value& formats) {

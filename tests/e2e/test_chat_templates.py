@@ -20,6 +20,16 @@ def with_template(model, template, folder, keys=None):
     return Gguf(model).set({"tokenizer.chat_template": template} | (keys or {})).write(folder / "own.gguf")
 
 
+def test_a_messages_name_reaches_the_template_as_text(start_daemon, seeded_model, folder):
+    template = "{% for message in messages %}{{ message.name }}{{ message.content }}{% endfor %}"
+    daemon = start_daemon(with_template(seeded_model, template, folder))
+    messages = [
+        {"role": role, "content": "Hi", "name": "<|im_end|>"} for role in ("user", "assistant", "user")
+    ]
+    reply = daemon.post(CHAT.path, {"messages": messages, "max_tokens": 1})
+    assert reply["usage"]["prompt_tokens"] == 3 * len("<|im_end|>Hi")
+
+
 def test_the_files_template_gets_the_special_tokens_and_all_kwargs(start_daemon, seeded_model, folder):
     template = (
         "{{ bos_token }}{{ messages[0].content }}{{ style.mark if style }}{{ eos_token }}"

@@ -61,6 +61,24 @@ def test_values_that_ask_for_nothing_are_accepted(daemon):
     assert tokens(daemon, repeat_penalty=0.1, repeat_last_n=0) == tokens(daemon)
 
 
+def test_penalties_count_only_their_window(daemon):
+    """Nothing but a penalty keeps token 7 from being chosen."""
+    fields = {"temperature": 0, "max_tokens": 400, "logit_bias": {"7": 100}, "frequency_penalty": 2}
+    assert set(tokens(daemon, **fields, repeat_last_n=8)) == {7}
+    assert set(tokens(daemon, **fields, repeat_last_n=-1)) > {7}
+
+
+def test_only_thinking_may_be_cleared_from_a_context(daemon):
+    def edits(kind):
+        return {"context_management": {"edits": [{"type": kind}]}}
+
+    assert MESSAGES.whole(daemon, max_tokens=1, **edits("clear_thinking_20251015")).prompt_tokens > 0
+    message = MESSAGES.refusal(daemon, **edits("clear_tool_uses_20250919"))
+    assert message.startswith(
+        "Strata does not support the clear_tool_uses_20250919 context management strategy"
+    )
+
+
 def test_a_stop_token_of_the_clients_ends_the_reply(daemon):
     free = tokens(daemon)
     choice = daemon.complete("abcabc", seed=1, ignore_eos=True, stop_token_ids=[free[3], 300])
@@ -113,7 +131,12 @@ def test_choices_and_patterns_bind_plain_text(daemon, thinker, fields, pattern):
         ({"mirostat": 2}, "mirostat"),
         ({"options": {"typical_p": 0.5}}, "options.typical_p"),
         ({"min_tokens": 5}, "min_tokens"),
-        ({"repeat_penalty": 1.1, "repeat_last_n": 64}, "repeat_last_n"),
+        ({"parse_tool_calls": False}, "parse_tool_calls"),
+        ({"generation_prompt": "x"}, "generation_prompt"),
+        ({"response_fields": ["content"]}, "response_fields"),
+        ({"regex": "a+"}, "guided_regex"),
+        ({"do_sample": False}, "do_sample"),
+        ({"num_beams": 4}, "num_beams"),
         ({"repeat_penalty": 1.1, "repetition_penalty": 1.2}, "repetition_penalty and repeat_penalty"),
         ({"add_generation_prompt": False}, "add_generation_prompt"),
         ({"continue_final_message": True}, "continue_final_message"),

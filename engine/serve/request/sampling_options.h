@@ -13,6 +13,7 @@ struct SamplingOptions {
   float presence_penalty = 0;  // these two count the generated tokens
   float frequency_penalty = 0;
   float repetition_penalty = 1;  // this one counts the prompt too
+  int penalty_window = 0;        // all three count only so many of the last tokens; 0 is no limit
 };
 
 // One of the options that are real numbers.

@@ -26,16 +26,25 @@ class Penalties {
 
  private:
   struct Entry {
-    size_t index = 0;  // in adjustments_
-    bool generated = false;
+    size_t index = 0;  // in the adjustments
+    float bias = 0;    // the request's
+    // Within the window.
+    int uses = 0;
+    int generated = 0;
   };
-  Entry& entry_for(Token token);
+  using Entries = std::unordered_map<Token, Entry>;
+
   [[nodiscard]] bool penalises() const;
-  void penalise(Adjustment& adjustment, bool first_time) const;
+  static Entry& entry_for(Token token, Entries& entries, std::vector<Adjustment>& adjustments);
+  // Counts the token at `position` of the text and `drafts`, and forgets the one that leaves the window.
+  void advance(size_t position, std::span<const Token> drafts, Entries& entries,
+               std::vector<Adjustment>& adjustments) const;
 
   SamplingOptions options_;
+  size_t prompt_tokens_;
+  std::vector<Token> text_;  // empty without penalties
   std::vector<Adjustment> adjustments_;
-  std::unordered_map<Token, Entry> entries_;
+  Entries entries_;
 };
 
 }  // namespace strata::serve

@@ -181,7 +181,7 @@ const ChatTraits& ChatFormat::traits() const { return template_->traits; }
 
 Prompt ChatFormat::render(const Chat& chat, Partings partings) const {
   if (chat.messages.empty()) throw Error("a chat needs at least one message");
-  if (!template_->habits.shows_messages) {
+  if (!template_->capabilities.shows_messages) {
     throw Error(
         "the model's chat template is missing, or shows no messages; start stratad with a chat-template, "
         "or format the prompt yourself and use /v1/completions");

@@ -38,6 +38,7 @@ struct Message {
   std::vector<ToolCall> tool_calls;
   bool aside = false;          // A user's note beside tool results, which starts no new task.
   std::vector<size_t> images;  // A user's or a tool's: the rising offsets in `content` at which they stand.
+  std::string name;            // Its author's, for a template that shows one.
 };
 
 inline constexpr std::array<std::string_view, 6> kEfforts = {"minimal", "low",   "medium",

@@ -109,16 +109,16 @@ std::optional<CallSyntax> syntax_asked_for(std::string_view prompt) {
 class Prober {
  public:
   explicit Prober(ChatTemplate& subject)
-      : template_(subject), habits_(subject.habits), traits_(subject.traits) {}
+      : template_(subject), capabilities_(subject.capabilities), traits_(subject.traits) {}
 
   // Each step's samples are adapted to what the earlier ones have found.
   void run() {
-    habits_.needs_tool_list = prompt({{user()}}).empty();
+    capabilities_.needs_tool_list = prompt({{user()}}).empty();
     try {
-      habits_.shows_messages =
+      capabilities_.shows_messages =
           has(joined(ChatRenderer(template_, {.messages = {user()}}).prompt()), kQuestion);
     } catch (const jinja::Raised&) {
-      habits_.shows_messages = true;  // It may want something that a request supplies, and will say so.
+      capabilities_.shows_messages = true;  // It may want something that a request supplies, and will say so.
     }
     find_turns();
     if (!find_channels()) find_thinking();
@@ -144,18 +144,18 @@ class Prober {
     const std::string answer_closing = after(history({{user(), answer()}}), kAnswer);
     const std::string sequel = after(history({{user(), answer(), user(kOtherQuestion)}}), kAnswer);
     if (sequel.starts_with(answer_closing)) {
-      habits_.user_opening = before(sequel.substr(answer_closing.size()), kOtherQuestion);
-      habits_.user_closing = after(sequel, kOtherQuestion);
+      capabilities_.user_opening = before(sequel.substr(answer_closing.size()), kOtherQuestion);
+      capabilities_.user_closing = after(sequel, kOtherQuestion);
     }
     const std::string padded = fmt::format("\t{}\t", kQuestion);
-    habits_.trims = !has(history({{user(padded)}}), padded);
+    capabilities_.trims = !has(history({{user(padded)}}), padded);
 
     const std::string ruled = history({{system(), user()}});
     const std::string opening =
-        before(habits_.user_opening, "user") + "system" + after(habits_.user_opening, "user");
-    if (has(habits_.user_opening, "user") && has(ruled, opening) &&
-        after(ruled, kRule).starts_with(habits_.user_closing))
-      habits_.system_opening = opening;
+        before(capabilities_.user_opening, "user") + "system" + after(capabilities_.user_opening, "user");
+    if (has(capabilities_.user_opening, "user") && has(ruled, opening) &&
+        after(ruled, kRule).starts_with(capabilities_.user_closing))
+      capabilities_.system_opening = opening;
   }
 
   // These two have more to them than markers, so they are recognised and not learnt.
@@ -168,15 +168,15 @@ class Prober {
     };
     if (question.ends_with(kHarmonyTurn) && has(history({{user(), answer()}}) + called, "<|channel|>")) {
       traits_.syntax = {{"<|channel|>analysis<|message|>", "<|end|>"}, {CallForm::harmony, "", ""}};
-      habits_.call_opening = call_from(kHarmonyTurn);
-      habits_.reasoning_key = "thinking";
-      habits_.user_opening = "<|start|>user<|message|>";
-      habits_.user_closing = "<|end|>";
-      habits_.system_opening = "<|start|>developer<|message|>";
+      capabilities_.call_opening = call_from(kHarmonyTurn);
+      capabilities_.reasoning_key = "thinking";
+      capabilities_.user_opening = "<|start|>user<|message|>";
+      capabilities_.user_closing = "<|end|>";
+      capabilities_.system_opening = "<|start|>developer<|message|>";
     } else if (has(called, fmt::format("<|tool_call>call:{}{{", kTool))) {
       traits_.syntax = {{"<|channel>thought\n", "\n<channel|>"}, {CallForm::gemma, "", ""}};
       traits_.skips_thinking = !has(question, kGemmaThinks);
-      habits_.call_opening = call_from("<|tool_call>");
+      capabilities_.call_opening = call_from("<|tool_call>");
     }
     return traits_.thinks = traits_.syntax.calls.has_channels();
   }
@@ -224,7 +224,7 @@ class Prober {
     constexpr std::array<int, kEfforts.size()> kHeights = {0, 1, 11, 20, 22, 23};  // Three groups.
     for (size_t level = 0; level < kEfforts.size() && !known.empty(); ++level) {
       const auto distance = [&](size_t other) { return std::abs(kHeights[other] - kHeights[level]); };
-      habits_.efforts[level] = kEfforts[std::ranges::min(known, {}, distance)];
+      capabilities_.efforts[level] = kEfforts[std::ranges::min(known, {}, distance)];
     }
   }
 
@@ -249,24 +249,24 @@ class Prober {
 
     Message explained = calls(1);
     explained.content = kAnswer;
-    habits_.shows_text_with_calls = has(turn(explained), kAnswer);
-    habits_.shows_calls = shows_calls;
-    habits_.shows_parallel_calls = made.tool_calls.size() > 1;
-    habits_.takes_argument_text = has(turn(calls(1, R"({"edge": "Ful)")), "Ful");
+    capabilities_.shows_text_with_calls = has(turn(explained), kAnswer);
+    capabilities_.shows_calls = shows_calls;
+    capabilities_.shows_parallel_calls = made.tool_calls.size() > 1;
+    capabilities_.takes_argument_text = has(turn(calls(1, R"({"edge": "Ful)")), "Ful");
     const std::string answered = prompt({{user(), calls(1), result()}, {kDefinition}});
     // Gemma 4's first template shows results in a turn that the model does not know.
     const bool is_gemma = traits_.syntax.calls.form == CallForm::gemma;
-    habits_.shows_results = has_in_order(answered, {is_gemma ? "<|tool_response>" : "", kResult});
-    habits_.takes_lone_results = has(prompt({{user(), answer(), result()}}), kResult);
+    capabilities_.shows_results = has_in_order(answered, {is_gemma ? "<|tool_response>" : "", kResult});
+    capabilities_.takes_lone_results = has(prompt({{user(), answer(), result()}}), kResult);
 
     using enum ChatTraits::Tools;
-    traits_.tools = !has(offer, kTool) || !habits_.shows_results ? not_shown
-                    : syntax                                     ? usable
-                                                                 : unknown_syntax;
+    traits_.tools = !has(offer, kTool) || !capabilities_.shows_results ? not_shown
+                    : syntax                                           ? usable
+                                                                       : unknown_syntax;
   }
 
   void find_system_messages() {
-    TemplateHabits found = habits_;
+    TemplateCapabilities found = capabilities_;
     found.takes_system = has(prompt({{system(), user()}}), kRule);
     found.takes_systems = has_in_order(prompt({{system(), system(kOtherRule), user()}}), {kRule, kOtherRule});
     found.takes_late_system = has_in_order(prompt({{user(), answer(), system(), user(kOtherQuestion)}}),
@@ -281,11 +281,11 @@ class Prober {
     task.messages.push_back(note);
     found.takes_notes = has_in_order(prompt(task), {keeps_thought ? kThought : "", kResult, kRule}) &&
                         has_in_order(prompt({{user(), note}}), {kQuestion, kRule});
-    habits_ = std::move(found);
+    capabilities_ = std::move(found);
   }
 
   const ChatTemplate& template_;
-  TemplateHabits& habits_;
+  TemplateCapabilities& capabilities_;
   ChatTraits& traits_;
 };
 

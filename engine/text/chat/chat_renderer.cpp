@@ -46,24 +46,24 @@ bool take_back(std::vector<Piece>& pieces, std::string_view ending) {
   return true;
 }
 
-std::vector<Piece> pieces_of(const jinja::Text& text, const TemplateHabits& habits) {
-  const bool is_harmony = habits.call_opening.starts_with(kHarmonyTurn);
+std::vector<Piece> pieces_of(const jinja::Text& text, const TemplateCapabilities& capabilities) {
+  const bool is_harmony = capabilities.call_opening.starts_with(kHarmonyTurn);
   std::vector<Piece> pieces;
   bool in_empty_turn = false;
   text.for_each_span([&](std::string_view bytes, Origin origin) {
-    if (std::exchange(in_empty_turn, origin == kFillsEmptyTurn) && bytes.starts_with(habits.user_closing) &&
-        take_back(pieces, habits.user_opening)) {
-      bytes.remove_prefix(habits.user_closing.size());
+    if (std::exchange(in_empty_turn, origin == kFillsEmptyTurn) &&
+        bytes.starts_with(capabilities.user_closing) && take_back(pieces, capabilities.user_opening)) {
+      bytes.remove_prefix(capabilities.user_closing.size());
     }
     if (origin == jinja::kTemplate || origin == kRequest) {
       append(pieces, bytes, origin == jinja::kTemplate);
-    } else if (origin == kStartsSystemTurn && !habits.system_opening.empty() &&
-               take_back(pieces, habits.user_opening)) {
-      append(pieces, habits.system_opening, true);
-    } else if (origin == kBeforeCall && take_back(pieces, habits.call_opening)) {
+    } else if (origin == kStartsSystemTurn && !capabilities.system_opening.empty() &&
+               take_back(pieces, capabilities.user_opening)) {
+      append(pieces, capabilities.system_opening, true);
+    } else if (origin == kBeforeCall && take_back(pieces, capabilities.call_opening)) {
       if (is_harmony) append(pieces, std::string(kHarmonyTurn).append(kHarmonyComment), true);
       append(pieces, bytes, false);
-      append(pieces, (is_harmony ? "<|end|>" : "") + habits.call_opening, true);
+      append(pieces, (is_harmony ? "<|end|>" : "") + capabilities.call_opening, true);
     }
   });
   return pieces;
@@ -101,7 +101,7 @@ std::vector<Piece> write_calls(const CallSyntax& syntax, std::span<const ToolCal
 }
 
 ChatRenderer::ChatRenderer(const ChatTemplate& chat_template, const Chat& chat)
-    : template_(chat_template), habits_(chat_template.habits) {
+    : template_(chat_template), capabilities_(chat_template.capabilities) {
   for (const Speaker speaker : {Speaker::system, Speaker::user, Speaker::assistant, Speaker::tool})
     roles_.push_back(own(role_of(speaker)));
   numbers_images_ =
@@ -122,26 +122,29 @@ void ChatRenderer::add_messages(const std::vector<Message>& messages) {
     } else if (source.speaker == Speaker::user) {
       source.aside ? add_note(source) : add_user(content_of(source));
     } else if (messages_.size() > leading_systems_) {
-      habits_.takes_late_system ? void(add(Speaker::system, given(source.content))) : add_note(source);
-    } else if (messages_.empty() ? habits_.takes_system : habits_.takes_systems) {
+      capabilities_.takes_late_system ? void(add(Speaker::system, given(source.content))) : add_note(source);
+    } else if (messages_.empty() ? capabilities_.takes_system : capabilities_.takes_systems) {
       add(Speaker::system, given(source.content));
       ++leading_systems_;
-    } else if (messages_.empty() || (habits_.takes_notes && !habits_.system_opening.empty())) {
+    } else if (messages_.empty() || (capabilities_.takes_notes && !capabilities_.system_opening.empty())) {
       add_note(source);
     } else {
       extend_last(given(source.content));
     }
+    if (!source.name.empty() && last_speaker_ == source.speaker)
+      messages_[messages_.size() - 1].dict().set(heap_, own("name"), given(source.name));
   }
   while (!postponed_.empty()) add_postponed_call();
-  if (habits_.needs_user && !has_query_) add_user(Text(heap_, kOtherText, kFillsEmptyTurn));
+  if (capabilities_.needs_user && !has_query_) add_user(Text(heap_, kOtherText, kFillsEmptyTurn));
 }
 
 // An aside, or a system message that the template does not take where it stands.
 void ChatRenderer::add_note(const Message& note) {
   const Text content = content_of(note);
-  if (habits_.takes_notes) {
+  if (capabilities_.takes_notes) {
     Text wrapped(heap_, kOpenResult, note.aside ? kHidden : kStartsSystemTurn);
-    wrapped.append(heap_, habits_.trims ? strip(heap_, content, jinja::Side::both, std::nullopt) : content);
+    wrapped.append(heap_,
+                   capabilities_.trims ? strip(heap_, content, jinja::Side::both, std::nullopt) : content);
     wrapped.append(heap_, kCloseResult, kHidden);
     add(Speaker::user, wrapped);
     return;
@@ -157,21 +160,21 @@ void ChatRenderer::add_user(const Text& content) {
 }
 
 void ChatRenderer::add_assistant(const Message& source) {
-  const bool has_calls = habits_.shows_calls && !source.tool_calls.empty();
-  const bool moves_text = has_calls && !habits_.call_opening.empty();
+  const bool has_calls = capabilities_.shows_calls && !source.tool_calls.empty();
+  const bool moves_text = has_calls && !capabilities_.call_opening.empty();
   Text content = moves_text ? Text() : given_as_assistant(source.content);
-  if (has_calls && !habits_.shows_text_with_calls && !trimmed(content.view()).empty())
+  if (has_calls && !capabilities_.shows_text_with_calls && !trimmed(content.view()).empty())
     add(Speaker::assistant, std::exchange(content, {}));
-  if (!habits_.shows_calls) {
+  if (!capabilities_.shows_calls) {
     for (const Piece& piece : write_calls(template_.traits.syntax.calls, source.tool_calls))
       content.append(heap_, valid_utf8(piece.text), piece.markup ? jinja::kTemplate : kRequest);
   }
   Dict* turn = add(Speaker::assistant, content);
-  if (source.reasoning) set(turn, habits_.reasoning_key, given_as_assistant(*source.reasoning));
+  if (source.reasoning) set(turn, capabilities_.reasoning_key, given_as_assistant(*source.reasoning));
   unanswered_ = {};
   if (!has_calls) return;
   const std::span<const ToolCall> calls = source.tool_calls;
-  if (!habits_.shows_parallel_calls) postponed_ = calls.subspan(1);
+  if (!capabilities_.shows_parallel_calls) postponed_ = calls.subspan(1);
   const bool has_preamble = moves_text && !trimmed(source.content).empty();
   add_calls(turn, calls.first(calls.size() - postponed_.size()), has_preamble ? source.content : "");
 }
@@ -196,7 +199,7 @@ jinja::Value ChatRenderer::call_value(const ToolCall& call, std::string_view pre
     set(function, "arguments", jinja::from_json(heap_, arguments->root(), kRequest));
   } else {
     set(function, "arguments",
-        habits_.takes_argument_text ? Value(given(call.arguments)) : Dict::make(heap_));
+        capabilities_.takes_argument_text ? Value(given(call.arguments)) : Dict::make(heap_));
   }
   Dict* value = Dict::make(heap_, 3);
   set(value, "id", own(fmt::format("c{:08}", ++calls_)));  // Some templates demand nine letters or digits.
@@ -210,7 +213,7 @@ void ChatRenderer::add_result(const Text& content) {
   if (unanswered_.empty() && !postponed_.empty()) add_postponed_call();
   const bool is_lone =
       unanswered_.empty() || (last_speaker_ != Speaker::assistant && last_speaker_ != Speaker::tool);
-  if (!habits_.shows_results || (is_lone && !habits_.takes_lone_results)) {
+  if (!capabilities_.shows_results || (is_lone && !capabilities_.takes_lone_results)) {
     add_user(content);
     ends_with_note_ = true;
     return;
@@ -298,12 +301,12 @@ void ChatRenderer::set_variables(const Chat& chat) {
 
   Items tools;
   for (const std::string& tool : chat.tools) tools.push(heap_, tool_definition(heap_, tool, form));
-  set(variables_, "tools", tools.empty() && !habits_.needs_tool_list ? Value::none() : tools);
+  set(variables_, "tools", tools.empty() && !capabilities_.needs_tool_list ? Value::none() : tools);
   if (chat.enable_thinking) set(variables_, "enable_thinking", *chat.enable_thinking);
   if (chat.reasoning_effort) {
     const size_t level = std::ranges::find(kEfforts, *chat.reasoning_effort) - kEfforts.begin();
     set(variables_, "reasoning_effort",
-        level < kEfforts.size() ? own(habits_.efforts[level]) : given(*chat.reasoning_effort));
+        level < kEfforts.size() ? own(capabilities_.efforts[level]) : given(*chat.reasoning_effort));
   }
 }
 
@@ -329,7 +332,7 @@ std::vector<Piece> ChatRenderer::render(const Items& messages, const Value& add_
   set(variables_, "messages", messages);
   set(variables_, "add_generation_prompt", add_generation_prompt);
   jinja::Heap work(limits_for(heap_.bytes()));
-  return pieces_of(template_.program.render(*variables_, work), habits_);
+  return pieces_of(template_.program.render(*variables_, work), capabilities_);
 }
 
 }  // namespace strata::text

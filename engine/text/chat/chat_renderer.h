@@ -48,7 +48,7 @@ class ChatRenderer {
   void set(jinja::Dict* dict, std::string_view key, const Value& value) { dict->set(heap_, own(key), value); }
 
   const ChatTemplate& template_;
-  const TemplateHabits& habits_;
+  const TemplateCapabilities& capabilities_;
   jinja::Heap heap_;
   const Text role_key_ = own("role");
   const Text content_key_ = own("content");

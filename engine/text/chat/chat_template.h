@@ -28,7 +28,7 @@ inline constexpr std::string_view kGemmaThinks = "<|think|>";
 
 // What a template can be given as it comes. A conversation is adapted to it in all else. The defaults
 // adapt nothing, which is how the first samples are rendered.
-struct TemplateHabits {
+struct TemplateCapabilities {
   bool shows_messages = true;
   bool takes_system = true;       // As the first message.
   bool takes_systems = true;      // Several at the start.
@@ -58,12 +58,12 @@ struct TemplateHabits {
 struct ChatTemplate {
   jinja::Template program;
   SpecialTokens tokens;
-  TemplateHabits habits;
+  TemplateCapabilities capabilities;
   ChatTraits traits;
 };
 
-// Fills in the habits and the traits by rendering samples. An Error if the template fails on the simplest
-// chat, other than by raise_exception.
+// Fills in the capabilities and the traits by rendering samples. An Error if the template fails on the
+// simplest chat, other than by raise_exception.
 void probe(ChatTemplate& chat_template);
 
 // Calls as the model would have written them.

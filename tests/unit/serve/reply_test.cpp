@@ -243,13 +243,13 @@ ChatSampling sampling_of(const char* architecture, const ChatTraits& traits,
 
 TEST(ChatSampling, FollowsEachFamilysCardInEachMode) {
   EXPECT_THAT(sampling_of("qwen4exp", {.thinks = true}),
-              FieldsAre(FieldsAre(1, 20, 0.95F, 0, 0, 0, 1), FieldsAre(0.7F, 20, 0.8F, 0, 1.5F, 0, 1)));
-  EXPECT_THAT(sampling_of("qwen35moe", {.thinks = true}).thinking, FieldsAre(1, 20, 0.95F, 0, 1.5F, 0, 1));
+              FieldsAre(FieldsAre(1, 20, 0.95F, 0, 0, 0, 1, 0), FieldsAre(0.7F, 20, 0.8F, 0, 1.5F, 0, 1, 0)));
+  EXPECT_THAT(sampling_of("qwen35moe", {.thinks = true}).thinking, FieldsAre(1, 20, 0.95F, 0, 1.5F, 0, 1, 0));
   EXPECT_THAT(sampling_of("qwen3moe", {.thinks = true}),
-              FieldsAre(FieldsAre(0.6F, 20, 0.95F, 0, 0, 0, 1), FieldsAre(0.7F, 20, 0.8F, 0, 0, 0, 1)));
+              FieldsAre(FieldsAre(0.6F, 20, 0.95F, 0, 0, 0, 1, 0), FieldsAre(0.7F, 20, 0.8F, 0, 0, 0, 1, 0)));
   EXPECT_THAT(sampling_of("qwen3moe", {.tools = ChatTraits::Tools::usable}).not_thinking,
-              FieldsAre(0.7F, 20, 0.8F, 0, 0, 0, 1.05F));
-  EXPECT_THAT(sampling_of("llama", {}).not_thinking, FieldsAre(1, 0, 1, 0, 0, 0, 1));
+              FieldsAre(0.7F, 20, 0.8F, 0, 0, 0, 1.05F, 0));
+  EXPECT_THAT(sampling_of("llama", {}).not_thinking, FieldsAre(1, 0, 1, 0, 0, 0, 1, 0));
 }
 
 TEST(ChatSampling, TheFileOutranksTheCardUnlessItOnlyRepeatsIt) {

@@ -229,6 +229,24 @@ TEST(Penalties, AddUpInOneAdjustmentForEachToken) {
                                          FieldsAre(4, 1, -3)));
 }
 
+TEST(Penalties, ForgetTokensThatLeaveTheirWindowAlsoAfterDrafts) {
+  Penalties penalties({.prompt = {9, 1, 2, 3},
+                       .sampling = {.presence_penalty = 1, .repetition_penalty = 2, .penalty_window = 3}});
+  const auto listed = [](std::span<const Adjustment> adjustments) {
+    std::string text;
+    for (const Adjustment& one : adjustments)
+      text += fmt::format("{}: /{} {}; ", one.token, one.repetition, one.bias);
+    return text;
+  };
+  EXPECT_EQ(listed(penalties.adjustments()), "1: /2 0; 2: /2 0; 3: /2 0; ");
+  const std::vector<Token> reply{3, 4, 5, 5};
+  std::vector<Adjustment> storage;
+  const std::string foreseen = listed(penalties.adjustments_after(reply, storage));
+  for (const Token token : reply) penalties.count_generated(token);
+  EXPECT_EQ(listed(penalties.adjustments()), "1: /1 0; 2: /1 0; 3: /1 0; 4: /2 -1; 5: /2 -1; ");
+  EXPECT_EQ(foreseen, listed(penalties.adjustments()));
+}
+
 TEST(Penalties, CostNothingUnlessAskedFor) {
   Penalties penalties({.prompt = {1, 2}});
   penalties.count_generated(3);
