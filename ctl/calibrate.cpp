@@ -37,8 +37,9 @@ void print_result(const json::Value& result) {
         Style::bold);
   for (const json::Value& line : lines) print_comparison(line);
 
-  print_line(fmt::format("\nThat took {:.0f} s. No setting changed the model's output ({} tokens compared).",
-                         result["seconds"].number(), result["tokens_compared"].integer()));
+  print_line(fmt::format("\nThat took {:.0f} s.", result["seconds"].number()));
+  if (const int64_t compared = result["tokens_compared"].integer(); compared > 0)
+    print_line(fmt::format("No setting changed the model's output ({} tokens compared).", compared));
   std::string values;
   for (const auto& [name, value] : result["values"].members())
     values += fmt::format(" {}={}", name, value.text());

@@ -16,7 +16,7 @@ namespace {
 constexpr std::string_view kAnswer = "the daemon's answer";
 constexpr auto kPollEvery = std::chrono::milliseconds(100);
 // A daemon listens before it loads its model, so this need only cover the start of a process.
-constexpr auto kStartPatience = std::chrono::seconds(3);
+constexpr auto kStartTimeout = std::chrono::seconds(3);
 
 void throw_if_error(const json::Value& answer) {
   if (const json::Value error = answer["error"]) throw Refusal("{}", error["message"].text());
@@ -41,7 +41,7 @@ Client Client::without_waiting() const {
 }
 
 HttpResponse Client::exchange_once_there(const HttpRequest& request) const {
-  const auto deadline = std::chrono::steady_clock::now() + kStartPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kStartTimeout;
   for (;; std::this_thread::sleep_for(kPollEvery)) {
     try {
       return exchange(request);

@@ -12,7 +12,7 @@ namespace strata::ctl {
 namespace {
 
 constexpr size_t kMaxBodyBytes = 256 * kMiB;  // Of a body that is kept in memory.
-constexpr long kHubPatienceSeconds = 60;      // For a connection, and then for each byte.
+constexpr long kHubTimeoutSeconds = 60;       // For a connection, and then for each byte.
 
 using Easy = std::unique_ptr<CURL, decltype(&curl_easy_cleanup)>;
 using Headers = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;
@@ -69,9 +69,9 @@ void configure(Transfer& transfer) {
     transfer.set(CURLOPT_PROTOCOLS_STR, "http,https");
     transfer.set(CURLOPT_FOLLOWLOCATION, 1L);
     transfer.set(CURLOPT_MAXREDIRS, 10L);
-    transfer.set(CURLOPT_CONNECTTIMEOUT, kHubPatienceSeconds);
+    transfer.set(CURLOPT_CONNECTTIMEOUT, kHubTimeoutSeconds);
     transfer.set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    transfer.set(CURLOPT_LOW_SPEED_TIME, kHubPatienceSeconds);
+    transfer.set(CURLOPT_LOW_SPEED_TIME, kHubTimeoutSeconds);
   } else {
     transfer.set(CURLOPT_UNIX_SOCKET_PATH, request.socket.c_str());
     transfer.set(CURLOPT_NOPROXY, "*");

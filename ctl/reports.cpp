@@ -178,7 +178,7 @@ void print_card(const json::Value& card) {
                         card["pcie_frac"].number()));
 }
 
-bool has_gpu(const json::Value& backend) { return backend["device"].text() != "cpu"; }
+bool has_gpu(const json::Value& backend) { return backend["cards"].size() > 0; }
 
 std::string expert_tiers(const json::Value& backend) {
   const int64_t in_vram = backend["resident_experts"].integer();

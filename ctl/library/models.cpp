@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "ctl/library/holdings.h"
 #include "ctl/library/inspect.h"
+#include "ctl/library/state.h"
 #include "ctl/terminal.h"
 #include "engine/base/units.h"
 #include "engine/settings/library.h"
@@ -15,9 +15,9 @@ namespace {
 
 using settings::LibraryModel;
 
-void print_json(const settings::Library& library, const Holdings& holdings) {
+void print_json(const settings::Library& library, const LibraryState& state) {
   json::Writer out;
-  out.begin_object().field("folder", holdings.folder.native()).key("models").begin_array();
+  out.begin_object().field("folder", state.folder.native()).key("models").begin_array();
   const auto or_null = [](const std::string& text) {
     return text.empty() ? std::nullopt : std::optional(text);
   };
@@ -27,13 +27,13 @@ void print_json(const settings::Library& library, const Holdings& holdings) {
     out.field("bytes", model.bytes).field("architecture", or_null(facts.architecture));
     out.field("draft_model", or_null(model.draft)).field("problem", or_null(facts.problem));
     out.field("mmproj", or_null(model.mmproj));
-    out.field("default", model.has_shard(holdings.default_model));
-    out.field("loaded", model.has_shard(holdings.loaded_model)).end();
+    out.field("default", model.has_shard(state.default_model));
+    out.field("loaded", model.has_shard(state.loaded_model)).end();
   }
   print_line(out.end().end().str());
 }
 
-void print_table(const settings::Library& library, const Holdings& holdings) {
+void print_table(const settings::Library& library, const LibraryState& state) {
   size_t width = 0;
   for (const LibraryModel& model : library.models()) width = std::max(width, model.name.size());
   const auto line = [&](std::string_view name, std::string_view size, std::string_view notes) {
@@ -43,8 +43,8 @@ void print_table(const settings::Library& library, const Holdings& holdings) {
   print(stdout, line("NAME", "SIZE", "NOTES"), Style::bold);
   for (const LibraryModel& model : library.models()) {
     std::vector<std::string> notes;
-    if (model.has_shard(holdings.default_model)) notes.emplace_back("default");
-    if (model.has_shard(holdings.loaded_model)) notes.emplace_back("loaded");
+    if (model.has_shard(state.default_model)) notes.emplace_back("default");
+    if (model.has_shard(state.loaded_model)) notes.emplace_back("loaded");
     if (!model.draft.empty()) notes.emplace_back("with a draft layer");
     if (!model.mmproj.empty()) notes.emplace_back("with a vision tower");
     if (const ModelFacts facts = inspect_model(model.path()); !facts.problem.empty())
@@ -56,12 +56,11 @@ void print_table(const settings::Library& library, const Holdings& holdings) {
 }  // namespace
 
 void list_models(const Client& daemon, const ModelsOptions& options, bool as_json) {
-  const Holdings holdings = find_holdings(daemon, options.folder);
-  const settings::Library library(holdings.folder);
-  if (as_json) return print_json(library, holdings);
-  if (!library.models().empty()) return print_table(library, holdings);
-  print_note(
-      fmt::format("There are no models in {}; get one with `stratactl pull`", holdings.folder.native()));
+  const LibraryState state = find_library_state(daemon, options.folder);
+  const settings::Library library(state.folder);
+  if (as_json) return print_json(library, state);
+  if (!library.models().empty()) return print_table(library, state);
+  print_note(fmt::format("There are no models in {}; get one with `stratactl pull`", state.folder.native()));
 }
 
 void unload_model(const Client& daemon, bool as_json) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "ctl/library/holdings.h"
+#include "ctl/library/state.h"
 #include "ctl/pull/download.h"
 #include "ctl/terminal.h"
 #include "engine/base/strings.h"
@@ -61,7 +61,7 @@ fs::path linked_folder(const fs::path& file, const fs::path& folder) {
 
 class Remover {
  public:
-  explicit Remover(const Holdings& holdings) : holdings_(holdings), folder_(holdings.folder) {}
+  explicit Remover(const LibraryState& state) : state_(state), folder_(state.folder) {}
 
   // With its unfinished downloads, and the folders that it leaves empty.
   void remove(const fs::path& file) {
@@ -112,7 +112,7 @@ class Remover {
   }
 
   [[nodiscard]] bool is_in_use(const fs::path& part) const {
-    if (same_file(part, holdings_.draft_model) || same_file(part, holdings_.mmproj)) return true;
+    if (same_file(part, state_.draft_model) || same_file(part, state_.mmproj)) return true;
     if (fs::is_symlink(part)) return false;
     const settings::Library library(folder_);
     return std::ranges::any_of(library.models(), [&](const LibraryModel& model) {
@@ -120,7 +120,7 @@ class Remover {
     });
   }
 
-  const Holdings& holdings_;
+  const LibraryState& state_;
   const fs::path& folder_;
   std::vector<std::string> removed_;
   uint64_t freed_bytes_ = 0;
@@ -129,16 +129,16 @@ class Remover {
 }  // namespace
 
 void remove_model(const Client& daemon, const RemoveOptions& options, bool as_json) {
-  const Holdings holdings = find_holdings(daemon, options.folder);
-  const settings::Library library(holdings.folder);
-  const LibraryModel model = find_model(library, holdings.folder, options.name);
-  const bool is_default = model.has_shard(holdings.default_model);
-  if (is_default && holdings.daemon_runs) {
+  const LibraryState state = find_library_state(daemon, options.folder);
+  const settings::Library library(state.folder);
+  const LibraryModel model = find_model(library, state.folder, options.name);
+  const bool is_default = model.has_shard(state.default_model);
+  if (is_default && state.daemon_runs) {
     throw Error(
         "{} is the daemon's default model; choose another with `stratactl set model=NAME`, or stop it",
         model.name);
   }
-  const fs::path link = linked_folder(model.path(), holdings.folder);
+  const fs::path link = linked_folder(model.path(), state.folder);
   const auto shares_link = [&](const LibraryModel& other) {
     return other.path() != model.path() && lies_in(other.path(), link);
   };
@@ -147,13 +147,13 @@ void remove_model(const Client& daemon, const RemoveOptions& options, bool as_js
                 link.native(), model.name);
   }
 
-  const fs::path repository = settings::repository_of(model.path().lexically_relative(holdings.folder));
-  const Descriptor lock = repository.empty() ? Descriptor() : lock_folder(holdings.folder / repository);
-  if (model.has_shard(holdings.loaded_model)) {
+  const fs::path repository = settings::repository_of(model.path().lexically_relative(state.folder));
+  const Descriptor lock = repository.empty() ? Descriptor() : lock_folder(state.folder / repository);
+  if (model.has_shard(state.loaded_model)) {
     daemon.wait_until_ready();
     (void)daemon.ask("/control/unload", "{}");
   }
-  Remover remover(holdings);
+  Remover remover(state);
   for (const fs::path& file : link.empty() ? model.files : std::vector{link}) remover.remove(file);
   if (link.empty() && !repository.empty()) remover.remove_unused_parts(repository);
 

@@ -7,7 +7,7 @@
 #include <fstream>
 #include <thread>
 
-#include "ctl/library/holdings.h"
+#include "ctl/library/state.h"
 #include "ctl/pull/pull.h"
 #include "ctl/stratad.h"
 #include "ctl/terminal.h"
@@ -80,18 +80,18 @@ void start_daemon(const Client& daemon, const std::string& model) {
 
 int run_model(const Client& daemon, const RunOptions& options, bool as_json) {
   if (!daemon.is_absent()) (void)daemon.status();  // Says so if this user may not use the socket.
-  const Holdings holdings = find_holdings(daemon, "");
-  const fs::path file = find_or_pull(daemon, options.name, holdings.folder);
-  const settings::Library library(holdings.folder);
+  const LibraryState state = find_library_state(daemon, "");
+  const fs::path file = find_or_pull(daemon, options.name, state.folder);
+  const settings::Library library(state.folder);
   const settings::LibraryModel* listed = library.with_file(file);
 
   ChatOptions chat_options = options.chat;
   if (listed != nullptr) chat_options.model = listed->name;
   if (daemon.is_absent()) start_daemon(daemon, listed != nullptr ? listed->name : file.native());
   // A daemon gives its default to a name that it does not know.
-  if (listed == nullptr && !same_file(file, find_holdings(daemon, "").default_model)) {
+  if (listed == nullptr && !same_file(file, find_library_state(daemon, "").default_model)) {
     throw Error("{} is not in the daemon's library; link it into {}, or use `stratactl set model=FILE`",
-                file.native(), holdings.folder.native());
+                file.native(), state.folder.native());
   }
   return chat(daemon, chat_options, as_json);
 }

@@ -22,17 +22,17 @@ constexpr uint64_t kFirstBytes = 256 * kKiB;
 constexpr uint64_t kLeastFurtherBytes = 4 * kMiB;
 
 // Sparse files that stand in for the hub's. It lives only between requests, so Ctrl-C hardly leaves one.
-class StandIns {
+class SparseCopies {
  public:
-  StandIns() {
+  SparseCopies() {
     std::string name = fs::temp_directory_path() / "strata-XXXXXX";
     if (::mkdtemp(name.data()) == nullptr)
       throw Error("cannot create {}: {}; set TMPDIR", name, errno_text(errno));
     folder_ = name;
   }
-  StandIns(const StandIns&) = delete;
-  StandIns& operator=(const StandIns&) = delete;
-  ~StandIns() {
+  SparseCopies(const SparseCopies&) = delete;
+  SparseCopies& operator=(const SparseCopies&) = delete;
+  ~SparseCopies() {
     std::error_code ignored;
     fs::remove_all(folder_, ignored);
   }
@@ -73,7 +73,7 @@ std::string fetch_header(const Repository& repository, const HubFile& file) {
       if (start.size() < wanted) fetch_until(repository, file, start, wanted);
     };
     with_retries(repository.retries(), attempt, [&] { return start.size(); });
-    if (!gguf::ends_within_header(StandIns().add(file, start, start.size()))) break;
+    if (!gguf::ends_within_header(SparseCopies().add(file, start, start.size()))) break;
   }
   return start;
 }
@@ -86,7 +86,7 @@ ModelFacts inspect_at_hub(const Repository& repository, const gguf::Variant& var
     if (!repository.has(path)) return {.problem = "the repository lacks the file " + path};
     headers.push_back(fetch_header(repository, repository.file(path)));
   }
-  const StandIns stand_ins;
+  const SparseCopies stand_ins;
   std::vector<fs::path> shards;
   shards.reserve(headers.size());
   for (const std::string& path : variant.paths)

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "ctl/library/holdings.h"
+#include "ctl/library/state.h"
 #include "ctl/pull/address.h"
 #include "ctl/pull/convert.h"
 #include "ctl/pull/download.h"

@@ -15,9 +15,9 @@ namespace {
 using json::Value;
 
 // The request's tools, with those that its messages add and without those that they remove.
-class OfferedTools {
+class MessagesTools {
  public:
-  explicit OfferedTools(const Value& list) {
+  explicit MessagesTools(const Value& list) {
     if (list) tools_ = list.items();
   }
 
@@ -70,7 +70,7 @@ Content read_result(const Value& block) {
   return content;
 }
 
-void read_blocks(text::Speaker speaker, const Value& blocks, History& history, OfferedTools& tools) {
+void read_blocks(text::Speaker speaker, const Value& blocks, History& history, MessagesTools& tools) {
   Content content;
   bool has_results = false;
   for (const Value& block : blocks.items()) {
@@ -103,7 +103,7 @@ void read_assistant_blocks(const Value& blocks, History& history) {
   }
 }
 
-void read_message(const Value& message, History& history, OfferedTools& tools) {
+void read_message(const Value& message, History& history, MessagesTools& tools) {
   const std::string_view role = message["role"].text();
   const Value content = message["content"];
   refuse_chat_calls(message, "send calls as tool_use blocks");
@@ -134,7 +134,7 @@ ToolChoice read_tool_choice(const Value& source, const ToolSet& tools) {
 
 Conversation read_conversation(const Value& body, const serve::ServedModel& model, const Defaults& defaults) {
   History history(body);
-  OfferedTools tools = read_field(body, "tools", [](const Value& list) { return OfferedTools(list); });
+  MessagesTools tools = read_field(body, "tools", [](const Value& list) { return MessagesTools(list); });
 
   Conversation conversation(model, defaults);
   conversation.chat.enable_thinking =

@@ -30,7 +30,7 @@ class ChatChoice final : public ChoiceWriter {
     std::string arguments;
   };
 
-  void write_content(json::Writer& out, const Stretch& stretch, bool opening) override {
+  void write_content(json::Writer& out, const EventSum& stretch, bool opening) override {
     const std::vector<News> calls = take_calls(stretch.calls);
     out.key(streams_ ? "delta" : "message").begin_object();
     if (opening) out.field("role", "assistant");

@@ -57,12 +57,12 @@ class CompletionChoice final : public ChoiceWriter {
     size_t offset;
   };
 
-  void write_content(json::Writer& out, const Stretch& stretch, bool opening) override {
+  void write_content(json::Writer& out, const EventSum& stretch, bool opening) override {
     out.field("text", opening ? echo_ + stretch.text.answer : stretch.text.answer);
     if (reports_logprobs_) write_logprobs(out, entries(stretch, opening));
   }
 
-  std::vector<Entry> entries(const Stretch& stretch, bool opening) {
+  std::vector<Entry> entries(const EventSum& stretch, bool opening) {
     std::vector<Entry> list;
     const auto add = [&](Token token, const Choice* choice, bool printed) {
       list.push_back({token, choice, characters_});

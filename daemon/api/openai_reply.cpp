@@ -38,8 +38,8 @@ void add(serve::Timings& totals, const serve::Timings& more, bool with_prompt) {
 
 std::string as_event(std::string_view data) { return fmt::format("data: {}\n\n", data); }
 
-Stretch sum(std::span<const serve::ReplyEvent> events) {
-  Stretch stretch;
+EventSum sum(std::span<const serve::ReplyEvent> events) {
+  EventSum stretch;
   for (const serve::ReplyEvent& event : events) {
     if (const auto* scores = std::get_if<serve::PromptScores>(&event)) {
       stretch.prompt_scores.insert(stretch.prompt_scores.end(), scores->tokens.begin(), scores->tokens.end());
@@ -153,7 +153,7 @@ std::string OpenAiReply::stream_event(size_t choice, const serve::ReplyEvent& ev
   if (const auto* error = std::get_if<serve::RequestError>(&event))
     return as_event(error_response(*error).body);
 
-  const Stretch stretch = sum({&event, 1});
+  const EventSum stretch = sum({&event, 1});
   const bool has_text =
       !stretch.text.reasoning.empty() || !stretch.text.answer.empty() || !stretch.calls.empty();
   if (!has_text && stretch.finished == nullptr && !options_.logprobs && !options_.token_ids) return {};
@@ -178,7 +178,7 @@ json::Writer OpenAiReply::begin_choices() const {
   return out;
 }
 
-void OpenAiReply::write_choice(json::Writer& out, size_t choice, const Stretch& stretch, bool opening) {
+void OpenAiReply::write_choice(json::Writer& out, size_t choice, const EventSum& stretch, bool opening) {
   out.begin_object().field("index", choice);
   choices_[choice]->write_content(out, stretch, opening);
   if (!options_.logprobs) out.field("logprobs", nullptr);
@@ -190,7 +190,7 @@ void OpenAiReply::write_choice(json::Writer& out, size_t choice, const Stretch& 
   add(totals_, stretch.finished->timings, /*with_prompt=*/choice % options_.choices_per_prompt == 0);
 }
 
-std::string OpenAiReply::chunk(size_t choice, const Stretch& stretch, bool opening) {
+std::string OpenAiReply::chunk(size_t choice, const EventSum& stretch, bool opening) {
   json::Writer out = begin_choices();
   write_choice(out, choice, stretch, opening);
   out.end();

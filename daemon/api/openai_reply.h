@@ -35,7 +35,7 @@ std::vector<serve::Request> make_choices(const serve::Request& request,
                                          size_t choices_per_prompt);
 
 // The sum of some consecutive events: one for a chunk, all for a whole reply.
-struct Stretch {
+struct EventSum {
   std::vector<Choice> prompt_scores;
   std::vector<Choice> tokens;
   serve::ReplyText text;
@@ -49,7 +49,7 @@ class ChoiceWriter {
 
   // Writes the fields that carry the text and the log-probabilities. `opening` is set for the start of the
   // choice: for a whole one, and for its first chunk in a stream, which has no events.
-  virtual void write_content(json::Writer& out, const Stretch& stretch, bool opening) = 0;
+  virtual void write_content(json::Writer& out, const EventSum& stretch, bool opening) = 0;
 };
 
 class OpenAiReply final : public Translator {
@@ -64,8 +64,8 @@ class OpenAiReply final : public Translator {
 
  private:
   [[nodiscard]] json::Writer begin_choices() const;
-  void write_choice(json::Writer& out, size_t choice, const Stretch& stretch, bool opening);
-  [[nodiscard]] std::string chunk(size_t choice, const Stretch& stretch, bool opening);
+  void write_choice(json::Writer& out, size_t choice, const EventSum& stretch, bool opening);
+  [[nodiscard]] std::string chunk(size_t choice, const EventSum& stretch, bool opening);
   [[nodiscard]] std::string end_with_usage(json::Writer out) const;
 
   const serve::ServedModel& model_;

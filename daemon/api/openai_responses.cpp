@@ -18,7 +18,7 @@ using json::Value;
 
 // The request's tools, and those that its items bring. One that an item brings again replaces the earlier
 // one.
-class OfferedTools {
+class ResponsesTools {
  public:
   // A tool without a name is one that OpenAI runs itself. Clients offer those unasked, so they are left out.
   // Returns the names of the others.
@@ -69,8 +69,8 @@ class OfferedTools {
   std::map<std::pair<std::string_view, std::string_view>, size_t> places_;
 };
 
-OfferedTools read_tools(const Value& body) {
-  OfferedTools tools;
+ResponsesTools read_tools(const Value& body) {
+  ResponsesTools tools;
   if_given(body, "tools", [&](const Value& list) { tools.add(list, /*replaces=*/false); });
   if_given(body, "input", [&](const Value& input) {
     if (!input.is_array()) return;
@@ -85,7 +85,7 @@ OfferedTools read_tools(const Value& body) {
 
 std::string search_result(const Value& found) {
   std::string text;
-  for (const std::string_view name : OfferedTools().add(found, /*replaces=*/true))
+  for (const std::string_view name : ResponsesTools().add(found, /*replaces=*/true))
     append_paragraph(text, tool_note(name));
   return text.empty() ? "No tool was found." : text;
 }
@@ -136,8 +136,8 @@ void read_item(const Value& item, Conversation& conversation, History& history) 
   }
 }
 
-Conversation read_conversation(const Value& body, const OfferedTools& tools, const serve::ServedModel& model,
-                               const Defaults& defaults) {
+Conversation read_conversation(const Value& body, const ResponsesTools& tools,
+                               const serve::ServedModel& model, const Defaults& defaults) {
   refuse_unsupported(body, Route::responses);
   Conversation conversation(model, defaults);
   read_field(body, "tools", [&](const Value& /*list*/) { tools.add_to(conversation.tools); });
@@ -168,7 +168,7 @@ Call read_response(const Value& body, const serve::ServedModel& model, const Def
         unsupported(extra, "for logprobs, use /v1/chat/completions");
     }
   });
-  const OfferedTools tools = read_tools(body);
+  const ResponsesTools tools = read_tools(body);
   Conversation conversation = read_conversation(body, tools, model, defaults);
   Call call{.requests = {make_request(conversation, body, model)},
             .stream = read_flag(body, "stream"),

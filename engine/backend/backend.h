@@ -7,6 +7,7 @@
 // Owned by the decode thread: no other thread may call it.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -54,11 +55,14 @@ struct Row {
   }
 };
 
-// A run of the vision tower. Any other call of the back end may come between its stages.
+// After about this long an encoding lets other requests take a step.
+inline constexpr std::chrono::milliseconds kImageTurnTime{150};
+
+// A run of the vision tower. Any other call of the back end may come between its turns.
 class ImageEncoding {
  public:
   virtual ~ImageEncoding() = default;
-  // Runs the next stage, and returns whether that was the last. It touches no sequence, even if it throws.
+  // Takes the next turn, and returns whether that was the last. It touches no sequence, even if it throws.
   virtual bool advance() = 0;
 };
 

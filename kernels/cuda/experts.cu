@@ -16,7 +16,7 @@ extern __shared__ __align__(kLineBytes) uint4 shared[];
 __device__ uint4* shared_at(int offset) { return shared + offset / 16; }
 
 // One of ExpertPlan's matrices. The offsets count from the start of the expert.
-struct Stage {
+struct ExpertMatrix {
   Matrix matrix;
   uint32_t offset;
   uint32_t bias_offset;  // 0 without a bias
@@ -24,8 +24,8 @@ struct Stage {
   int output_stride;
 };
 
-struct Stages {
-  Stage of[ExpertPlan::count];
+struct ExpertMatrices {
+  ExpertMatrix of[ExpertPlan::count];
 };
 
 // Where one row of a job is among the inputs, and among the outputs.
@@ -36,14 +36,14 @@ struct Place {
 
 // A warp's next tile.
 struct Cursor {
-  int stage;
+  int matrix;
   int tile;
 
-  // Moves on by `tiles`, into the next matrix if need be. Past the last, `stage` is `end`.
+  // Moves on by `tiles`, into the next matrix if need be. Past the last, `matrix` is `end`.
   __device__ Cursor after(int tiles, const ExpertPlan& plan, int end) const {
-    Cursor next{stage, tile + tiles};
-    while (next.stage < end && next.tile >= plan.tilings[next.stage].tiles)
-      next.tile -= plan.tilings[next.stage++].tiles;
+    Cursor next{matrix, tile + tiles};
+    while (next.matrix < end && next.tile >= plan.tilings[next.matrix].tiles)
+      next.tile -= plan.tilings[next.matrix++].tiles;
     return next;
   }
 };
@@ -94,10 +94,10 @@ __device__ void collect_answer(const ExpertWork& work, const ExpertUse& use) {
 
 // One block's pass over an expert, for up to N of its rows.
 template <int N>
-struct Pass {
+struct ExpertPass {
   const ExpertWork& work;
   const ExpertPlan& plan;
-  const Stages& stages;
+  const ExpertMatrices& matrices;
   const uint8_t* source;
   const Place* places;  // in shared memory
   int count;
@@ -110,13 +110,13 @@ struct Pass {
   }
 
   __device__ int rows_at(Cursor at) const {
-    const int tile_rows = plan.tilings[at.stage].tile_rows;
-    return min(tile_rows, stages.of[at.stage].matrix.rows - at.tile * tile_rows);
+    const int tile_rows = plan.tilings[at.matrix].tile_rows;
+    return min(tile_rows, matrices.of[at.matrix].matrix.rows - at.tile * tile_rows);
   }
 
   __device__ Tile tile_at(Cursor at) const {
-    const Tiling& tiling = plan.tilings[at.stage];
-    return {source + stages.of[at.stage].offset + at.tile * tiling.tile_rows * tiling.row_bytes,
+    const Tiling& tiling = plan.tilings[at.matrix];
+    return {source + matrices.of[at.matrix].offset + at.tile * tiling.tile_rows * tiling.row_bytes,
             rows_at(at) * tiling.row_bytes};
   }
 
@@ -150,23 +150,23 @@ struct Pass {
     }
   }
 
-  __device__ const float* floats_of(int stage, int v) const {
-    return stage < ExpertPlan::down
+  __device__ const float* floats_of(int matrix, int v) const {
+    return matrix < ExpertPlan::down
                ? work.input.values + static_cast<size_t>(places[v].input) * work.routed.shapes.gate.columns
                : work.inner.activated + static_cast<size_t>(places[v].output) * work.inner.width;
   }
 
   // Of a row's eight threads, the v-th stores the product with vector v.
   __device__ __forceinline__ void multiply(Cursor at, const uint8_t* tile) const {
-    const Stage& stage = stages.of[at.stage];
-    const Tiling& tiling = plan.tilings[at.stage];
+    const ExpertMatrix& own = matrices.of[at.matrix];
+    const Tiling& tiling = plan.tilings[at.matrix];
     const int rows = rows_at(at);
     const SharedCodebook books(shared_at(tiling.codebook_offset));
     const int first_row = at.tile * tiling.tile_rows;
-    float* output = stage.output +
-                    static_cast<size_t>(places[min(exact_lane(), count - 1)].output) * stage.output_stride +
+    float* output = own.output +
+                    static_cast<size_t>(places[min(exact_lane(), count - 1)].output) * own.output_stride +
                     first_row;
-    visit_format(stage.matrix.format, [&]<Format F>(FormatTag<F>) {
+    visit_format(own.matrix.format, [&]<Format F>(FormatTag<F>) {
 #pragma unroll 1
       for (int first = 0; first < rows; first += kWarpRows) {
         // Threads past the tile's end repeat its last row, since the shuffles need whole warps.
@@ -176,18 +176,18 @@ struct Pass {
         if constexpr (is_float(F)) {
 #pragma unroll
           for (int v = 0; v < N; ++v) {
-            if (v < count) sums[v] = dot_floats<F>(row, stage.matrix.columns, floats_of(at.stage, v));
+            if (v < count) sums[v] = dot_floats<F>(row, own.matrix.columns, floats_of(at.matrix, v));
           }
         } else {
-          dot_blocks<F>(row, stage.matrix.columns, stripes(), count, books, sums);
+          dot_blocks<F>(row, own.matrix.columns, stripes(), count, books, sums);
         }
         const float sum = fold_exact_lanes(sums);
         if (exact_lane() < count) output[my_row] = sum;
       }
     });
-    if (stage.bias_offset == 0) return;
+    if (own.bias_offset == 0) return;
     __syncwarp();
-    const auto* biases = reinterpret_cast<const float*>(source + stage.bias_offset) + first_row;
+    const auto* biases = reinterpret_cast<const float*>(source + own.bias_offset) + first_row;
 #pragma unroll 1
     for (int row = row_in_warp(); row < rows && exact_lane() < count; row += kWarpRows)
       output[row] += biases[row];
@@ -205,7 +205,7 @@ __device__ void copy_biases(const ExpertLayout& layout, const uint8_t* from, uin
 template <int N>
 __global__ void __launch_bounds__(kExpertWarps / 2 * kWarp, 2)
     run_jobs(const __grid_constant__ ExpertWork work, const __grid_constant__ ExpertPlan plan,
-             const __grid_constant__ Stages stages, int window_rows, const Codebooks* books) {
+             const __grid_constant__ ExpertMatrices matrices, int window_rows, const Codebooks* books) {
   Place* places = reinterpret_cast<Place*>(shared_at(plan.places_offset));
   const int index = blockIdx.y - (work.shared_down.empty() ? 0 : 1);
   const bool is_shared = index < 0;
@@ -223,19 +223,19 @@ __global__ void __launch_bounds__(kExpertWarps / 2 * kWarp, 2)
     return;
   }
 
-  const int first_stage = is_shared ? ExpertPlan::shared_down : ExpertPlan::gate;
+  const int first_matrix = is_shared ? ExpertPlan::shared_down : ExpertPlan::gate;
   const int down = is_shared ? ExpertPlan::shared_down : ExpertPlan::down;
   const int job_warps = gridDim.x * (blockDim.x / kWarp);
 #pragma unroll 1
-  for (int i = first_stage; i <= down; ++i) {
-    const Format format = stages.of[i].matrix.format;
-    if (i == first_stage || format != stages.of[i - 1].matrix.format)
+  for (int i = first_matrix; i <= down; ++i) {
+    const Format format = matrices.of[i].matrix.format;
+    if (i == first_matrix || format != matrices.of[i - 1].matrix.format)
       copy_codebook(shared_at(plan.tilings[i].codebook_offset), format, *books);
   }
 
 #pragma unroll 1
   for (int done = 0; done < row_count; done += N) {
-    const Pass<N> pass{work, plan, stages, source, places, N == 1 ? 1 : min(N, row_count - done)};
+    const ExpertPass<N> pass{work, plan, matrices, source, places, N == 1 ? 1 : min(N, row_count - done)};
     if (done > 0) __syncthreads();
     if (const int i = done + threadIdx.x; threadIdx.x < pass.count) {
       const int row = is_shared ? i : job.use.rows[i];
@@ -244,8 +244,8 @@ __global__ void __launch_bounds__(kExpertWarps / 2 * kWarp, 2)
     __syncthreads();
     if (!is_shared) pass.copy_inputs();
     commit_copies();
-    Cursor at = Cursor{first_stage}.after((blockIdx.x * blockDim.x + threadIdx.x) / kWarp, plan, down + 1);
-    if (at.stage <= down) pass.tile_at(at).copy_to(pass.buffer());
+    Cursor at = Cursor{first_matrix}.after((blockIdx.x * blockDim.x + threadIdx.x) / kWarp, plan, down + 1);
+    if (at.matrix <= down) pass.tile_at(at).copy_to(pass.buffer());
     commit_copies();
     await_copies_but<1>();
 
@@ -253,11 +253,11 @@ __global__ void __launch_bounds__(kExpertWarps / 2 * kWarp, 2)
     for (int end = down; end <= down + 1; ++end) {
       if (end > down) {
         if (!is_shared) await_blocks(job.arrived, (done / N + 1) * gridDim.x);
-        pass.activate_inner(stages.of[down].matrix);
+        pass.activate_inner(matrices.of[down].matrix);
       }
       __syncthreads();
 #pragma unroll 1
-      while (at.stage < end) {
+      while (at.matrix < end) {
         await_copies();
         __syncwarp();
         const Tile tile = pass.tile_at(at);
@@ -266,7 +266,7 @@ __global__ void __launch_bounds__(kExpertWarps / 2 * kWarp, 2)
           tile.store(pass.buffer(), cache_slot + (tile.source - source));
         __syncwarp();
         at = at.after(job_warps, plan, down + 1);
-        if (at.stage <= down) pass.tile_at(at).copy_to(pass.buffer());
+        if (at.matrix <= down) pass.tile_at(at).copy_to(pass.buffer());
       }
     }
   }
@@ -283,15 +283,15 @@ void run_experts(const LaunchContext& context, const ExpertWork& work, int most_
   const ExpertLayout& layout = work.routed;
   const auto& [gate, up, down] = layout.shapes;
   const auto [gate_bias, up_bias, down_bias] = layout.bias_offsets();
-  const Stages stages{{{gate, 0, gate_bias, work.inner.gate, work.inner.width},
-                       {up, layout.up_offset, up_bias, work.inner.up, work.inner.width},
-                       {down, layout.down_offset, down_bias, work.outputs, down.rows},
-                       {work.shared_down, 0, 0, work.outputs, down.rows}}};
+  const ExpertMatrices matrices{{{gate, 0, gate_bias, work.inner.gate, work.inner.width},
+                                 {up, layout.up_offset, up_bias, work.inner.up, work.inner.width},
+                                 {down, layout.down_offset, down_bias, work.outputs, down.rows},
+                                 {work.shared_down, 0, 0, work.outputs, down.rows}}};
   const ExpertPlan plan = plan_experts(context, layout.shapes, work.shared_down, most_jobs, rows);
   launch(context, plan.vectors == 1 ? run_jobs<1> : run_jobs<kVectorsAtOnce>,
          {dim3(plan.blocks, most_jobs + (work.shared_down.empty() ? 0 : 1)), plan.warps * kWarp,
           static_cast<size_t>(plan.shared_bytes()), context.block_shared_bytes},
-         work, plan, stages, rows, context.codebooks);
+         work, plan, matrices, rows, context.codebooks);
 }
 
 }  // namespace strata::cuda

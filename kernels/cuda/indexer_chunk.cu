@@ -14,7 +14,7 @@ constexpr int kSlack = 2 * kThreads;  // room for candidates beyond the number w
 constexpr int kThreadCandidates = (kMostChosenBlocks + kSlack) / kThreads;
 static_assert(kRows * (kMostChosenBlocks + kSlack) * sizeof(uint64_t) + 4096 <= kBlockSharedBytes);
 
-struct Candidates {
+struct BlockCandidates {
   uint64_t* ranks;
   uint64_t bound;  // a lower rank cannot be among the best
   int count;
@@ -43,7 +43,7 @@ struct Candidates {
 __global__ void __launch_bounds__(kThreads)
     stream_blocks(IndexerShape shape, Rows rows, IndexerInputs inputs, ChosenBlocks chosen) {
   extern __shared__ uint64_t all_ranks[];
-  __shared__ Candidates candidates[kRows];
+  __shared__ BlockCandidates candidates[kRows];
   await_inputs();
   const int first_row = blockIdx.x * kRows;
   const int row_count = min(kRows, rows.count - first_row);
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
 
   for (int first = 0; first < blocks; first += kThreads) {
-    Candidates& mine = candidates[my_row];
+    BlockCandidates& mine = candidates[my_row];
     bool nearly_full = false;
 #pragma unroll
     for (int eight = 0; eight < kWarp; eight += 8) {
@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kThreads)
       }
     }
     if (__syncthreads_or(nearly_full) == 0 && first + kThreads < blocks) continue;
-    for (Candidates& row : candidates) {
+    for (BlockCandidates& row : candidates) {
       if (row.count > chosen.most) row.keep_best(chosen.most);
     }
     __syncthreads();

@@ -20,13 +20,13 @@ static_assert(kTileRows * kDepth == kThreads * kGroupValues && kBatchRows == kTi
 // evenly loaded.
 constexpr int kSlices = kBatchRows / 16 / 2;
 
-struct Parts {
+struct GroupedParts {
   GroupedProjection parts[2];
 };
 
 // blockIdx.x runs over the tiles of all the matrices, so that concurrent blocks find their input rows in L2.
 __global__ void __launch_bounds__(kThreads, 2)
-    multiply_batches(const __grid_constant__ Parts all, const Half* input, const ExpertBatch* batches,
+    multiply_batches(const __grid_constant__ GroupedParts all, const Half* input, const ExpertBatch* batches,
                      const Codebooks* books) {
   __shared__ Swizzled<kBatchRows, kDepth> both_inputs[2];  // double-buffered
   __shared__ Swizzled<kTileRows, kDepth> weights;
@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 void matmul_grouped(const LaunchContext& context, std::span<const GroupedProjection> projections,
                     const Half* input, const ExpertBatch* batches, int batch_count) {
-  Parts all{};
+  GroupedParts all{};
   std::copy(projections.begin(), projections.end(), all.parts);
   int tiles = 0;
   for (const GroupedProjection& part : projections) tiles += ceil_div(part.projection.matrix.rows, kTileRows);

@@ -261,7 +261,7 @@ def simulate_gpu(page):
         for memory, uses in plan.items():
             for use, size in uses.items():
                 text += f'strata_planned_bytes{{memory="{memory}",use="{use}"}} {size * GIB}\n'
-        route.fulfill(body=text)
+        route.fulfill(body=text + 'strata_card_layers{stage="0",device="cuda:0"} 48\n')
 
     rng, layers = random.Random(1), []
     for _ in range(24):

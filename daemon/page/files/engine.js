@@ -39,6 +39,7 @@ class Metrics {
 }
 
 const show = (id, text) => (byId(id).textContent = text);
+const hasGpu = (metrics) => metrics.all("card_layers").length > 0;
 const milliseconds = (seconds) => `${(1000 * seconds).toFixed(seconds < 0.001 ? 2 : 1)} ms`;
 
 function bytes(count) {
@@ -115,10 +116,10 @@ function showTiers(now) {
 }
 
 // Returns the note that goes with the map, and the layers if there is one.
-async function readResidency(now, device) {
+async function readResidency(now) {
   if (!now.sum("loaded")) return ["No model is loaded."];
   if (!now.sum("experts")) return ["This model has no routed experts."];
-  if (device === "cpu") return ["Without a GPU there is no expert cache, and so no heat map."];
+  if (!hasGpu(now)) return ["Without a GPU there is no expert cache, and so no heat map."];
   if (mayReadResidency) {
     try {
       const { layers } = await (await request("/page/residency")).json();
@@ -149,7 +150,7 @@ export async function refreshEngine() {
   const { model, device } = now.all("info")[0]?.labels ?? {};
   if (now.sum("loaded")) showState(running ? "working" : "ready");
   else showState(waiting || !now.sum("ready") ? "loading" : "unloaded");
-  show("device", model ? `${model} on ${device === "cpu" ? "the CPU" : device}` : "");
+  show("device", model ? `${model} on ${hasGpu(now) ? device : "the CPU"}` : "");
   show("running", running);
   show("waiting", waiting);
   showSteps(now);
@@ -159,7 +160,7 @@ export async function refreshEngine() {
   showMemory(now, "ram", now.sum("ram_budget_bytes"));
   previous = now;
 
-  const [note, layers] = await readResidency(now, device);
+  const [note, layers] = await readResidency(now);
   show("heat-note", note);
   byId("heat").hidden = !layers?.length;
   if (layers?.length) drawHeatMap(byId("heat"), layers);

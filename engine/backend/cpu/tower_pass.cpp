@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cassert>
 #include <cmath>
+#include <deque>
 #include <limits>
 #include <numbers>
 
@@ -84,11 +85,29 @@ class TowerPass final : public backend::ImageEncoding, model::TowerOperations {
     std::fill_n(scratch_.ones, TowerScratch::widest(shape), 1.0F);
   }
 
-  bool advance() override { return model::run_tower_stage(weights_, stage_++, *this); }
+  // A block of a large image takes seconds, so its operations only queue their work, which runs a few tiles
+  // for each thread at a time.
+  bool advance() override {
+    if (queue_.empty()) is_last_ = model::run_tower_block(weights_, block_++, *this);
+    const auto deadline = std::chrono::steady_clock::now() + backend::kImageTurnTime;
+    while (!queue_.empty() && std::chrono::steady_clock::now() < deadline) {
+      Tiles& tiles = queue_.front();
+      const int count = std::min(tiles.count - tiles.done, 4 * (pool_.active_workers() + 1));
+      pool_.run(count, [&](int tile, int thread) { tiles.run(tiles.done + tile, thread); });
+      if ((tiles.done += count) == tiles.count) queue_.pop_front();
+    }
+    return is_last_ && queue_.empty();
+  }
 
  private:
+  struct Tiles {
+    int count;
+    std::function<void(int tile, int thread)> run;
+    int done = 0;
+  };
+
   void embed(const Linear& linear, const float* position_table) override {
-    each_tile(patches_.count(), [&](int first, int count, int thread) {
+    each_tile(patches_.count(), [=, this](int first, int count, int thread) {
       float* values = scratch_.inner[thread];
       for (int i = 0; i < count; ++i) patches_.read(first + i, values + i * shape_.patch_values());
       apply(linear, values, count, scratch_.residual[first]);
@@ -101,7 +120,7 @@ class TowerPass final : public backend::ImageEncoding, model::TowerOperations {
 
   void read_normed(const model::LayerNorm& norm) override {
     const int width = shape_.width;
-    each_tile(patches_.count(), [&](int first, int count, int /*thread*/) {
+    each_tile(patches_.count(), [=, this](int first, int count, int /*thread*/) {
       for (int patch = first; patch < first + count; ++patch) {
         float* input = scratch_.input[patch];
         std::copy_n(scratch_.residual[patch], width, input);
@@ -116,7 +135,7 @@ class TowerPass final : public backend::ImageEncoding, model::TowerOperations {
   // The heads' outputs take the input's place.
   void attention(const Linear& qkv, const Linear& output) override {
     const int size = shape_.head_size();
-    each_tile(patches_.count(), [&](int first, int count, int /*thread*/) {
+    each_tile(patches_.count(), [=, this](int first, int count, int /*thread*/) {
       apply(qkv, scratch_.input[first], count, scratch_.qkv[first]);
       for (int patch = first; patch < first + count; ++patch) {
         const Rotation rotation({.size = size}, [&](int pair) { return patches_.angle(patch, pair); });
@@ -124,10 +143,11 @@ class TowerPass final : public backend::ImageEncoding, model::TowerOperations {
       }
     });
     const int tiles = ceil_div(patches_.count(), kStrips * kStripLanes);
-    pool_.run(shape_.heads * tiles, [&](int chunk, int thread) {
+    const auto run = [=, this](int chunk, int thread) {
       attend(chunk / tiles, chunk % tiles * kStrips * kStripLanes, scratch_.attention[thread]);
-    });
-    each_tile(patches_.count(), [&](int first, int count, int thread) {
+    };
+    queue_.push_back({shape_.heads * tiles, run});
+    each_tile(patches_.count(), [=, this](int first, int count, int thread) {
       add_to_residual(output, scratch_.input[first], first, count, thread);
     });
   }
@@ -173,7 +193,7 @@ class TowerPass final : public backend::ImageEncoding, model::TowerOperations {
   }
 
   void network(const Linear& up, const Linear& down) override {
-    each_tile(patches_.count(), [&](int first, int count, int thread) {
+    each_tile(patches_.count(), [=, this](int first, int count, int thread) {
       float* inner = scratch_.inner[thread];
       apply(up, scratch_.input[first], count, inner);
       for (int i = 0; i < count; ++i)
@@ -183,7 +203,7 @@ class TowerPass final : public backend::ImageEncoding, model::TowerOperations {
   }
 
   void merge(const Linear& up, const Linear& down) override {
-    each_tile(patches_.count() / kTokenPatches, [&](int first, int count, int thread) {
+    each_tile(patches_.count() / kTokenPatches, [=, this](int first, int count, int thread) {
       float* inner = scratch_.inner[thread];
       apply(up, scratch_.input[first * kTokenPatches], count, inner);
       for (float& value : std::span(inner, count * up.matrix.rows))
@@ -192,12 +212,13 @@ class TowerPass final : public backend::ImageEncoding, model::TowerOperations {
     });
   }
 
-  // Calls `work(first, count, thread)` on the pool.
+  // Queues calls of `work(first, count, thread)`.
   template <class Work>
   void each_tile(int rows, const Work& work) {
-    pool_.run(ceil_div(rows, kTileRows), [&](int tile, int thread) {
+    const auto run = [=](int tile, int thread) {
       work(tile * kTileRows, std::min(kTileRows, rows - tile * kTileRows), thread);
-    });
+    };
+    queue_.push_back({ceil_div(rows, kTileRows), run});
   }
 
   // For up to kTileRows vectors that lie back to back.
@@ -224,7 +245,9 @@ class TowerPass final : public backend::ImageEncoding, model::TowerOperations {
   HostMemory memory_;
   Arena arena_;
   TowerScratch scratch_;
-  int stage_ = 0;
+  std::deque<Tiles> queue_;
+  int block_ = 0;  // the next to be queued
+  bool is_last_ = false;
 };
 
 }  // namespace

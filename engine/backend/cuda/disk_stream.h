@@ -24,19 +24,19 @@ class DiskStream {
   void finish();
 
  private:
-  struct Stage {
+  struct Buffer {
     MappedMemory memory;
     Event emptied = make_event(cudaEventBlockingSync);
   };
 
-  void send_through_stage(std::span<const backend::ExpertRead> experts);
+  void send_through_buffer(std::span<const backend::ExpertRead> experts);
 
   int ordinal_;
   const backend::ExpertFile& file_;
   const backend::ExpertSizes& sizes_;
   Stream stream_ = make_stream();
-  std::array<Stage, 2> stages_;
-  size_t staged_ = 0;
+  std::array<Buffer, 2> buffers_;
+  size_t buffered_ = 0;
   TaskThread thread_;  // Last, since its tasks use the rest.
 };
 

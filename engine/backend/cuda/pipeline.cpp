@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kBufferBytes = 16 * kMiB;
 // While the decode thread waits for another stage, it looks this often whether that has finished a layer.
-constexpr std::chrono::milliseconds kPatience{1};
+constexpr std::chrono::milliseconds kPollPeriod{1};
 
 }  // namespace
 
@@ -91,7 +91,7 @@ bool Pipeline::run_round(std::span<Work> round, const backend::Pause& pause) {
     others.push_back(threads_[others.size()].submit([&, own = &work] { run(*own, tell); }));
   const auto await_others = [&] {
     for (const std::future<void>& other : others) {
-      while (other.wait_for(kPatience) != std::future_status::ready) {
+      while (other.wait_for(kPollPeriod) != std::future_status::ready) {
         if (advanced.exchange(false)) ask();
       }
     }

@@ -10,7 +10,7 @@ namespace {
 constexpr size_t kCountedRows = 256;
 
 // While a chunk waits for its n-grams, it asks this often whether to pause.
-constexpr std::chrono::milliseconds kDiskPatience{10};
+constexpr std::chrono::milliseconds kDiskPollPeriod{10};
 
 }  // namespace
 
@@ -216,7 +216,7 @@ bool Prefiller::run(std::span<const backend::Row> chunk, const Scratch& scratch,
 
   ChunkPass pass(*this, scratch, experts, chunk, progress);
   const std::optional<int> stopped = pass.run(first, [&](const model::Layer& layer) {
-    while (layer.shape.ngrams && !progress.ngrams->arrives_within(kDiskPatience)) {
+    while (layer.shape.ngrams && !progress.ngrams->arrives_within(kDiskPollPeriod)) {
       if (pause()) return true;
     }
     return layer.index > first && pause();

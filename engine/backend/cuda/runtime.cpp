@@ -15,13 +15,13 @@ namespace strata::cuda {
 namespace {
 
 void spin_on(const auto& query) {
-  constexpr auto kPatience = std::chrono::seconds(120);
+  constexpr auto kTimeout = std::chrono::seconds(120);
   check(cudaGetLastError(), "launch a kernel");
   RunningTime waited;
   cudaError_t status = query();
   for (; status == cudaErrorNotReady; status = query()) {
-    if (waited.elapsed() > kPatience)
-      throw DeviceFault("the GPU has not finished its work after {} s", kPatience.count());
+    if (waited.elapsed() > kTimeout)
+      throw DeviceFault("the GPU has not finished its work after {} s", kTimeout.count());
     std::this_thread::yield();  // On one CPU the CPU expert server needs it.
   }
   check(status, "finish the GPU's work");

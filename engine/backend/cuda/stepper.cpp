@@ -62,12 +62,12 @@ void Stepper::draft(std::span<const backend::Row> window) {
 }
 
 // A later stage plans its swaps while the earlier ones run.
-Stepper::Outcome Stepper::run(Stack stack, std::span<const backend::Row> window, Step step) {
+Stepper::Timing Stepper::run(Stack stack, std::span<const backend::Row> window, Step step) {
   const Stages stages = stack == Stack::model ? stages_ : stages_.last(1);
   const bool adapts = stack == Stack::model && step == Step::real;
   const Clock::time_point start = Clock::now();
   if (adapts) stages.front()->residency().begin_step();
-  Outcome outcome{.swap_seconds = seconds_since(start)};
+  Timing timing{.swap_seconds = seconds_since(start)};
 
   backend::ReadFailures failures;
   server_.begin_step(step);
@@ -81,21 +81,21 @@ Stepper::Outcome Stepper::run(Stack stack, std::span<const backend::Row> window,
   for (const OnGpu<Stage>& stage : stages) stage->decoder().await();
   bool repeated = false;
   for (const OnGpu<Stage>& stage : stages) repeated |= stage->decoder().repeat_if_stalled(server_);
-  outcome.seconds = seconds_since(start) - outcome.swap_seconds;
+  timing.seconds = seconds_since(start) - timing.swap_seconds;
   repeated_steps_ += repeated ? 1 : 0;
 
   const std::vector<backend::ServerReport> by_stage = server_.end_step();
   for (const OnGpu<Stage>& stage : stages) {
     const backend::ServerReport& served = by_stage[&stage - stages_.data()];
     if (!repeated) {  // Its times would say nothing of how fast the link and the pool are.
-      const StepReport& report = outcome.reports.emplace_back(stage->decoder().report(served));
+      const StepReport& report = timing.reports.emplace_back(stage->decoder().report(served));
       stage->split().observe(report.link, report.cpu);
     }
     if (step == Step::real) stage->decoder().deliver(window, served);
     failures.add(served.failures);
   }
   failures.throw_if_any(window);
-  return outcome;
+  return timing;
 }
 
 }  // namespace strata::cuda

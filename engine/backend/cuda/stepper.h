@@ -24,13 +24,13 @@ class Stepper {
  private:
   using Step = backend::CpuExpertServer::Step;
 
-  struct Outcome {
+  struct Timing {
     double swap_seconds = 0;          // before the first launch
     double seconds = 0;               // from then to the end
     std::vector<StepReport> reports;  // by stage; empty if the step ran twice
   };
 
-  Outcome run(Stack stack, std::span<const backend::Row> window, Step step);
+  Timing run(Stack stack, std::span<const backend::Row> window, Step step);
 
   Stages stages_;
   backend::CpuExpertServer& server_;

@@ -20,9 +20,6 @@ using model::Linear;
 // The wide arrays have only so many rows, so that a small card can lend the memory for the largest image.
 constexpr int kTileRows = 4096;
 
-// After this long an encoding lets other requests take a step.
-constexpr std::chrono::milliseconds kTurnTime{150};
-
 PaddedHeads heads_of(const model::TowerShape& shape) {
   return {shape.heads, shape.head_size(), shape.head_size() <= 64 ? 64 : 128};
 }
@@ -85,7 +82,7 @@ class TowerPass final : public backend::ImageEncoding, model::TowerOperations {
 
   // Between two calls the residual waits in RAM.
   bool advance() override {
-    const auto deadline = std::chrono::steady_clock::now() + kTurnTime;
+    const auto deadline = std::chrono::steady_clock::now() + backend::kImageTurnTime;
     Arena arena(borrow_(bytes_of_layout<TowerScratch>(shape_, patches_.count())));
     at_ = std::make_unique<TowerScratch>(arena, shape_, patches_.count());
     upload(at_->angles, angles_.data(), angles_.size());
@@ -94,7 +91,7 @@ class TowerPass final : public backend::ImageEncoding, model::TowerOperations {
     const std::vector<RowInfo> rows(kTileRows, RowInfo{.position = patches_.count() - 1});
     upload(at_->rows, rows.data(), rows.size());
     do {
-      const bool last = model::run_tower_stage(weights_, stage_++, *this);
+      const bool last = model::run_tower_block(weights_, block_++, *this);
       finish(launch_.stream);
       if (last) return true;
     } while (std::chrono::steady_clock::now() < deadline);
@@ -224,7 +221,7 @@ class TowerPass final : public backend::ImageEncoding, model::TowerOperations {
   std::vector<float> angles_;
   std::vector<float> residual_;
   std::unique_ptr<TowerScratch> at_;
-  int stage_ = 0;
+  int block_ = 0;
 };
 
 }  // namespace

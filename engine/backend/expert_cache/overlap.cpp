@@ -9,8 +9,8 @@
 namespace strata::backend {
 namespace {
 
-// Short, so that both spells of a pair see the same stretch of text.
-constexpr int kSpellSteps = 8;
+// Short, so that both arms of a pair see the same stretch of text.
+constexpr int kArmSteps = 8;
 // Steps differ by a fifth with their misses. This many pairs resolve a difference of about 2%.
 constexpr size_t kMostPairs = 64;
 
@@ -19,7 +19,7 @@ constexpr size_t kMostPairs = 64;
 void OverlapChoice::reconsider(std::optional<bool> setting, const Conditions& conditions) {
   if (conditions != conditions_) trial_ = {};
   conditions_ = conditions;
-  spell_steps_ = 0;
+  arm_steps_ = 0;
 
   if (setting == false) return decide(Decision::from_setting(false));
   if (conditions.slots >= conditions.experts) return decide({false, "everything is resident"});
@@ -28,19 +28,19 @@ void OverlapChoice::reconsider(std::optional<bool> setting, const Conditions& co
   }
   if (setting == true) return decide(Decision::from_setting(true));
   if (trial_.verdict) return decide(*trial_.verdict);
-  spell_steps_ = round_up(kSpellSteps, conditions.adapt_every);
+  arm_steps_ = round_up(kArmSteps, conditions.adapt_every);
   decide({true, "being measured against off"});
 }
 
 bool OverlapChoice::overlaps() const {
-  return spell_steps_ > 0 ? (trial_.steps / spell_steps_ + 1) / 2 % 2 == 0 : decision_.on;
+  return arm_steps_ > 0 ? (trial_.steps / arm_steps_ + 1) / 2 % 2 == 0 : decision_.on;
 }
 
 void OverlapChoice::observe(double step_seconds) {
-  if (spell_steps_ == 0) return;
+  if (arm_steps_ == 0) return;
   auto& [steps, pair_seconds, ratios, verdict] = trial_;
   pair_seconds[overlaps() ? 1 : 0] += step_seconds;
-  if (++steps % (2 * spell_steps_) != 0) return;
+  if (++steps % (2 * arm_steps_) != 0) return;
   ratios.push_back(pair_seconds[1] / pair_seconds[0]);
   pair_seconds[0] = pair_seconds[1] = 0;
 
@@ -58,7 +58,7 @@ void OverlapChoice::conclude() {
   const std::string reason =
       fmt::format("measured {}: steps take {:.1f}% {} with it, over {} pairs", faster ? "faster" : "slower",
                   100 * std::abs(median - 1), faster ? "less time" : "longer", trial_.ratios.size());
-  spell_steps_ = 0;
+  arm_steps_ = 0;
   decide(trial_.verdict.emplace(Decision{faster, reason}));
 }
 

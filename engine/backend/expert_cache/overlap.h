@@ -1,7 +1,7 @@
 // Decides whether swaps overlap with decoding.
 //
 // Overlapping has gained 4 to 8% on some machines and lost 19 to 26% on others, so "auto" measures: real
-// steps run in short spells with and without it, in the order A B B A, and neighbouring spells are compared.
+// steps run in short arms with and without it, in the order A B B A, and neighbouring arms are compared.
 // Every change of the decision is logged with its reason.
 #pragma once
 
@@ -46,7 +46,7 @@ class OverlapChoice {
 
   Conditions conditions_;
   Trial trial_;
-  int spell_steps_ = 0;  // 0 unless it is measuring
+  int arm_steps_ = 0;  // 0 unless it is measuring
   Decision decision_;
 };
 

@@ -47,13 +47,13 @@ std::vector<Placed> Swapper::poll() {
 }
 
 std::vector<Placed> Swapper::finish() {
-  constexpr auto kPatience = std::chrono::seconds(60);
+  constexpr auto kTimeout = std::chrono::seconds(60);
   RunningTime waited;
   std::vector<Placed> landed = poll();
   for (; busy_; landed = poll()) {
     memory_.check();
-    if (waited.elapsed() > kPatience) {
-      throw DeviceFault("copies to the GPU have not landed after {} s", kPatience.count());
+    if (waited.elapsed() > kTimeout) {
+      throw DeviceFault("copies to the GPU have not landed after {} s", kTimeout.count());
     }
     std::this_thread::yield();
   }

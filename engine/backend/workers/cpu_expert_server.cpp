@@ -20,7 +20,7 @@ CpuSet pool_cpus(const CpuPlan& cpus) {
 uint64_t largest_expert_bytes(std::span<const CpuExpertServer::Client> clients) {
   uint64_t bytes = 0;
   for (const CpuExpertServer::Client& client : clients) {
-    for (const SizeClass& size : client.homes.cache.sizes().classes) bytes = std::max(bytes, size.bytes);
+    for (const SizeClass& size : client.tiers.cache.sizes().classes) bytes = std::max(bytes, size.bytes);
   }
   return bytes;
 }
@@ -32,14 +32,14 @@ double seconds_since(Clock::time_point start) {
 }  // namespace
 
 CpuExpertServer::CpuExpertServer(std::span<const Client> clients, const CpuPlan& cpus)
-    : shape_(clients.front().homes.model.shape()),
+    : shape_(clients.front().tiers.model.shape()),
       pool_(pool_cpus(cpus)),
       runner_(pool_, {shape_.width, shape_.mixture.width, kMaxWindow * shape_.mixture.used, kMostChunkRows,
                       shape_.mixture.activation}),
       overflow_(shape_.mixture.used * largest_expert_bytes(clients)),
       workers_(most_workers()) {
   for (const Client& client : clients)
-    clients_.push_back({client, std::vector<size_t>(client.homes.cache.sizes().classes.size())});
+    clients_.push_back({client, std::vector<size_t>(client.tiers.cache.sizes().classes.size())});
   std::latch placed(1);
   thread_ = std::thread([&] {
     place_this_thread(Role::expert_server,
@@ -165,11 +165,11 @@ bool CpuExpertServer::answer_if_asked(Connection& client) {
 void CpuExpertServer::answer(Connection& client) {
   apply_workers();
   const Mailbox& mailbox = *client.mail.mailbox;
-  const ExpertId first = mailbox.layer * client.homes.cache.sizes().experts_per_layer;
+  const ExpertId first = mailbox.layer * client.tiers.cache.sizes().experts_per_layer;
   on_disk_.clear();
   for (const ExpertUse& use : std::span(mailbox.uses).first(mailbox.use_count)) {
-    if (const Slot slot = client.homes.cache.slot_of(first + use.expert); slot != kNoSlot) {
-      add_task(client, use, client.homes.ram + slot);
+    if (const Slot slot = client.tiers.cache.slot_of(first + use.expert); slot != kNoSlot) {
+      add_task(client, use, client.tiers.ram + slot);
     } else if (step_ == Step::real) {
       on_disk_.push_back(&use);
     }
@@ -184,7 +184,7 @@ void CpuExpertServer::answer(Connection& client) {
 }
 
 void CpuExpertServer::add_task(Connection& client, const ExpertUse& use, const uint8_t* expert) {
-  const ExpertLayout& layout = client.homes.model.experts()[client.mail.mailbox->layer].layout;
+  const ExpertLayout& layout = client.tiers.model.experts()[client.mail.mailbox->layer].layout;
   ExpertTask& task = tasks_.emplace_back(layout.at(expert), use.row_count);
   task.biases = layout.biases_at(expert);
   for (int r = 0; r < use.row_count; ++r) {
@@ -196,23 +196,23 @@ void CpuExpertServer::add_task(Connection& client, const ExpertUse& use, const u
 
 void CpuExpertServer::read_and_add_tasks(Connection& client, std::span<const ExpertUse* const> uses) {
   const Clock::time_point start = Clock::now();
-  const ExpertSizes& sizes = client.homes.cache.sizes();
+  const ExpertSizes& sizes = client.tiers.cache.sizes();
   const int layer = client.mail.mailbox->layer;
   const int size_class = sizes.class_of_layer[layer];
-  const std::span<const Slot> spares = client.homes.cache.spares(size_class);
+  const std::span<const Slot> spares = client.tiers.cache.spares(size_class);
   size_t& taken = client.spares_taken[size_class];
   std::vector<Slot> slots;
   std::vector<ExpertRead> reads;
   for (const ExpertUse* use : uses) {
     const Slot slot = slots.emplace_back(taken < spares.size() ? spares[taken++] : kNoSlot);
     reads.push_back({layer * sizes.experts_per_layer + use->expert,
-                     slot != kNoSlot ? client.homes.ram + slot
+                     slot != kNoSlot ? client.tiers.ram + slot
                                      : overflow_.data() + reads.size() * sizes.classes[size_class].bytes});
   }
 
   read_or_report(
       reads.size(),
-      [&](size_t first, size_t count) { client.homes.disk.read(std::span(reads).subspan(first, count)); },
+      [&](size_t first, size_t count) { client.tiers.disk.read(std::span(reads).subspan(first, count)); },
       [&](size_t i, const std::string& message) {
         reads[i].to = nullptr;
         for (const int row : std::span(uses[i]->rows).first(uses[i]->row_count))

@@ -21,7 +21,7 @@
 namespace strata::backend {
 
 // Where the server finds experts. One that RAM lacks is read into a spare slot there, if any is left.
-struct ExpertHomes {
+struct ExpertTiers {
   const model::Model& model;
   uint8_t* ram;
   const RamCache& cache;
@@ -48,7 +48,7 @@ class CpuExpertServer {
 
   // A card, with its own part of the model.
   struct Client {
-    ExpertHomes homes;
+    ExpertTiers tiers;
     MailboxView mail;
   };
 

@@ -37,8 +37,8 @@ bool spin_until(const Done& done, Clock::duration limit) {
 
 }  // namespace
 
-Pool::Pool(const CpuSet& cpus, std::chrono::milliseconds patience)
-    : active_(static_cast<int>(cpus.size())), patience_(patience) {
+Pool::Pool(const CpuSet& cpus, std::chrono::milliseconds timeout)
+    : active_(static_cast<int>(cpus.size())), patience_(timeout) {
   try {
     for (const int cpu : cpus) {
       workers_.emplace_back([this, cpu, index = workers()] {

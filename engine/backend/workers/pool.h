@@ -23,8 +23,8 @@ inline constexpr size_t kCacheLine = 64;
 class Pool {
  public:
   // Starts one worker on each of `cpus`, which may be empty. All are active. A wait gives up after
-  // `patience`, not counting time for which the whole process stood still.
-  explicit Pool(const CpuSet& cpus, std::chrono::milliseconds patience = std::chrono::seconds(30));
+  // `timeout`, not counting time for which the whole process stood still.
+  explicit Pool(const CpuSet& cpus, std::chrono::milliseconds timeout = std::chrono::seconds(30));
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool();

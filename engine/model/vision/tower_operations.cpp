@@ -2,9 +2,9 @@
 
 namespace strata::model {
 
-bool run_tower_stage(const TowerWeights& weights, int stage, TowerOperations& pass) {
-  if (stage == 0) pass.embed(weights.patches, weights.position_table);
-  const TowerBlock& block = weights.blocks[stage];
+bool run_tower_block(const TowerWeights& weights, int index, TowerOperations& pass) {
+  if (index == 0) pass.embed(weights.patches, weights.position_table);
+  const TowerBlock& block = weights.blocks[index];
   pass.read_normed(block.attention_norm);
   pass.attention(block.qkv, block.attention_output);
   pass.read_normed(block.network_norm);

@@ -57,8 +57,8 @@ class TowerOperations {
   ~TowerOperations() = default;
 };
 
-// The tower runs in stages, so that a slow back end can do other work in between. Call this with 0, 1, 2 and
-// so on, until it returns true.
-bool run_tower_stage(const TowerWeights& weights, int stage, TowerOperations& pass);
+// The tower runs block by block, so that a slow back end can do other work in between. Call this with 0, 1, 2
+// and so on, until it returns true.
+bool run_tower_block(const TowerWeights& weights, int index, TowerOperations& pass);
 
 }  // namespace strata::model

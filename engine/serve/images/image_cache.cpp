@@ -34,13 +34,13 @@ std::shared_ptr<ImageVectors> ImageCache::find(const std::string& scope, std::sh
 void ImageCache::advance(const std::shared_ptr<ImageVectors>& vectors) {
   std::shared_ptr<ImageVectors> running = begun_.lock();
   if (!running || !running->encoding) begun_ = running = vectors;
-  const std::optional<std::string> failure = failure_of([&] { run_stage(*running); });
+  const std::optional<std::string> failure = failure_of([&] { take_turn(*running); });
   if (!failure) return;
   running->encoding.reset();
   if (running == vectors) throw Error("an image cannot be encoded: {}", *failure);
 }
 
-void ImageCache::run_stage(ImageVectors& vectors) {
+void ImageCache::take_turn(ImageVectors& vectors) {
   if (!vectors.encoding) {
     vectors.values.resize(static_cast<size_t>(vectors.image->tokens()) * vectors.image->vector_width);
     vectors.encoding = backend_.encode_image(vectors.image->read_pixels(), vectors.values);

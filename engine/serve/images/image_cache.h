@@ -39,13 +39,13 @@ class ImageCache {
   // The vectors that it has, if they may be reused, or else incomplete ones.
   std::shared_ptr<ImageVectors> find(const std::string& scope, std::shared_ptr<const Image> image,
                                      bool reuse);
-  // Runs one stage of the tower for incomplete vectors, or for those that it began earlier. An encoding ends
+  // Gives the tower one turn for incomplete vectors, or for those that it began earlier. An encoding ends
   // with the last pointer to its vectors.
   void advance(const std::shared_ptr<ImageVectors>& vectors);
   void keep(const std::shared_ptr<ImageVectors>& complete);
 
  private:
-  void run_stage(ImageVectors& vectors);
+  void take_turn(ImageVectors& vectors);
 
   backend::Backend& backend_;
   std::list<std::shared_ptr<ImageVectors>> kept_;  // the latest first

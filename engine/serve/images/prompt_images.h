@@ -18,7 +18,7 @@ class PromptImages {
   PromptImages(const Request& request, PromptCache& prompts, bool uses_cache)
       : request_(request), prompts_(prompts), uses_cache_(uses_cache), vectors_(request.images.size()) {}
 
-  // Whether the vectors for the positions from <= p < to are there. If not, it has run a stage of the tower
+  // Whether the vectors for the positions from <= p < to are there. If not, the tower has taken a turn
   // instead. It lets go of those before `from`.
   bool prepare(int from, int to);
   // Null for a position outside the images.

@@ -10,7 +10,7 @@ namespace strata::serve {
 namespace {
 
 // A cost model of prefill. Its unit is the time that one token takes in a full decode window (2.5 ms for
-// Flash-Next on a GPU).
+// Flash-Next on an H100).
 //
 // A chunk's time goes to the distinct experts that are not resident, whose number grows about as the root of
 // its rows. Some more is the same for any chunk.

@@ -22,7 +22,7 @@ void move_to_housekeeping(pthread_t thread) {
 
 }  // namespace
 
-bool MaskWorker::ready(grammar::Constraint& constraint, std::chrono::milliseconds patience) {
+bool MaskWorker::ready(grammar::Constraint& constraint, std::chrono::milliseconds timeout) {
   if (!done_.valid()) {
     if (constraint.prepare(kInlineMaskWork)) return true;
     // If the thread had ended, its handle would stand for the caller, which would then lose its core.
@@ -39,7 +39,7 @@ bool MaskWorker::ready(grammar::Constraint& constraint, std::chrono::millisecond
     moved.set_value();
     return false;
   }
-  if (done_.wait_for(patience) != std::future_status::ready) return false;
+  if (done_.wait_for(timeout) != std::future_status::ready) return false;
   done_.get();
   return true;
 }

@@ -18,9 +18,9 @@ inline constexpr size_t kInlineMaskWork = 80'000;
 
 class MaskWorker {
  public:
-  // Whether the constraint's next mask is there, after waiting for up to `patience`. Until it is, nothing
+  // Whether the constraint's next mask is there, after waiting for up to `timeout`. Until it is, nothing
   // else may use the constraint, which must outlive this. Throws what the constraint throws.
-  bool ready(grammar::Constraint& constraint, std::chrono::milliseconds patience);
+  bool ready(grammar::Constraint& constraint, std::chrono::milliseconds timeout);
 
  private:
   std::future<void> done_;

@@ -22,8 +22,8 @@ bool Reply::is_constrained() const {
   return in_strict_call_ || (request_.constraint && !parser_.in_reasoning());
 }
 
-bool Reply::ready(std::chrono::milliseconds patience) {
-  return !is_constrained() || mask_worker_.ready(*constraint_, patience);
+bool Reply::ready(std::chrono::milliseconds timeout) {
+  return !is_constrained() || mask_worker_.ready(*constraint_, timeout);
 }
 
 void Reply::steer(backend::Readout& readout) {

@@ -30,7 +30,7 @@ class Reply {
   Reply(const Request& request, const TokenInfo& token_info);
 
   // Whether steer() would be quick. Once it has said no, call nothing but this until it says yes.
-  bool ready(std::chrono::milliseconds patience = {});
+  bool ready(std::chrono::milliseconds timeout = {});
   // Sets the next token's mask, or the token itself. The mask is valid until accept().
   void steer(backend::Readout& readout);
   // After steer(): does the same for the token after `drafts`, supposing that they neither open nor end the

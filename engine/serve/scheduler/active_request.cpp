@@ -102,9 +102,9 @@ bool ActiveRequest::keeps_after(size_t step) const {
   return prompts_.needs_states() ? plan_[step].save_state : plan_[step].is_chunk || step + 1 == plan_.size();
 }
 
-bool ActiveRequest::ready(std::chrono::milliseconds patience) {
+bool ActiveRequest::ready(std::chrono::milliseconds timeout) {
   bool is_ready = false;
-  attempt([&] { is_ready = reply_.ready(patience); });
+  attempt([&] { is_ready = reply_.ready(timeout); });
   return is_ready;
 }
 

@@ -54,10 +54,10 @@ class ActiveRequest {
   // should wait to start.
   [[nodiscard]] bool is_prefilling_for(const ActiveRequest& other) const;
 
-  // Whether the next step can run, after waiting for up to `patience`. A slow mask keeps it from that.
-  bool ready(std::chrono::milliseconds patience = {});
+  // Whether the next step can run, after waiting for up to `timeout`. A slow mask keeps it from that.
+  bool ready(std::chrono::milliseconds timeout = {});
   // Runs the next step, with no drafts and no other request's rows. While that lacks an image's vectors, it
-  // runs a stage of the vision tower instead. If `pause` stops a chunk, the next call goes on with it.
+  // gives the vision tower a turn instead. If `pause` stops a chunk, the next call goes on with it.
   void run_step(
       backend::Backend& backend, const backend::Pause& pause = [] { return false; });
 

@@ -17,7 +17,7 @@ constexpr std::chrono::milliseconds kBackendStatusPeriod{250};
 constexpr double kLeadSeconds = 0.2;
 
 // With nothing to run but a request that waits for its mask, the queue is looked at this often.
-constexpr std::chrono::milliseconds kMaskPatience{1};
+constexpr std::chrono::milliseconds kMaskPollPeriod{1};
 
 RequestError internal(const std::exception& cause) { return {RequestError::Kind::internal, cause.what()}; }
 
@@ -168,7 +168,7 @@ void Scheduler::step(const std::stop_token& stop) {
     }
   }
   if (unready != nullptr && prefilling_.empty() && decoding_.empty()) {
-    unready->ready(kMaskPatience);
+    unready->ready(kMaskPollPeriod);
     return;
   }
 
@@ -187,7 +187,12 @@ void Scheduler::step(const std::stop_token& stop) {
 // A short request may pass one that waits for room, but not the oldest, which therefore cannot starve.
 bool Scheduler::try_start(ActiveRequest& request) {
   const ActiveRequest& oldest = *batch_.front();
-  if (pending_prefill_ || !prompts_.has_room_for(request.most_tokens())) return false;
+  // While a change of the prefill settings waits, only a prompt that will hardly delay it may start.
+  const auto has_more_to_read = [&](const std::unique_ptr<ActiveRequest>& other) {
+    return other->started() && other->prompt_tokens_left() > request.prompt_tokens_left();
+  };
+  if (pending_prefill_ && std::ranges::none_of(batch_, has_more_to_read)) return false;
+  if (!prompts_.has_room_for(request.most_tokens())) return false;
   if (!oldest.started() && !prompts_.has_room_for(oldest.most_tokens())) return false;
   const auto prefills_for_it = [&](const std::unique_ptr<ActiveRequest>& other) {
     return other->started() && other->is_prefilling_for(request);

@@ -46,9 +46,9 @@ class Server : public testing::Test {
     ram_->commit(first);
     CpuPlan cpus = plan_cpus(probe_machine());
     cpus.workers.assign(2, cpus.allowed.back());
-    const ExpertHomes homes{model_, memory_.data(), *ram_, disk_};
+    const ExpertTiers tiers{model_, memory_.data(), *ram_, disk_};
     const CpuExpertServer::Client cards[] = {
-        {homes, {idle_mailbox_.get()}}, {homes, {mailbox_.get(), inputs_.data(), outputs_.data(), kPlaces}}};
+        {tiers, {idle_mailbox_.get()}}, {tiers, {mailbox_.get(), inputs_.data(), outputs_.data(), kPlaces}}};
     server_.emplace(cards, cpus);
   }
 

@@ -320,13 +320,16 @@ TEST(Batch, AChangeOfThePrefillSettingsWaitsOnlyForAHalfReadPrompt) {
   const Transcript& long_reply = daemon.submit(counting_from(1, 300, 200));
   daemon.backend.during[0] = [&] {
     daemon.queue.post({.run = [&] { daemon.scheduler.set_prefill({.chunk_tokens = 30}); }});
-    daemon.submit(counting_from(50, 60, 1));
+    daemon.submit(counting_from(50, 400, 1));
+    daemon.submit(counting_from(70, 60, 1));
   };
   daemon.serve();
+  EXPECT_THAT(std::span(daemon.backend.steps).first(100), testing::Contains("prefill 0+30"));
   std::erase_if(daemon.backend.steps, [](const std::string& step) { return step.starts_with("decode"); });
-  EXPECT_THAT(daemon.backend.steps,
-              ElementsAre("prefill 0+100", "prefill 100+100", "prefill 200+92", "prefill 0+30"));
-  EXPECT_LT(daemon.clients[1].times.back(), long_reply.times[100]);
+  daemon.backend.steps.resize(5);
+  EXPECT_THAT(daemon.backend.steps, ElementsAre("prefill 0+100", "prefill 0+52", "prefill 100+100",
+                                                "prefill 200+92", "prefill 0+30"));
+  EXPECT_LT(daemon.clients[2].times.back(), long_reply.times[0]);
 }
 
 TEST(Batch, ARequestWaitsForRoomAndAShortOnePassesIt) {

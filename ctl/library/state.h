@@ -9,7 +9,7 @@
 
 namespace strata::ctl {
 
-struct Holdings {
+struct LibraryState {
   bool daemon_runs = false;
   std::filesystem::path folder;
   // Files, each of which may be empty or lie outside the folder.
@@ -20,7 +20,7 @@ struct Holdings {
 };
 
 // `folder` is the user's choice, or empty.
-Holdings find_holdings(const Client& daemon, const std::string& folder);
+LibraryState find_library_state(const Client& daemon, const std::string& folder);
 
 // Whether both exist and are one file, by whatever links.
 bool same_file(const std::filesystem::path& one, const std::filesystem::path& other);

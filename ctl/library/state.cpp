@@ -1,4 +1,4 @@
-#include "ctl/library/holdings.h"
+#include "ctl/library/state.h"
 
 #include "engine/settings/library.h"
 #include "engine/settings/live_settings.h"
@@ -23,7 +23,7 @@ fs::path default_file(const std::string& model, const fs::path& base, const fs::
   }
 }
 
-Holdings of_daemon(const Client& daemon) {
+LibraryState of_daemon(const Client& daemon) {
   const json::Document status = daemon.status();
   const json::Document answer = daemon.ask("/control/settings");
   const auto value = [&](std::string_view name) {
@@ -31,16 +31,16 @@ Holdings of_daemon(const Client& daemon) {
   };
   std::error_code hidden;
   const fs::path base = fs::read_symlink(fmt::format("/proc/{}/cwd", status.root()["pid"].integer()), hidden);
-  Holdings holdings{.daemon_runs = true, .folder = base / value("models-dir")};
-  holdings.default_model = default_file(value("model"), base, holdings.folder);
+  LibraryState state{.daemon_runs = true, .folder = base / value("models-dir")};
+  state.default_model = default_file(value("model"), base, state.folder);
   if (status.root()["state"].text() != "unloaded")
-    holdings.loaded_model = status.root()["model"]["path"].text_or("");
-  if (!value("draft-model").empty()) holdings.draft_model = base / value("draft-model");
-  if (!value("mmproj").empty()) holdings.mmproj = base / value("mmproj");
-  return holdings;
+    state.loaded_model = status.root()["model"]["path"].text_or("");
+  if (!value("draft-model").empty()) state.draft_model = base / value("draft-model");
+  if (!value("mmproj").empty()) state.mmproj = base / value("mmproj");
+  return state;
 }
 
-Holdings without_daemon() {
+LibraryState without_daemon() {
   const settings::Settings local = settings::local_settings();
   const settings::SettingValues stored = settings::stored_run_time_values(local.state_dir);
   const std::string model = stored.contains("model") ? stored.at("model") : local.model.native();
@@ -52,10 +52,10 @@ Holdings without_daemon() {
 
 }  // namespace
 
-Holdings find_holdings(const Client& daemon, const std::string& folder) {
-  Holdings holdings = daemon.is_listening() ? of_daemon(daemon) : without_daemon();
-  holdings.folder = (fs::absolute(folder.empty() ? holdings.folder : fs::path(folder)) / "").parent_path();
-  return holdings;
+LibraryState find_library_state(const Client& daemon, const std::string& folder) {
+  LibraryState state = daemon.is_listening() ? of_daemon(daemon) : without_daemon();
+  state.folder = (fs::absolute(folder.empty() ? state.folder : fs::path(folder)) / "").parent_path();
+  return state;
 }
 
 bool same_file(const fs::path& one, const fs::path& other) {
