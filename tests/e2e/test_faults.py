@@ -306,5 +306,9 @@ def test_a_mapped_model_that_is_truncated_fails_the_requests_and_the_process(sta
 
     with daemon.begin_running(ENDLESS) as running:
         os.truncate(path, 0)
-        assert "truncated" in Reply.read(running.getresponse()).error(500)["message"]
-    assert str(path) in daemon.failure()
+        message = Reply.read(running.getresponse()).error(500)["message"]
+    if "was written to" in message:  # It fell between two steps, where the daemon looks at the file itself.
+        assert daemon.status()["totals"]["failed"] == 1
+    else:
+        assert "truncated" in message
+        assert str(path) in daemon.failure()
