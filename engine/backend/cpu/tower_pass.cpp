@@ -94,7 +94,8 @@ class TowerPass final : public backend::ImageEncoding, model::TowerOperations {
       Tiles& tiles = queue_.front();
       const int count = std::min(tiles.count - tiles.done, 4 * (pool_.active_workers() + 1));
       pool_.run(count, [&](int tile, int thread) { tiles.run(tiles.done + tile, thread); });
-      if ((tiles.done += count) == tiles.count) queue_.pop_front();
+      tiles.done += count;
+      if (tiles.done == tiles.count) queue_.pop_front();
     }
     return is_last_ && queue_.empty();
   }

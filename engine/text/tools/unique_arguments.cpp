@@ -50,7 +50,8 @@ bool UniqueArguments::follow(char byte) {
   }
   in_string_ = byte == '"';
   if (byte == '{' || byte == '[') return ++depth_ == 1;
-  return (byte == '}' || byte == ']' ? depth_-- : depth_) == 1;
+  if (byte == '}' || byte == ']') return depth_-- == 1;
+  return depth_ == 1;
 }
 
 void UniqueArguments::end_member(std::string& out) {
