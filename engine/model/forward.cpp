@@ -30,10 +30,6 @@ Carried carried_state(const Input& output_input) {
 
 }  // namespace
 
-void forward(const Weights& weights, Operations& pass) {
-  forward(weights, pass, 0, [](const Layer& /*layer*/) { return false; });
-}
-
 std::optional<int> forward(const Weights& weights, Operations& pass, int first,
                            const std::function<bool(const Layer&)>& stops) {
   if (first == 0 && weights.embeds) pass.embed();

@@ -7,12 +7,9 @@
 
 namespace strata::model {
 
-// The model's layers and its output. With a draft layer, it ends by filling that layer's KV cache.
-void forward(const Weights& weights, Operations& pass);
-
-// The same from layer `first` on, which takes the residual that an earlier call left. It stops before a layer
-// for which `stops` says yes, and returns that layer's index. Without an output it stops after the last
-// layer.
+// The model's layers from `first` on, and its output. With a draft layer, it ends by filling that layer's KV
+// cache. A later `first` takes the residual that an earlier call left. It stops before a layer for which
+// `stops` says yes, and returns that layer's index. Without an output it stops after the last layer.
 std::optional<int> forward(const Weights& weights, Operations& pass, int first,
                            const std::function<bool(const Layer&)>& stops);
 

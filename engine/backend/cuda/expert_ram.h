@@ -15,7 +15,6 @@ class ExpertRam {
   ExpertRam(const model::Model& model, std::vector<backend::RamSlab> slabs)
       : file_(model), slabs_(std::move(slabs)), memory_(slabs_.back().end()) {}
 
-  [[nodiscard]] std::span<const backend::RamSlab> slabs() const { return slabs_; }
   [[nodiscard]] uint64_t bytes() const { return memory_.size(); }
   [[nodiscard]] const backend::ExpertFile& file() const { return file_; }
 

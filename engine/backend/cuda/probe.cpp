@@ -8,6 +8,7 @@
 #include <chrono>
 
 #include "engine/backend/cuda/gpu.h"
+#include "engine/base/clock.h"
 #include "engine/base/error.h"
 #include "engine/base/platform/cpu_plan.h"
 #include "engine/base/platform/threads.h"
@@ -16,10 +17,6 @@ namespace strata::cuda {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
 
 // Starts CUDA under the housekeeping mask, as the daemon does.
 CpuPlan start_cuda(int ordinal) {

@@ -4,6 +4,7 @@
 #include <latch>
 #include <utility>
 
+#include "engine/base/clock.h"
 #include "engine/base/error.h"
 #include "engine/base/platform/threads.h"
 
@@ -23,10 +24,6 @@ uint64_t largest_expert_bytes(std::span<const CpuExpertServer::Client> clients) 
     for (const SizeClass& size : client.tiers.cache.sizes().classes) bytes = std::max(bytes, size.bytes);
   }
   return bytes;
-}
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
 }  // namespace
