@@ -5,7 +5,7 @@
 
 #include "ctl/terminal.h"
 #include "engine/base/strings.h"
-#include "engine/settings/table.h"
+#include "engine/settings/lookup.h"
 
 namespace strata::ctl {
 namespace {

@@ -38,7 +38,7 @@ settings::Settings read_settings(Arguments arguments, const std::optional<Activa
 CpuPlan plan_and_place(const backend::DeviceChoice& device) {
   const bool uses_gpu = device.kind != backend::DeviceChoice::Kind::cpu;
   CpuPlan cpus = plan_cpus(probe_machine(uses_gpu ? std::optional(device.ordinals.front()) : std::nullopt));
-  place_this_thread(Role::main, cpus.housekeeping);
+  place_this_thread(ThreadRole::main, cpus.housekeeping);
   return cpus;
 }
 

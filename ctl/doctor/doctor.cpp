@@ -34,7 +34,7 @@ void check_daemon(const Client& daemon, std::vector<Finding>& findings) {
       findings.push_back(
           check_disk(expert_tiers(backend), backend["disk_experts"].integer() > 0, disk_wait_share(backend)));
     for (const json::Value& thread : threads.root()["threads"].items()) {
-      if (thread["role"].text() == role_name(Role::cuda_callback))
+      if (thread["role"].text() == role_name(ThreadRole::cuda_callback))
         findings.push_back(
             check_callback_mask(cpus_in(thread["cpus"]), static_cast<int>(plan["decode"].integer())));
     }

@@ -70,12 +70,12 @@ Content read_result(const Value& block) {
   return content;
 }
 
-void read_blocks(text::Speaker speaker, const Value& blocks, History& history, MessagesTools& tools) {
+void read_blocks(text::Role role, const Value& blocks, History& history, MessagesTools& tools) {
   Content content;
   bool has_results = false;
   for (const Value& block : blocks.items()) {
     const std::string_view type = block["type"].text();
-    if (type == "tool_result" && speaker == text::Speaker::user) {
+    if (type == "tool_result" && role == text::Role::user) {
       history.add_result(block["tool_use_id"].text_or(""), read_result(block));
       has_results = true;
     } else if (type == "tool_addition" || type == "tool_removal") {
@@ -84,7 +84,7 @@ void read_blocks(text::Speaker speaker, const Value& blocks, History& history, M
       content.add(block);
     }
   }
-  if (!has_results || !content.empty()) history.add(speaker, std::move(content), /*aside=*/has_results);
+  if (!has_results || !content.empty()) history.add(role, std::move(content), /*aside=*/has_results);
 }
 
 void read_assistant_blocks(const Value& blocks, History& history) {
@@ -104,16 +104,15 @@ void read_assistant_blocks(const Value& blocks, History& history) {
 }
 
 void read_message(const Value& message, History& history, MessagesTools& tools) {
-  const std::string_view role = message["role"].text();
+  const std::string_view name = message["role"].text();
   const Value content = message["content"];
   refuse_chat_calls(message, "send calls as tool_use blocks");
-  if (role == "assistant")
+  if (name == "assistant")
     return content.is_array() ? read_assistant_blocks(content, history)
                               : history.add_answer(read_paragraphs(content));
-  if (role != "user" && role != "system") message["role"].reject("user, assistant or system");
-  const text::Speaker speaker = role == "user" ? text::Speaker::user : text::Speaker::system;
-  content.is_array() ? read_blocks(speaker, content, history, tools)
-                     : history.add(speaker, read_content(content));
+  if (name != "user" && name != "system") message["role"].reject("user, assistant or system");
+  const text::Role role = name == "user" ? text::Role::user : text::Role::system;
+  content.is_array() ? read_blocks(role, content, history, tools) : history.add(role, read_content(content));
 }
 
 ToolChoice read_tool_choice(const Value& source, const ToolSet& tools) {

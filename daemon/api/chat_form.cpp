@@ -37,20 +37,20 @@ void read_assistant_fields(const Value& source, History& history) {
 }
 
 void read_message(const Value& source, Route route, History& history) {
-  const std::string_view role = source["role"].text();
-  const std::optional<text::Speaker> speaker = text::speaker_from_role(role == "function" ? "tool" : role);
-  if (!speaker) source["role"].reject("system, developer, user, assistant or tool");
+  const std::string_view name = source["role"].text();
+  const std::optional<text::Role> role = text::role_named(name == "function" ? "tool" : name);
+  if (!role) source["role"].reject("system, developer, user, assistant or tool");
 
   // Ollama's clients leave out an empty content. The chat templates put nothing between the parts.
-  const bool needs_content = route == Route::chat && *speaker != text::Speaker::assistant;
+  const bool needs_content = route == Route::chat && *role != text::Role::assistant;
   Content content =
       source["content"] || needs_content ? read_content(source["content"], /*apart=*/false) : Content();
   content.start_with_images(source["images"]);
-  if (*speaker == text::Speaker::tool)
+  if (*role == text::Role::tool)
     return history.add_result(source["tool_call_id"].text_or(""), std::move(content));
-  history.add(*speaker, std::move(content));
+  history.add(*role, std::move(content));
   history.name_last(source["name"].text_or(""));
-  if (*speaker == text::Speaker::assistant) read_assistant_fields(source, history);
+  if (*role == text::Role::assistant) read_assistant_fields(source, history);
 }
 
 void read_tool(const Value& tool, ToolSet& tools) {

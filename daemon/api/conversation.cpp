@@ -58,14 +58,11 @@ std::vector<const ToolSet::Entry*> callable_tools(const Conversation& conversati
   return callable;
 }
 
-// In the system text, so that requests with the same schema share a prefix.
-void show_format(const Value& body, int context, text::Chat& chat) {
-  constexpr size_t kContextPerByte =
-      2;  // A huge schema, as of a long enum, must leave room for the question.
-  const std::string text = describe_format(body);
-  if (text.empty() || text.size() * kContextPerByte > static_cast<size_t>(context)) return;
-  if (chat.messages.front().speaker != text::Speaker::system)
-    chat.messages.insert(chat.messages.begin(), {.speaker = text::Speaker::system});
+// In the system text, so that requests with the same instructions share a prefix.
+void instruct(std::string_view text, text::Chat& chat) {
+  if (text.empty()) return;
+  if (chat.messages.front().role != text::Role::system)
+    chat.messages.insert(chat.messages.begin(), {.role = text::Role::system});
   append_paragraph(chat.messages.front().content, text);
 }
 
@@ -74,7 +71,8 @@ void show_format(const Value& body, int context, text::Chat& chat) {
 text::Prompt render(Conversation& conversation, const Value& body, const serve::ServedModel& model,
                     text::ChatFormat::Partings partings) {
   text::Chat& chat = conversation.chat;
-  show_format(body, model.context, chat);
+  instruct(describe_verbosity(body), chat);
+  instruct(describe_format(body, model.context / 2), chat);  // That leaves room for the question.
   if (conversation.choice.mode == Mode::required) {
     for (const ToolSet::Entry& entry : conversation.tools.entries()) chat.tools.push_back(entry.definition);
   } else {
@@ -162,7 +160,7 @@ void read_thinking(const Value& body, Conversation& conversation) {
 void read_continuation(const Value& body, bool by_default, text::Chat& chat) {
   const text::Message& last = chat.messages.back();
   const bool possible =
-      chat.messages.size() > 1 && last.speaker == text::Speaker::assistant && last.tool_calls.empty();
+      chat.messages.size() > 1 && last.role == text::Role::assistant && last.tool_calls.empty();
   const bool wanted = read_field(body, "continue_final_message", [&](const Value& flag) {
     if (!flag.flag_or(false) || possible) return flag.flag_or(by_default && possible);
     throw Error(
@@ -204,7 +202,7 @@ serve::Request make_request(Conversation& conversation, const Value& body, const
 
   std::vector<tools::Tool> callable;
   for (const ToolSet::Entry* entry : callable_tools(conversation)) callable.push_back(entry->tool);
-  if (!callable.empty()) request.tools = std::make_shared<tools::Toolbox>(callable, grammar::stays_valid);
+  if (!callable.empty()) request.tools = std::make_shared<tools::ToolSchemas>(callable, grammar::stays_valid);
   request.constraint = constraint(conversation, callable, model.chat_format.traits());
   const bool has_strict = request.tools && request.tools->has_strict();
   if (has_strict && !request.constraint) {

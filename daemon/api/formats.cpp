@@ -1,5 +1,6 @@
 #include "daemon/api/formats.h"
 
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -83,6 +84,46 @@ constexpr FormatField kFormatFields[] = {
     {"structured_outputs", "regex", read_regex},
 };
 
+// The grammar holds the model to an enum's values, so the model need not read them all.
+void write_without_long_enums(const Value& schema, json::Writer& out) {
+  constexpr size_t kMostValues = 16;
+  if (schema.is_array()) {
+    out.begin_array();
+    for (const Value& item : schema.items()) write_without_long_enums(item, out);
+    out.end();
+  } else if (schema.is_object()) {
+    out.begin_object();
+    for (const auto& [name, value] : schema.members()) {
+      if (name == "enum" && value.is_array() && value.size() > kMostValues) {
+        out.key("examples").begin_array();
+        for (const std::vector<Value> items = value.items();
+             const Value& item : std::span(items).first(kMostValues))
+          item.write(out);
+        out.end();
+      } else {
+        write_without_long_enums(value, out.key(name));
+      }
+    }
+    out.end();
+  } else {
+    schema.write(out);
+  }
+}
+
+std::string schema_text(const Value& schema, size_t most_bytes) {
+  if (std::string whole = schema.dump(); whole.size() <= most_bytes) return whole;
+  json::Writer out;
+  write_without_long_enums(schema, out);
+  return out.take();
+}
+
+std::string_view verbosity_instruction(const Value& level) {
+  if (level.text_or("medium") == "medium") return {};
+  if (level.text() == "low") return "Keep your answers brief.";
+  if (level.text() != "high") level.reject("low, medium or high");
+  return "Give thorough, detailed answers.";
+}
+
 }  // namespace
 
 Format read_format(const Value& body, bool after_reasoning) {
@@ -103,7 +144,7 @@ Format read_format(const Value& body, bool after_reasoning) {
   return result;
 }
 
-std::string describe_format(const Value& body) {
+std::string describe_format(const Value& body, size_t most_bytes) {
   std::string text;
   for (const FormatField& field : kFormatFields) {
     if (field.read != read_typed) continue;
@@ -112,11 +153,18 @@ std::string describe_format(const Value& body) {
       if (!format || format["type"].text() != "json_schema") return;
       const Value definition = definition_of(format);
       if (!definition["schema"]) return;
-      text = "Give your final answer as JSON that follows this schema:\n" + definition["schema"].dump();
+      text = "Give your final answer as JSON that follows this schema:\n" +
+             schema_text(definition["schema"], most_bytes);
       append_paragraph(text, definition["description"].text_or(""));
     });
   }
   return text;
+}
+
+std::string_view describe_verbosity(const Value& body) {
+  const std::string_view of_responses =
+      read_field(body, "text", [](const Value& text) { return verbosity_instruction(text["verbosity"]); });
+  return of_responses.empty() ? read_field(body, "verbosity", verbosity_instruction) : of_responses;
 }
 
 }  // namespace strata::api

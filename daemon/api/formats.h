@@ -14,6 +14,10 @@ std::optional<grammar::Grammar> read_format(const json::Value& body, bool after_
 
 // What the model is told of the answer's schema, or nothing. OpenAI and Anthropic show it to their models, so
 // their clients count on its descriptions. The fields of other servers only constrain, here as there.
-std::string describe_format(const json::Value& body);
+// A schema of over `most_bytes` shows only the first values of its long enums.
+std::string describe_format(const json::Value& body, size_t most_bytes);
+
+// OpenAI's `verbosity` as an instruction, or nothing for the default.
+std::string_view describe_verbosity(const json::Value& body);
 
 }  // namespace strata::api

@@ -30,16 +30,16 @@ History::History(const json::Value& body) {
   std::string text;
   for (const char* name : {"system", "instructions"})
     if_given(body, name, [&](const json::Value& system) { append_system(system, text); });
-  if (!text.empty()) add(text::Speaker::system, Content(std::move(text)));
+  if (!text.empty()) add(text::Role::system, Content(std::move(text)));
 }
 
-void History::add(text::Speaker speaker, Content content, bool aside) {
-  const bool is_user = speaker == text::Speaker::user;
-  if (speaker != text::Speaker::system) {
-    const bool follows_result = !entries_.empty() && entries_.back().message.speaker == text::Speaker::tool;
+void History::add(text::Role role, Content content, bool aside) {
+  const bool is_user = role == text::Role::user;
+  if (role != text::Role::system) {
+    const bool follows_result = !entries_.empty() && entries_.back().message.role == text::Role::tool;
     question_ = is_user && !follows_result ? std::optional(entries_.size()) : std::nullopt;
   }
-  Entry entry{{.speaker = speaker, .aside = aside}};
+  Entry entry{{.role = role, .aside = aside}};
   is_user ? void(entry.content = std::move(content)) : void(entry.message.content = content.only_text());
   entries_.push_back(std::move(entry));
 }
@@ -60,11 +60,11 @@ void History::add_call(std::string_view id, text::ToolCall call) {
 void History::add_result(std::string_view call_id, Content content) {
   const auto call = call_numbers_.find(call_id);
   entries_.push_back(
-      {{text::Speaker::tool}, std::move(content), call == call_numbers_.end() ? calls_ : call->second});
+      {{text::Role::tool}, std::move(content), call == call_numbers_.end() ? calls_ : call->second});
 }
 
 std::vector<text::Message> History::take(Attachments& attachments) {
-  const auto is_result = [](const Entry& entry) { return entry.message.speaker == text::Speaker::tool; };
+  const auto is_result = [](const Entry& entry) { return entry.message.role == text::Role::tool; };
   for (auto end = entries_.begin(); end != entries_.end();) {
     const auto first = std::find_if(end, entries_.end(), is_result);
     end = std::find_if_not(first, entries_.end(), is_result);
@@ -80,8 +80,8 @@ std::vector<text::Message> History::take(Attachments& attachments) {
 }
 
 text::Message& History::assistant_turn() {
-  if (entries_.empty() || entries_.back().message.speaker != text::Speaker::assistant)
-    add(text::Speaker::assistant, {});
+  if (entries_.empty() || entries_.back().message.role != text::Role::assistant)
+    add(text::Role::assistant, {});
   return entries_.back().message;
 }
 

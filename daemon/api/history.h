@@ -22,7 +22,7 @@ class History {
   explicit History(const json::Value& body);
 
   // A message of the system's or the assistant's must be all text. `aside` is as in text::Message.
-  void add(text::Speaker speaker, Content content, bool aside = false);
+  void add(text::Role role, Content content, bool aside = false);
 
   void name_last(std::string_view name) { entries_.back().message.name = name; }
 

@@ -86,7 +86,7 @@ Call read_ollama_generate(const Value& body, const serve::ServedModel& model, co
   if (read_flag(body, "raw")) return raw_call(prompt, body, model, defaults);
 
   History history(body);
-  history.add(text::Speaker::user, std::move(content));
+  history.add(text::Role::user, std::move(content));
   Conversation conversation(model, defaults);
   conversation.chat.messages = history.take(conversation.attachments);
   read_thinking(body, conversation);

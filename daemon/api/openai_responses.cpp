@@ -91,11 +91,11 @@ std::string search_result(const Value& found) {
 }
 
 void read_message(const Value& item, History& history) {
-  const std::optional<text::Speaker> speaker = text::speaker_from_role(item["role"].text());
-  if (!speaker || speaker == text::Speaker::tool) item["role"].reject("system, developer, user or assistant");
+  const std::optional<text::Role> role = text::role_named(item["role"].text());
+  if (!role || role == text::Role::tool) item["role"].reject("system, developer, user or assistant");
   refuse_chat_calls(item, "send calls as items of the type function_call");
-  *speaker == text::Speaker::assistant ? history.add_answer(read_paragraphs(item["content"]))
-                                       : history.add(*speaker, read_content(item["content"]));
+  *role == text::Role::assistant ? history.add_answer(read_paragraphs(item["content"]))
+                                 : history.add(*role, read_content(item["content"]));
 }
 
 void read_item(const Value& item, Conversation& conversation, History& history) {
@@ -122,7 +122,7 @@ void read_item(const Value& item, Conversation& conversation, History& history) 
   } else if (type == "tool_search_output") {
     history.add_result(call_id, Content(search_result(item["tools"])));
   } else if (type == "current_time_reminder") {
-    history.add(text::Speaker::system, Content(fmt::format("The time is {}.", item["current_time"].text())));
+    history.add(text::Role::system, Content(fmt::format("The time is {}.", item["current_time"].text())));
   } else if (type == "configuration_update") {
     for (const auto& [name, value] : item.members()) {
       if (value && name != "type" && name != "id" && name != "reasoning")
@@ -147,7 +147,7 @@ Conversation read_conversation(const Value& body, const ResponsesTools& tools,
   History history(body);
   read_field(body, "input", [&](const Value& input) {
     if (input.is_text()) {
-      history.add(text::Speaker::user, read_content(input));
+      history.add(text::Role::user, read_content(input));
     } else {
       if (!input.is_array()) input.reject("a string or a list of items");
       for (const Value& item : input.items()) read_item(item, conversation, history);

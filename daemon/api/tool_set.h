@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "engine/base/json/reader.h"
-#include "engine/text/tools/toolbox.h"
+#include "engine/text/tools/tool_schemas.h"
 
 namespace strata::api {
 

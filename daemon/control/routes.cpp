@@ -9,7 +9,7 @@
 #include "daemon/control/metrics.h"
 #include "daemon/control/reports.h"
 #include "engine/base/json/reader.h"
-#include "engine/settings/table.h"
+#include "engine/settings/lookup.h"
 
 namespace strata::control {
 namespace {

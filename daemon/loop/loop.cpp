@@ -32,7 +32,7 @@ Loop::~Loop() {
 void Loop::start_pool(const CpuSet& cpus) {
   // The first work starts the pool, whose threads take the name and mask of the thread that queues it.
   std::thread([&] {
-    place_this_thread(Role::libuv_pool, cpus);
+    place_this_thread(ThreadRole::libuv_pool, cpus);
     offload([] { return [] {}; });
   }).join();
 }

@@ -72,7 +72,7 @@ struct Shape {
   NgramShape ngrams;
   std::vector<LayerShape> layers;
   std::optional<LayerShape> draft;  // the draft layer, which has the other layers' dimensions
-  std::vector<std::string> notes;   // for the status: what was mended or left out
+  std::vector<std::string> notes;   // for the status: what was repaired or left out
   // These two differ only in a Model::part.
   int first_layer = 0;  // the block in the file that is layers[0]
   bool has_output = true;

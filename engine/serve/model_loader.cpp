@@ -20,7 +20,7 @@ ModelLoader::ModelLoader(EngineShared& shared, ModelCatalog& catalog, BackendOpe
 ModelLoader::~ModelLoader() = default;
 
 void ModelLoader::load_first(const std::stop_token& stop) {
-  place_this_thread(Role::housekeeping, shared_.cpus.housekeeping);
+  place_this_thread(ThreadRole::housekeeping, shared_.cpus.housekeeping);
   catalog_.set_default(nullptr);
   catalog_.set_default(catalog_.open_as_set());
   load_weights(catalog_.default_model(), stop);
@@ -43,7 +43,7 @@ void ModelLoader::load(const std::shared_ptr<OpenModel>& model, const std::stop_
 void ModelLoader::unload() {
   if (!loaded_) return;
   set_phase(Phase::unloading, model_);
-  place_this_thread(Role::housekeeping, shared_.cpus.housekeeping);
+  place_this_thread(ThreadRole::housekeeping, shared_.cpus.housekeeping);
   loaded_->save_profile();
   loaded_->prompts().save_to_disk();
   profiles_[model_->state_key] = loaded_->backend().use_profile();
@@ -132,7 +132,7 @@ void ModelLoader::load_weights(const std::shared_ptr<OpenModel>& model, const st
   open_disk_cache(*model, options.kv);
   model_ = model;
   shared_.queue.serve_model(model);
-  place_this_thread(Role::decode, {shared_.cpus.decode});
+  place_this_thread(ThreadRole::decode, {shared_.cpus.decode});
   {
     const std::lock_guard lock(mutex_);
     status_.load_seconds = std::chrono::duration<double>(Clock::now() - start).count();

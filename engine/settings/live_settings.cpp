@@ -5,6 +5,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/log.h"
+#include "engine/settings/lookup.h"
 #include "engine/settings/table.h"
 
 namespace strata::settings {

@@ -10,6 +10,7 @@
 #include "engine/settings/config_file.h"
 #include "engine/settings/library.h"
 #include "engine/settings/local.h"
+#include "engine/settings/lookup.h"
 #include "engine/settings/table.h"
 #include "engine/settings/values.h"
 

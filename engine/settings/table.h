@@ -28,15 +28,6 @@ struct Setting {
 
 std::span<const Setting> setting_table();
 
-// Letter case does not matter, and `_` stands for `-`. Null if there is none.
-const Setting* find_setting(std::string_view name);
-
-// The setting that a misspelt name most likely means.
-const Setting& nearest_setting(std::string_view name);
-
-// As find_setting, but an Error with the nearest name if there is none.
-const Setting& setting_named(std::string_view name);
-
 // Checks the value and makes it the one in force. An Error that names the valid range if it is bad.
 void assign(Settings& settings, const Assignment& assignment);
 

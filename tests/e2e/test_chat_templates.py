@@ -156,4 +156,17 @@ def test_the_model_reads_a_formats_schema(start_daemon, seeded_model, folder):
 
     plain = CHAT.whole(daemon, max_tokens=1).prompt_tokens
     assert CHAT.whole(daemon, max_tokens=1, json_schema=schema).prompt_tokens == plain
-    assert CHAT.whole(daemon, max_tokens=1, schema={"enum": list(range(200))}).prompt_tokens == plain
+
+    huge = first_message(CHAT, schema={"enum": list(range(200)), "description": "A shelf"})
+    assert "A shelf" in huge
+    assert "14,15]" in huge
+
+
+def test_verbosity_becomes_an_instruction(start_daemon, seeded_model, folder):
+    template = "{{ raise_exception(messages[0].content) if tell }}{{ messages[-1].content }}"
+    daemon = start_daemon(with_template(seeded_model, template, folder))
+    tell = {"chat_template_kwargs": {"tell": True}}
+    assert "brief" in CHAT.refusal(daemon, verbosity="low", **tell)
+    assert "detailed" in RESPONSES.refusal(daemon, text={"verbosity": "high"}, **tell)
+    assert "answers" not in CHAT.refusal(daemon, verbosity="medium", **tell)
+    assert "low, medium or high" in CHAT.refusal(daemon, verbosity="chatty")

@@ -14,7 +14,7 @@ constexpr const char* kParameters = R"({"properties": {
   "text": {"type": "string"}, "count": {"type": "integer"}, "list": {"type": "array"}, "any": {}}})";
 
 std::string parse(CallForm form, unsigned bits, std::string_view reply, size_t token_bytes) {
-  static const auto kTools = std::make_shared<tools::Toolbox>(
+  static const auto kTools = std::make_shared<tools::ToolSchemas>(
       std::vector<tools::Tool>{{"f", kParameters}, {"g", kParameters, true}, {"h i", ""}});
   static const auto kFormat = grammar::Grammar::json_object();
   Request request;

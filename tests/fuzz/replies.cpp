@@ -16,7 +16,7 @@ constexpr const char* kParameters = R"({"properties": {
   "flag": {"type": "boolean"}, "list": {"type": "array"}, "either": {"type": ["object", "string"]}}})";
 
 Request request_for(unsigned bits) {
-  static const auto kTools = std::make_shared<tools::Toolbox>(
+  static const auto kTools = std::make_shared<tools::ToolSchemas>(
       std::vector<tools::Tool>{{"f", kParameters}, {"g", kParameters, true}}, grammar::stays_valid);
   static const auto kFormat = grammar::Grammar::json_object();
   Request request;

@@ -61,14 +61,14 @@ std::optional<std::string> walk(const Grammar& grammar, std::minstd_rand& random
 void try_call(const tools::Tool& tool, const CallSyntax& syntax, std::minstd_rand& random) {
   const auto text = walk(Grammar::tool_calls({&tool, 1}, syntax, grammar::CallCount::one), random);
   if (!text) return;
-  const auto toolbox = std::make_shared<tools::Toolbox>(std::span(&tool, 1), grammar::stays_valid);
+  const auto schemas = std::make_shared<tools::ToolSchemas>(std::span(&tool, 1), grammar::stays_valid);
   tools::Segments events;
   if (syntax.has_marks()) {
-    const auto reader = tools::Reader::make(syntax.form, {.toolbox = toolbox, .constrained = true});
+    const auto reader = tools::Reader::make(syntax.form, {.schemas = schemas, .constrained = true});
     reader->feed(*text, events);
     reader->finish(tools::Ending::natural, events);
   } else {
-    tools::CallParser parser(toolbox, syntax, tools::Constrained::all_tools);
+    tools::CallParser parser(schemas, syntax, tools::Constrained::all_tools);
     parser.feed(tools::Part::answer, *text, events);
     parser.finish(tools::Ending::natural, events);
   }

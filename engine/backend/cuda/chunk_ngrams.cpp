@@ -33,7 +33,7 @@ void ChunkNgrams::deliver(const Batch& batch, uint8_t* rows) {
 void ChunkNgrams::start(Batch& batch) const {
   std::packaged_task task(
       [this, text = std::span<const Token>(batch.text), from = batch.from](const std::stop_token& stop) {
-        place_this_thread(Role::loader, cpus_);
+        place_this_thread(ThreadRole::loader, cpus_);
         std::vector<std::span<const Token>> texts;
         for (size_t end = from + 1; end <= text.size(); ++end) texts.push_back(text.first(end));
         std::vector<uint8_t> rows(texts.size() * table_.token_bytes());

@@ -40,8 +40,8 @@ std::vector<backend::CacheLimit> divide_limit(Stages stages, const backend::Cach
   std::vector<uint64_t> slots;
   std::vector<uint64_t> bytes;
   for (const OnGpu<Stage>& stage : stages) {
-    slots.push_back(stage->cache_room().slots.value_or(0));
-    bytes.push_back(stage->cache_room().bytes.value_or(0));
+    slots.push_back(stage->cache_room().experts);
+    bytes.push_back(stage->cache_room().bytes);
   }
   slots = backend::divide(limit.slots.value_or(0), slots);
   bytes = backend::divide(limit.bytes.value_or(0), bytes);

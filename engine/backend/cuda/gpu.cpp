@@ -96,7 +96,7 @@ void require_gpu(int ordinal) {
 
 void name_callback_thread() {
   thread_local bool named = false;
-  if (!std::exchange(named, true)) name_this_thread(Role::cuda_callback);
+  if (!std::exchange(named, true)) name_this_thread(ThreadRole::cuda_callback);
 }
 
 // The runtime keeps one context for each card and process, and counts no users.

@@ -21,7 +21,7 @@ using Clock = std::chrono::steady_clock;
 // Starts CUDA under the housekeeping mask, as the daemon does.
 CpuPlan start_cuda(int ordinal) {
   CpuPlan cpus = plan_cpus(probe_machine(ordinal));
-  place_this_thread(Role::housekeeping, cpus.housekeeping);
+  place_this_thread(ThreadRole::housekeeping, cpus.housekeeping);
   require_gpu(ordinal);
   return cpus;
 }
@@ -72,7 +72,7 @@ CallbackLatency measure_callbacks(int ordinal, bool warm_before_pinning) {
   const CpuPlan cpus = start_cuda(ordinal);
   const Gpu gpu(ordinal);
   if (warm_before_pinning) gpu.warm_callback_worker();
-  place_this_thread(Role::decode, {cpus.decode});
+  place_this_thread(ThreadRole::decode, {cpus.decode});
   if (!warm_before_pinning) gpu.warm_callback_worker();
 
   std::vector<double> microseconds;

@@ -88,10 +88,10 @@ uint8_t* Stage::borrow(size_t bytes) {
   return slabs_.address(0);
 }
 
-backend::CacheLimit Stage::cache_room() const {
+Stage::CacheRoom Stage::cache_room() const {
   const uint64_t all = plan_.model.expert_bytes();
   const uint64_t bytes = std::min(all, plan_.vram.pool_bytes);
-  return {static_cast<int>(ceil_div(residency_.cache().sizes().experts() * bytes, all)), bytes};
+  return {ceil_div(residency_.cache().sizes().experts() * bytes, all), bytes};
 }
 
 void Stage::set_placement(const backend::Placement& placement) {

@@ -44,8 +44,12 @@ class Stage {
   // See Borrow.
   uint8_t* borrow(size_t bytes);
 
-  // The experts that its budget has room for, and their bytes.
-  [[nodiscard]] backend::CacheLimit cache_room() const;
+  // What its budget has room for.
+  struct CacheRoom {
+    uint64_t experts;
+    uint64_t bytes;
+  };
+  [[nodiscard]] CacheRoom cache_room() const;
   void set_placement(const backend::Placement& placement);
 
   [[nodiscard]] backend::ChunkPlan plan_chunk(std::optional<int> asked) const {

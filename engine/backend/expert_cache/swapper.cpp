@@ -13,7 +13,7 @@ namespace strata::backend {
 
 Swapper::Swapper(CacheMemory& memory, const CpuSet& housekeeping)
     : memory_(memory), thread_([this, housekeeping](const std::stop_token& stop) {
-        place_this_thread(Role::housekeeping, housekeeping);
+        place_this_thread(ThreadRole::housekeeping, housekeeping);
         serve(stop);
       }) {}
 

@@ -39,7 +39,7 @@ CpuExpertServer::CpuExpertServer(std::span<const Client> clients, const CpuPlan&
     clients_.push_back({client, std::vector<size_t>(client.tiers.cache.sizes().classes.size())});
   std::latch placed(1);
   thread_ = std::thread([&] {
-    place_this_thread(Role::expert_server,
+    place_this_thread(ThreadRole::expert_server,
                       cpus.workers.empty() ? cpus.housekeeping : CpuSet{cpus.workers.front()});
     placed.count_down();
     serve();

@@ -42,7 +42,7 @@ Pool::Pool(const CpuSet& cpus, std::chrono::milliseconds timeout)
   try {
     for (const int cpu : cpus) {
       workers_.emplace_back([this, cpu, index = workers()] {
-        place_this_thread(Role::worker, {cpu}, index);
+        place_this_thread(ThreadRole::worker, {cpu}, index);
         --parked_;
         serve(index + 1);
       });

@@ -32,7 +32,7 @@ Half surrogate_at(std::string_view text) {
 }
 
 // simdjson refuses a whole document for one unpaired surrogate.
-void mend_surrogates(std::string& text) {
+void repair_surrogates(std::string& text) {
   for (size_t at = text.find('\\'); at != std::string::npos; at = text.find('\\', at + 2)) {
     const std::string_view rest = std::string_view(text).substr(at);
     const Half half = surrogate_at(rest);
@@ -264,14 +264,15 @@ std::string Value::dump(Spacing spacing) const {
 Document::Document(std::string_view text, std::string_view name) : tree_(std::make_unique<Value::Tree>()) {
   tree_->name = name;
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);  // Windows tools write a byte order mark.
-  std::string mended;
-  mended.reserve(text.size() + simdjson::SIMDJSON_PADDING);
-  mended = text;
-  mend_surrogates(mended);
+  std::string repaired;
+  repaired.reserve(text.size() + simdjson::SIMDJSON_PADDING);
+  repaired = text;
+  repair_surrogates(repaired);
 
   simdjson::dom::parser parser;
-  simdjson::error_code error = parser.allocate(mended.size(), kMaxDepth + 1);  // It counts the document too.
-  if (error == simdjson::SUCCESS) error = parser.parse_into_document(tree_->document, mended).error();
+  simdjson::error_code error =
+      parser.allocate(repaired.size(), kMaxDepth + 1);  // It counts the document too.
+  if (error == simdjson::SUCCESS) error = parser.parse_into_document(tree_->document, repaired).error();
   if (error == simdjson::SUCCESS) return;
   if (error == simdjson::MEMALLOC) throw std::bad_alloc();
   throw Error("{} is not valid JSON: {}", name,

@@ -39,7 +39,7 @@ void parallel_for(const CpuSet& cpus, size_t count, const std::function<void(siz
     }
   };
   const std::function<void(size_t)> work = [&](size_t index) {
-    place_this_thread(Role::loader, cpus, static_cast<int>(index));
+    place_this_thread(ThreadRole::loader, cpus, static_cast<int>(index));
     // The first thread starts the others. Those of a pinned caller would all queue for its one CPU.
     std::vector<std::jthread> others;
     while (index == 0 && others.size() + 1 < thread_count) others.push_back(start(work, others.size() + 1));

@@ -9,7 +9,7 @@ namespace strata {
 
 TaskThread::TaskThread(const CpuSet& cpus)
     : thread_([this, cpus](const std::stop_token& stop) {
-        place_this_thread(Role::housekeeping, cpus);
+        place_this_thread(ThreadRole::housekeeping, cpus);
         while (const std::function<void()> task = next(stop)) {
           try {
             task();

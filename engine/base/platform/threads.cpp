@@ -17,24 +17,25 @@
 namespace strata {
 namespace {
 
-// By Role. Those that are given to threads fit the kernel's 15 bytes, with an index where they take one.
+// By ThreadRole. Those that are given to threads fit the kernel's 15 bytes, with an index where they take
+// one.
 constexpr std::array<std::string_view, 10> kRoleNames = {
     "main",   "housekeeping",  "decode",      "worker",     "flag-server",
     "loader", "cuda-callback", "cuda-driver", "libuv-pool", "other"};
-static_assert(kRoleNames.size() == static_cast<size_t>(Role::other) + 1);
+static_assert(kRoleNames.size() == static_cast<size_t>(ThreadRole::other) + 1);
 
 // A cpu_set_t holds 1,024 CPUs, and Linux allows 8,192.
 using Mask = std::array<cpu_set_t, 8>;
 constexpr int kMaxCpus = 8 * CPU_SETSIZE;
 
-Role role_of(int id, std::string_view name) {
-  if (id == ::getpid()) return Role::main;
+ThreadRole role_of(int id, std::string_view name) {
+  if (id == ::getpid()) return ThreadRole::main;
   for (size_t role = 0; role < kRoleNames.size(); ++role) {
-    if (name.starts_with(kRoleNames[role])) return static_cast<Role>(role);
+    if (name.starts_with(kRoleNames[role])) return static_cast<ThreadRole>(role);
   }
-  if (name.starts_with("cuda")) return Role::cuda_driver;  // cuda-EvtHandlr, cuda00001400006.
-  if (name == "libuv-worker") return Role::libuv_pool;     // From libuv 1.50.
-  return Role::other;
+  if (name.starts_with("cuda")) return ThreadRole::cuda_driver;  // cuda-EvtHandlr, cuda00001400006.
+  if (name == "libuv-worker") return ThreadRole::libuv_pool;     // From libuv 1.50.
+  return ThreadRole::other;
 }
 
 // Empty if the thread has ended.
@@ -50,16 +51,16 @@ CpuSet mask_of(int id) {
 
 }  // namespace
 
-std::string_view role_name(Role role) { return kRoleNames[static_cast<size_t>(role)]; }
+std::string_view role_name(ThreadRole role) { return kRoleNames[static_cast<size_t>(role)]; }
 
-void name_this_thread(Role role, int index) {
+void name_this_thread(ThreadRole role, int index) {
   if (::gettid() == ::getpid()) return;  // Its name is the process's, by which `ps` and `pgrep` find it.
   std::string name(role_name(role));
-  if (role == Role::worker || role == Role::loader) name += fmt::format("-{}", index);
+  if (role == ThreadRole::worker || role == ThreadRole::loader) name += fmt::format("-{}", index);
   ::pthread_setname_np(::pthread_self(), name.c_str());
 }
 
-void place_this_thread(Role role, const CpuSet& cpus, int index) {
+void place_this_thread(ThreadRole role, const CpuSet& cpus, int index) {
   name_this_thread(role, index);
   Mask mask{};
   for (const int cpu : cpus) CPU_SET_S(cpu, sizeof mask, mask.data());

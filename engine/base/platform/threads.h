@@ -14,7 +14,7 @@
 
 namespace strata {
 
-enum class Role {
+enum class ThreadRole {
   main,  // The event loop. It keeps the process's name.
   housekeeping,
   decode,
@@ -28,19 +28,19 @@ enum class Role {
 };
 
 // "decode", "flag-server".
-std::string_view role_name(Role role);
+std::string_view role_name(ThreadRole role);
 
 // Binds the calling thread to `cpus` and names it. If the system refuses, it warns and the thread runs
 // where it did. `index` tells workers and loaders apart.
-void place_this_thread(Role role, const CpuSet& cpus, int index = 0);
+void place_this_thread(ThreadRole role, const CpuSet& cpus, int index = 0);
 
 // Names the calling thread without binding it. Safe in a CUDA host function.
-void name_this_thread(Role role, int index = 0);
+void name_this_thread(ThreadRole role, int index = 0);
 
 struct ThreadInfo {
   int id = 0;
   std::string name;
-  Role role = Role::other;
+  ThreadRole role = ThreadRole::other;
   CpuSet cpus;  // The kernel's mask, whatever was planned.
 };
 

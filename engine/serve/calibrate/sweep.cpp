@@ -10,6 +10,7 @@
 #include "engine/base/error.h"
 #include "engine/serve/calibrate/trials.h"
 #include "engine/serve/calibrate/tunables.h"
+#include "engine/settings/lookup.h"
 #include "engine/settings/table.h"
 
 namespace strata::serve {

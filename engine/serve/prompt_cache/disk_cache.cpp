@@ -44,7 +44,7 @@ std::optional<Blob> DiskCache::Reader::take() {
   for (Read& read : reads_ | std::views::take(kReadsAhead)) {
     if (read.blob.valid()) continue;
     read.blob = std::async(std::launch::async, [&cpus = cpus_, file = read.file, part = read.part] {
-      place_this_thread(Role::loader, cpus);
+      place_this_thread(ThreadRole::loader, cpus);
       return file->read(part);
     });
   }

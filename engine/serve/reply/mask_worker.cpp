@@ -30,7 +30,7 @@ bool MaskWorker::ready(grammar::Constraint& constraint, std::chrono::millisecond
     std::packaged_task<void(const std::stop_token&)> task(
         [&constraint, start = moved.get_future()](const std::stop_token& stop) {
           start.wait();
-          name_this_thread(Role::housekeeping);
+          name_this_thread(ThreadRole::housekeeping);
           constraint.prepare(grammar::kAnyWork, stop);
         });
     done_ = task.get_future();

@@ -42,7 +42,7 @@ std::unique_ptr<tools::Reader> reader_for(const Request& request, const text::Ca
 ReplyParser::ReplyParser(const Request& request, const text::ReplySyntax& syntax)
     : reader_(reader_for(request, syntax.calls)),
       splitter_(request.reasoning, syntax.reasoning),
-      toolbox_(request.tools),
+      schemas_(request.tools),
       may_be_json_(request.constraint.has_value()),
       stop_strings_(request.stop_strings) {
   if (request.tools && !reader_)
@@ -124,7 +124,7 @@ tools::Segments ReplyParser::without_repeats(tools::Segments pieces) {
       continue;
     }
     if (const auto* start = std::get_if<tools::CallStarted>(&piece)) {
-      arguments_.emplace(*toolbox_, start->name);
+      arguments_.emplace(*schemas_, start->name);
     } else if (auto* end = std::get_if<tools::CallEnded>(&piece)) {
       send(arguments_->finish());
       end->complete &= !arguments_->contradicted();

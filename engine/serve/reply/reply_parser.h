@@ -59,7 +59,7 @@ class ReplyParser {
 
   std::unique_ptr<tools::Reader> reader_;
   ReasoningSplitter splitter_;
-  std::shared_ptr<const tools::Toolbox> toolbox_;
+  std::shared_ptr<const tools::ToolSchemas> schemas_;
   std::optional<tools::CallParser> calls_;
   std::optional<tools::UniqueArguments> arguments_;  // of the latest call
   bool may_be_json_;                                 // the answer is constrained, and has not begun

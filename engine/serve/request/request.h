@@ -16,7 +16,7 @@
 #include "engine/serve/images/image.h"
 #include "engine/serve/request/sampling_options.h"
 #include "engine/text/grammar/grammar.h"
-#include "engine/text/tools/toolbox.h"
+#include "engine/text/tools/tool_schemas.h"
 #include "kernels/sampling.h"
 
 namespace strata::serve {
@@ -61,9 +61,9 @@ struct Request {
       stop_tokens;  // ascending; they end the reply as the model's own do, even with ignore_eos
   bool ignore_eos = false;
 
-  std::shared_ptr<const tools::Toolbox> tools;   // null leaves whatever looks like a call as text
-  std::optional<grammar::Grammar> constraint;    // what the answer must be; reasoning is free
-  std::optional<grammar::Grammar> strict_calls;  // if some tools are strict; the same as any constraint
+  std::shared_ptr<const tools::ToolSchemas> tools;  // null leaves whatever looks like a call as text
+  std::optional<grammar::Grammar> constraint;       // what the answer must be; reasoning is free
+  std::optional<grammar::Grammar> strict_calls;     // if some tools are strict; the same as any constraint
 
   std::optional<int> top_logprobs;  // reports log-probabilities, with this many alternatives
   bool score_prompt = false;        // reports the prompt's too, which bypasses the prompt cache

@@ -120,15 +120,15 @@ void continue_turn(Prompt& prompt, std::string_view thought, std::string_view an
 
 }  // namespace
 
-std::string_view role_of(Speaker speaker) {
+std::string_view name_of(Role role) {
   constexpr std::array<std::string_view, 4> kRoles = {"system", "user", "assistant", "tool"};
-  return kRoles[static_cast<size_t>(speaker)];
+  return kRoles[static_cast<size_t>(role)];
 }
 
-std::optional<Speaker> speaker_from_role(std::string_view role) {
-  if (role == "developer") return Speaker::system;
-  for (const Speaker speaker : {Speaker::system, Speaker::user, Speaker::assistant, Speaker::tool}) {
-    if (role == role_of(speaker)) return speaker;
+std::optional<Role> role_named(std::string_view name) {
+  if (name == "developer") return Role::system;
+  for (const Role role : {Role::system, Role::user, Role::assistant, Role::tool}) {
+    if (name == name_of(role)) return role;
   }
   return std::nullopt;
 }

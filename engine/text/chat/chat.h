@@ -19,10 +19,10 @@
 
 namespace strata::text {
 
-enum class Speaker { system, user, assistant, tool };
+enum class Role { system, user, assistant, tool };
 
-// From an API's role. "developer" is the system.
-std::optional<Speaker> speaker_from_role(std::string_view role);
+// "developer" is the system.
+std::optional<Role> role_named(std::string_view name);
 
 struct ToolCall {
   std::string name;
@@ -32,7 +32,7 @@ struct ToolCall {
 };
 
 struct Message {
-  Speaker speaker = Speaker::user;
+  Role role = Role::user;
   std::string content;
   std::optional<std::string> reasoning;  // These two are the assistant's.
   std::vector<ToolCall> tool_calls;

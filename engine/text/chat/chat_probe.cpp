@@ -24,12 +24,12 @@ constexpr const char* kDefinition =
     R"("type": "object", "properties": {"edge": {"type": "string", "description": "Which."}}, )"
     R"("required": ["edge"]}}})";
 
-Message system(const char* content = kRule) { return {Speaker::system, content}; }
-Message user(const std::string& content = kQuestion) { return {Speaker::user, content}; }
-Message answer() { return {Speaker::assistant, kAnswer}; }
-Message result() { return {Speaker::tool, kResult}; }
+Message system(const char* content = kRule) { return {Role::system, content}; }
+Message user(const std::string& content = kQuestion) { return {Role::user, content}; }
+Message answer() { return {Role::assistant, kAnswer}; }
+Message result() { return {Role::tool, kResult}; }
 Message calls(size_t count, const char* arguments = kArguments) {
-  return {.speaker = Speaker::assistant, .tool_calls = std::vector(count, ToolCall{kTool, arguments})};
+  return {.role = Role::assistant, .tool_calls = std::vector(count, ToolCall{kTool, arguments})};
 }
 
 bool has(std::string_view text, std::string_view word) { return text.find(word) != kNowhere; }
@@ -186,9 +186,9 @@ class Prober {
       return after(prompt({.messages = {user()}, .enable_thinking = thinking}), kQuestion);
     };
     ReasoningSyntax& syntax = traits_.syntax.reasoning;
-    const std::string turn = after(
-        history({.messages = {user(), {Speaker::assistant, kAnswer, kThought}}, .enable_thinking = true}),
-        kQuestion);
+    const std::string turn =
+        after(history({.messages = {user(), {Role::assistant, kAnswer, kThought}}, .enable_thinking = true}),
+              kQuestion);
     const std::string lead = before(turn, kThought);
     const ReasoningSyntax shown{lead.substr(std::min(lead.rfind('<'), lead.size())),
                                 before(after(turn, kThought), kAnswer)};
@@ -197,7 +197,7 @@ class Prober {
       syntax = shown;
       traits_.thinks = true;
     } else {  // It shows no reasoning, but may open the usual block, or cut one out of an earlier answer.
-      const Message inline_thought{Speaker::assistant, syntax.opening + kThought + syntax.closing + kAnswer};
+      const Message inline_thought{Role::assistant, syntax.opening + kThought + syntax.closing + kAnswer};
       const std::string later = history({{user(), inline_thought, user(kOtherQuestion)}});
       traits_.thinks = (has(later, kAnswer) && !has(later, kThought)) ||
                        has(opening_of_reply(true) + opening_of_reply(false), syntax.open());

@@ -102,8 +102,8 @@ std::vector<Piece> write_calls(const CallSyntax& syntax, std::span<const ToolCal
 
 ChatRenderer::ChatRenderer(const ChatTemplate& chat_template, const Chat& chat)
     : template_(chat_template), capabilities_(chat_template.capabilities) {
-  for (const Speaker speaker : {Speaker::system, Speaker::user, Speaker::assistant, Speaker::tool})
-    roles_.push_back(own(role_of(speaker)));
+  for (const Role role : {Role::system, Role::user, Role::assistant, Role::tool})
+    roles_.push_back(own(name_of(role)));
   numbers_images_ =
       std::ranges::count(chat.variables, std::pair<std::string, std::string>("add_vision_id", "true")) > 0;
   add_messages(chat.messages);
@@ -114,24 +114,24 @@ ChatRenderer::ChatRenderer(const ChatTemplate& chat_template, const Chat& chat)
 
 void ChatRenderer::add_messages(const std::vector<Message>& messages) {
   for (const Message& source : messages) {
-    while (source.speaker != Speaker::tool && !postponed_.empty()) add_postponed_call();
-    if (source.speaker == Speaker::assistant) {
+    while (source.role != Role::tool && !postponed_.empty()) add_postponed_call();
+    if (source.role == Role::assistant) {
       add_assistant(source);
-    } else if (source.speaker == Speaker::tool) {
+    } else if (source.role == Role::tool) {
       add_result(content_of(source));
-    } else if (source.speaker == Speaker::user) {
+    } else if (source.role == Role::user) {
       source.aside ? add_note(source) : add_user(content_of(source));
     } else if (messages_.size() > leading_systems_) {
-      capabilities_.takes_late_system ? void(add(Speaker::system, given(source.content))) : add_note(source);
+      capabilities_.takes_late_system ? void(add(Role::system, given(source.content))) : add_note(source);
     } else if (messages_.empty() ? capabilities_.takes_system : capabilities_.takes_systems) {
-      add(Speaker::system, given(source.content));
+      add(Role::system, given(source.content));
       ++leading_systems_;
     } else if (messages_.empty() || (capabilities_.takes_notes && !capabilities_.system_opening.empty())) {
       add_note(source);
     } else {
       extend_last(given(source.content));
     }
-    if (!source.name.empty() && last_speaker_ == source.speaker)
+    if (!source.name.empty() && last_role_ == source.role)
       messages_[messages_.size() - 1].dict().set(heap_, own("name"), given(source.name));
   }
   while (!postponed_.empty()) add_postponed_call();
@@ -146,17 +146,17 @@ void ChatRenderer::add_note(const Message& note) {
     wrapped.append(heap_,
                    capabilities_.trims ? strip(heap_, content, jinja::Side::both, std::nullopt) : content);
     wrapped.append(heap_, kCloseResult, kHidden);
-    add(Speaker::user, wrapped);
+    add(Role::user, wrapped);
     return;
   }
-  last_speaker_ == Speaker::user || last_speaker_ == Speaker::tool ? extend_last(content) : add_user(content);
+  last_role_ == Role::user || last_role_ == Role::tool ? extend_last(content) : add_user(content);
   ends_with_note_ = true;
 }
 
 void ChatRenderer::add_user(const Text& content) {
   const std::string_view bare = jinja::strip(heap_, content.view());
   if (!bare.starts_with(kOpenResult) || !bare.ends_with(kCloseResult)) has_query_ = true;
-  ends_with_note_&& last_speaker_ == Speaker::user ? extend_last(content) : void(add(Speaker::user, content));
+  ends_with_note_&& last_role_ == Role::user ? extend_last(content) : void(add(Role::user, content));
 }
 
 void ChatRenderer::add_assistant(const Message& source) {
@@ -164,12 +164,12 @@ void ChatRenderer::add_assistant(const Message& source) {
   const bool moves_text = has_calls && !capabilities_.call_opening.empty();
   Text content = moves_text ? Text() : given_as_assistant(source.content);
   if (has_calls && !capabilities_.shows_text_with_calls && !trimmed(content.view()).empty())
-    add(Speaker::assistant, std::exchange(content, {}));
+    add(Role::assistant, std::exchange(content, {}));
   if (!capabilities_.shows_calls) {
     for (const Piece& piece : write_calls(template_.traits.syntax.calls, source.tool_calls))
       content.append(heap_, valid_utf8(piece.text), piece.markup ? jinja::kTemplate : kRequest);
   }
-  Dict* turn = add(Speaker::assistant, content);
+  Dict* turn = add(Role::assistant, content);
   if (source.reasoning) set(turn, capabilities_.reasoning_key, given_as_assistant(*source.reasoning));
   unanswered_ = {};
   if (!has_calls) return;
@@ -186,7 +186,7 @@ void ChatRenderer::add_calls(Dict* turn, std::span<const ToolCall> calls, std::s
 }
 
 void ChatRenderer::add_postponed_call() {
-  add_calls(add(Speaker::assistant, {}), postponed_.first(1));
+  add_calls(add(Role::assistant, {}), postponed_.first(1));
   postponed_ = postponed_.subspan(1);
 }
 
@@ -211,14 +211,13 @@ jinja::Value ChatRenderer::call_value(const ToolCall& call, std::string_view pre
 // Results come in the order of their calls.
 void ChatRenderer::add_result(const Text& content) {
   if (unanswered_.empty() && !postponed_.empty()) add_postponed_call();
-  const bool is_lone =
-      unanswered_.empty() || (last_speaker_ != Speaker::assistant && last_speaker_ != Speaker::tool);
+  const bool is_lone = unanswered_.empty() || (last_role_ != Role::assistant && last_role_ != Role::tool);
   if (!capabilities_.shows_results || (is_lone && !capabilities_.takes_lone_results)) {
     add_user(content);
     ends_with_note_ = true;
     return;
   }
-  Dict* result = add(Speaker::tool, content);
+  Dict* result = add(Role::tool, content);
   if (unanswered_.empty()) return;
   const auto field = [&](const Value& owner, std::string_view key) {
     return subscript(heap_, owner, own(key));
@@ -228,10 +227,10 @@ void ChatRenderer::add_result(const Text& content) {
   unanswered_ = unanswered_.part(1, unanswered_.size());
 }
 
-Dict* ChatRenderer::add(Speaker speaker, const Text& content) {
-  Dict* added = message(speaker, content);
+Dict* ChatRenderer::add(Role role, const Text& content) {
+  Dict* added = message(role, content);
   messages_.push(heap_, added);
-  last_speaker_ = speaker;
+  last_role_ = role;
   ends_with_note_ = false;
   return added;
 }
@@ -244,9 +243,9 @@ void ChatRenderer::extend_last(const Text& content) {
   last.dict().set(heap_, content_key_, whole);
 }
 
-Dict* ChatRenderer::message(Speaker speaker, const Text& content) {
+Dict* ChatRenderer::message(Role role, const Text& content) {
   Dict* made = Dict::make(heap_, 2);
-  made->set(heap_, role_key_, roles_[static_cast<size_t>(speaker)]);
+  made->set(heap_, role_key_, roles_[static_cast<size_t>(role)]);
   made->set(heap_, content_key_, content);
   return made;
 }
@@ -317,14 +316,14 @@ std::vector<Piece> ChatRenderer::history() { return render(messages_, false); }
 
 std::vector<Piece> ChatRenderer::other_conversation() {
   Items messages = messages_.part(0, leading_systems_);
-  messages.push(heap_, message(Speaker::user, given(kOtherText)));
+  messages.push(heap_, message(Role::user, given(kOtherText)));
   return render(messages, true);
 }
 
 std::vector<Piece> ChatRenderer::next_question() {
   Items messages = messages_;
-  for (const Speaker speaker : {Speaker::assistant, Speaker::user})
-    messages.push(heap_, message(speaker, given(kOtherText)));
+  for (const Role role : {Role::assistant, Role::user})
+    messages.push(heap_, message(role, given(kOtherText)));
   return render(messages, true);
 }
 

@@ -34,9 +34,9 @@ class ChatRenderer {
   void add_calls(jinja::Dict* turn, std::span<const ToolCall> calls, std::string_view preamble = {});
   void add_postponed_call();
   void add_result(const Text& content);
-  jinja::Dict* add(Speaker speaker, const Text& content);
+  jinja::Dict* add(Role role, const Text& content);
   void extend_last(const Text& content);
-  jinja::Dict* message(Speaker speaker, const Text& content);
+  jinja::Dict* message(Role role, const Text& content);
   Value call_value(const ToolCall& call, std::string_view preamble);
   void set_variables(const Chat& chat);
 
@@ -52,13 +52,13 @@ class ChatRenderer {
   jinja::Heap heap_;
   const Text role_key_ = own("role");
   const Text content_key_ = own("content");
-  std::vector<Text> roles_;  // By speaker.
+  std::vector<Text> roles_;  // By role.
   jinja::Dict* variables_ = jinja::Dict::make(heap_);
   Value add_generation_prompt_ = true;
 
   jinja::Items messages_;
   size_t leading_systems_ = 0;
-  Speaker last_speaker_ = Speaker::system;
+  Role last_role_ = Role::system;
   bool ends_with_note_ = false;  // The last message holds a note that had no turn of its own.
   bool has_query_ = false;
   size_t calls_ = 0;

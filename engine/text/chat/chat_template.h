@@ -69,7 +69,7 @@ void probe(ChatTemplate& chat_template);
 // Calls as the model would have written them.
 std::vector<Piece> write_calls(const CallSyntax& syntax, std::span<const ToolCall> calls);
 
-std::string_view role_of(Speaker speaker);
+std::string_view name_of(Role role);
 // Extends the last piece if it is of the same kind.
 void append(std::vector<Piece>& pieces, std::string_view text, bool markup);
 std::string joined(std::span<const Piece> pieces);

@@ -24,19 +24,19 @@ bool admit(std::span<const Alternative> shapes, const json::Value& value) {
 
 }  // namespace
 
-bool stays_valid(const tools::Tool& tool, const tools::Mending& mending) {
+bool stays_valid(const tools::Tool& tool, const tools::Repair& repair) {
   try {
     Budget budget = Budget::of(kMostSteps);
     const json::Document schema(tool.parameters);
-    const json::Document mended(mending.json);
+    const json::Document repaired(repair.json);
     const SchemaReader reader(schema.root(), Strictness::strict, budget);
     Shapes shapes(Strictness::strict, budget);
     // It is not known which of a union's objects the call is.
     return std::ranges::all_of(shapes.of({reader.root()}), [&](const Alternative& object) {
-      const std::vector<Alternative> values = shapes.of(object.property(mending.parameter));
-      if (mending.written) return !admit_text(values, *mending.written) || admit(values, mended.root());
-      const bool is_listed = std::ranges::count(object.all(&Schema::names), mending.parameter) > 0;
-      return is_listed && object.all(&Schema::property_names).empty() && admit(values, mended.root());
+      const std::vector<Alternative> values = shapes.of(object.property(repair.parameter));
+      if (repair.written) return !admit_text(values, *repair.written) || admit(values, repaired.root());
+      const bool is_listed = std::ranges::count(object.all(&Schema::names), repair.parameter) > 0;
+      return is_listed && object.all(&Schema::property_names).empty() && admit(values, repaired.root());
     });
   } catch (const Error&) {
     return !tool.strict;

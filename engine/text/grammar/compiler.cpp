@@ -109,8 +109,8 @@ class Compiler {
 
   // A rule for what follows a <parameter>'s start tag. A string is bare, and the rest is JSON.
   NodeId tagged_value(const Schemas& schemas, std::string_view name) {
-    // A value cannot hold the tags that end it, so a slip in them is allowed here, and mended by the parser.
-    // Were it barred, all of the tag but its last byte would stay in the value.
+    // A value cannot hold the tags that end it, so a slip in them is allowed here, and repaired by the
+    // parser. Were it barred, all of the tag but its last byte would stay in the value.
     const std::string end_tag = fmt::format("{}\n", tools::kCloseParameter);
     const NodeId slip =
         out_.either(kReturn, out_.literal(fmt::format("{}\n", tools::kCloseFunction), kReturn));
@@ -434,7 +434,7 @@ class Compiler {
   Shapes shapes_{strictness_, budget_};
 
   NodeId space_ = texts_.white_space();
-  std::optional<tools::Toolbox> as_parsed_;  // The types that the parser gives to <parameter>s.
+  std::optional<tools::ToolSchemas> as_parsed_;  // The types that the parser gives to <parameter>s.
   BareTexts bare_;
   std::deque<Automaton> other_names_;
   Rules rules_;

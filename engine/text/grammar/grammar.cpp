@@ -90,6 +90,15 @@ Network strict_marked_calls(std::span<const tools::Tool> tools, text::CallForm f
   return out.finish(start);
 }
 
+// Puts the marks of a syntax with channels around `inner`.
+std::shared_ptr<const Network> framed(std::shared_ptr<const Network> inner, const text::CallSyntax& calls,
+                                      NodeId (*frame)(Builder&, text::CallForm, NodeId)) {
+  if (!calls.has_channels()) return inner;
+  Budget budget;
+  Builder out(budget);
+  return std::make_shared<Network>(out.finish(frame(out, calls.form, out.append(*inner))));
+}
+
 }  // namespace
 
 Grammar Grammar::json_object() { return json_schema(json::Document(kAnyObject).root()); }
@@ -204,19 +213,11 @@ Grammar Grammar::either(const Grammar& first, const Grammar& second) {
 }
 
 Grammar Grammar::in_answer_channel(const Grammar& format, const text::CallSyntax& calls) {
-  if (!calls.has_channels()) return format;
-  Budget budget;
-  Builder out(budget);
-  return Grammar(
-      std::make_shared<Network>(out.finish(answer_channel(out, calls.form, out.append(*format.network_)))));
+  return Grammar(framed(format.network_, calls, answer_channel));
 }
 
 Grammar Grammar::after_optional_thought(const Grammar& sequel, const text::CallSyntax& calls) {
-  if (!calls.has_channels()) return sequel;
-  Budget budget;
-  Builder out(budget);
-  return Grammar(
-      std::make_shared<Network>(out.finish(optional_thought(out, calls.form, out.append(*sequel.network_)))));
+  return Grammar(framed(sequel.network_, calls, optional_thought));
 }
 
 }  // namespace strata::grammar

@@ -10,7 +10,7 @@
 
 #include "engine/base/json/reader.h"
 #include "engine/text/chat/reply_syntax.h"
-#include "engine/text/tools/toolbox.h"
+#include "engine/text/tools/tool_schemas.h"
 
 namespace strata::grammar {
 

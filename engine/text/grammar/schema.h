@@ -13,7 +13,7 @@
 #include "engine/text/grammar/numbers.h"
 #include "engine/text/grammar/pattern.h"
 #include "engine/text/tools/reference.h"
-#include "engine/text/tools/toolbox.h"
+#include "engine/text/tools/tool_schemas.h"
 
 namespace strata::grammar {
 

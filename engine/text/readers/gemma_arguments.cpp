@@ -77,7 +77,7 @@ bool GemmaArguments::start_key(std::string_view unit, std::string& out) {
 }
 
 bool GemmaArguments::end_key(std::string& out) {
-  if (std::exchange(guessed_end_, false) && is_typed() && !toolbox_->takes(tool_, key_)) return false;
+  if (std::exchange(guessed_end_, false) && is_typed() && !schemas_->takes(tool_, key_)) return false;
   out += std::exchange(comma_, {}) + '"';
   append_escaped(key_, out);
   out += "\":";
@@ -185,7 +185,7 @@ bool GemmaArguments::word_holds_parameter() const {
   for (size_t at = 0; is_typed() && (at = word_.find(',', at)) != std::string::npos;) {
     const std::string_view rest = std::string_view(word_).substr(++at, kMaxNameBytes);
     const size_t colon = rest.find(':');
-    if (colon != std::string_view::npos && toolbox_->takes(tool_, rest.substr(0, colon))) return true;
+    if (colon != std::string_view::npos && schemas_->takes(tool_, rest.substr(0, colon))) return true;
   }
   return false;
 }

@@ -2,7 +2,7 @@
 //
 //   {bed:{x:1},plants:[<|"|>Fern "Ada"<|"|>]}
 //
-// Keys are bare, and a string stands between two marks without any escapes. The model's slips are mended: a
+// Keys are bare, and a string stands between two marks without any escapes. The model's slips are repaired: a
 // string without its first mark or without both, JSON's quotes, round brackets or two braces around it all, a
 // comma after the last item, Python's words, and a value whose type the schema does not allow but that reads
 // as one that it does.
@@ -18,9 +18,9 @@ namespace strata::tools {
 
 class GemmaArguments {
  public:
-  // After the opening bracket. Without a toolbox, which must outlive it, every value keeps the type that it
+  // After the opening bracket. Without a schemas, which must outlive it, every value keeps the type that it
   // has.
-  GemmaArguments(const Toolbox* toolbox, std::string tool) : toolbox_(toolbox), tool_(std::move(tool)) {}
+  GemmaArguments(const ToolSchemas* schemas, std::string tool) : schemas_(schemas), tool_(std::move(tool)) {}
 
   // Each appends to `out` what follows the JSON's opening brace.
   // Takes one character, or the mark of a quote. False if that cannot come next.
@@ -46,10 +46,10 @@ class GemmaArguments {
   bool close_if(std::string_view unit, std::string& out);
   [[nodiscard]] std::string word_as_json() const;
   [[nodiscard]] bool word_holds_parameter() const;
-  [[nodiscard]] bool is_typed() const { return toolbox_ != nullptr && closers_.size() == 1; }
-  [[nodiscard]] Types types() const { return is_typed() ? toolbox_->types_of(tool_, key_) : kAnyType; }
+  [[nodiscard]] bool is_typed() const { return schemas_ != nullptr && closers_.size() == 1; }
+  [[nodiscard]] Types types() const { return is_typed() ? schemas_->types_of(tool_, key_) : kAnyType; }
 
-  const Toolbox* toolbox_;
+  const ToolSchemas* schemas_;
   std::string tool_;
   At at_ = At::key;
   std::string closers_ = "}";  // One for each open object or array.

@@ -149,7 +149,7 @@ void GemmaReader::start_call(Segments& out) {
   const std::string tool(tool_named());
   if (!in_thought_) drop_drafts(out);
   strict_opening_ = is_strict(tool) ? text::strict_heading(tool) + '{' : "";
-  arguments_.emplace(options().constrained || is_strict(tool) ? nullptr : options().toolbox.get(), tool);
+  arguments_.emplace(options().constrained || is_strict(tool) ? nullptr : options().schemas.get(), tool);
   sink(out).emplace_back(CallStarted{tool});
   emit_arguments("{", sink(out));
   held_.clear();

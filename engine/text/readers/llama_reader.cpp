@@ -123,11 +123,11 @@ std::string LlamaReader::typed(std::string arguments) const {
   if (options().constrained || is_strict(tool_)) return arguments;
   try {
     const json::Document document(arguments);
-    json::Writer mended;
+    json::Writer repaired;
     bool changed = false;
-    mended.begin_object();
+    repaired.begin_object();
     for (const auto& [name, value] : document.root().members()) {
-      const Types types = options().toolbox->types_of(tool_, name);
+      const Types types = options().schemas->types_of(tool_, name);
       std::string json;
       if (value.is_text() && (types & kString) == 0) {
         TypedValue typed(types);
@@ -135,9 +135,9 @@ std::string LlamaReader::typed(std::string arguments) const {
         typed.close(json);
         changed |= !json.starts_with('"');
       }
-      mended.key(name).raw(json.empty() ? value.dump() : json);
+      repaired.key(name).raw(json.empty() ? value.dump() : json);
     }
-    return changed ? mended.end().take() : arguments;
+    return changed ? repaired.end().take() : arguments;
   } catch (const Error&) {
     return arguments;  // They are JSON, but nested too deep or with too large a number.
   }

@@ -41,7 +41,7 @@ class LlamaReader : public Reader {
   bool after_call_ = false;
   std::string gap_;
   std::string written_;  // The object so far,
-  std::string json_;     // and the same with its slips mended.
+  std::string json_;     // and the same with its slips repaired.
   JsonStream stream_;
   std::string tool_;
   size_t arguments_start_ = 0;  // In json_.

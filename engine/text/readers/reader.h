@@ -10,7 +10,7 @@
 
 #include "engine/text/chat/reply_syntax.h"
 #include "engine/text/tools/segment.h"
-#include "engine/text/tools/toolbox.h"
+#include "engine/text/tools/tool_schemas.h"
 
 namespace strata::tools {
 
@@ -18,7 +18,7 @@ class Reader {
  public:
   enum class Start { turn, in_reasoning, in_answer };  // Where the prompt ends.
   struct Options {
-    std::shared_ptr<const Toolbox> toolbox;  // It may be null.
+    std::shared_ptr<const ToolSchemas> schemas;  // It may be null.
     Start start = Start::turn;
     bool constrained = false;  // A grammar holds all but the reasoning, so nothing is a slip.
   };
@@ -48,10 +48,10 @@ class Reader {
 
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] bool offers(std::string_view tool) const {
-    return options_.toolbox && options_.toolbox->has(tool);
+    return options_.schemas && options_.schemas->has(tool);
   }
   [[nodiscard]] bool is_strict(std::string_view tool) const {
-    return options_.toolbox && options_.toolbox->is_strict(tool);
+    return options_.schemas && options_.schemas->is_strict(tool);
   }
 
  private:

@@ -9,10 +9,10 @@
 namespace strata::tools {
 
 struct CallParser::State {
-  State(std::shared_ptr<const Toolbox> tools, const text::CallSyntax& syntax, Constrained constrained)
-      : toolbox(std::move(tools)),
-        reasoning(*toolbox, syntax, Part::reasoning, Constrained::strict_tools),
-        answer(*toolbox, syntax, Part::answer, constrained) {}
+  State(std::shared_ptr<const ToolSchemas> tools, const text::CallSyntax& syntax, Constrained constrained)
+      : schemas(std::move(tools)),
+        reasoning(*schemas, syntax, Part::reasoning, Constrained::strict_tools),
+        answer(*schemas, syntax, Part::answer, constrained) {}
 
   // Emits the reasoning that comes before any call.
   void release_reasoning(Segments& out) {
@@ -29,7 +29,7 @@ struct CallParser::State {
     append_text(Part::reasoning, std::exchange(unsaid, {}), out);
   }
 
-  std::shared_ptr<const Toolbox> toolbox;
+  std::shared_ptr<const ToolSchemas> schemas;
   Scanner reasoning;
   Scanner answer;
   bool answered = false;
@@ -39,9 +39,9 @@ struct CallParser::State {
   std::string unsaid;
 };
 
-CallParser::CallParser(std::shared_ptr<const Toolbox> toolbox, const text::CallSyntax& syntax,
+CallParser::CallParser(std::shared_ptr<const ToolSchemas> schemas, const text::CallSyntax& syntax,
                        Constrained constrained)
-    : state_(std::make_unique<State>(std::move(toolbox), syntax, constrained)) {}
+    : state_(std::make_unique<State>(std::move(schemas), syntax, constrained)) {}
 CallParser::CallParser(CallParser&&) noexcept = default;
 CallParser& CallParser::operator=(CallParser&&) noexcept = default;
 CallParser::~CallParser() = default;

@@ -29,13 +29,13 @@
 
 #include "engine/text/chat/reply_syntax.h"
 #include "engine/text/tools/segment.h"
-#include "engine/text/tools/toolbox.h"
+#include "engine/text/tools/tool_schemas.h"
 
 namespace strata::tools {
 
 class CallParser {
  public:
-  explicit CallParser(std::shared_ptr<const Toolbox> toolbox, const text::CallSyntax& syntax = {},
+  explicit CallParser(std::shared_ptr<const ToolSchemas> schemas, const text::CallSyntax& syntax = {},
                       Constrained constrained = Constrained::strict_tools);
   CallParser(CallParser&&) noexcept;
   CallParser& operator=(CallParser&&) noexcept;

@@ -1,6 +1,6 @@
 // Copies one JSON value as it arrives, for as long as it is valid.
 //
-// The slips that models make are mended on the way: a raw control character in a string, a backslash that
+// The slips that models make are repaired on the way: a raw control character in a string, a backslash that
 // escapes nothing, a comma after the last item, and Python's strings, tuples, True, False and None.
 #pragma once
 

@@ -55,7 +55,7 @@ void Scanner::finish(Ending ending, Segments& out) {
 }
 
 std::string Scanner::strict_opening() const {
-  if (at_ == At::json_head) return toolbox_.has_strict() ? "{" : "";
+  if (at_ == At::json_head) return schemas_.has_strict() ? "{" : "";
   if (!call_.constrained) return "";
   return in_tags() ? fmt::format("{}{}>", kOpenFunction, call_.tool) : at_ == At::json_arguments ? "{" : "";
 }
@@ -134,7 +134,7 @@ bool Scanner::scan_tag(Segments& out) {
   } else if (tagged) {
     const Lookahead& opener = wrapped.matched() ? wrapped : bare;
     const std::string_view tags = take(opener.length());
-    if (toolbox_.has(opener.name())) {
+    if (schemas_.has(opener.name())) {
       start_call(opener.name(), out);
       arguments_ = "{";
     } else {
@@ -193,7 +193,7 @@ bool Scanner::scan_parameters(Segments& out) {
     arguments_ += "\":";
     call_.parameter = *call_.parameters.emplace(parameter.name()).first;
     call_.value.clear();
-    value_ = TypedValue(toolbox_.types_of(call_.tool, parameter.name()));
+    value_ = TypedValue(schemas_.types_of(call_.tool, parameter.name()));
     at_ = At::value_start;
   } else if (again.matched()) {
     take(again.length());
@@ -246,7 +246,7 @@ bool Scanner::scan_json_head(Segments& out) {
   if (head.undecided()) return false;
   json_ = {};
   at_ = At::json_object;
-  if (head.matched() && toolbox_.has(head.name())) {
+  if (head.matched() && schemas_.has(head.name())) {
     stray_.clear();
     take(head.length() - 1);
     start_call(head.name(), out);
@@ -323,7 +323,7 @@ Lookahead Scanner::open_marker() const {
 // wait for that, so a strict tool's tag opens a call unless it stands in a sentence.
 Lookahead Scanner::bare_function() const {
   const Lookahead function = function_tag(ahead());
-  if (toolbox_.is_strict(function.name())) return spaces_ == " " ? function.failed() : function;
+  if (schemas_.is_strict(function.name())) return spaces_ == " " ? function.failed() : function;
   const Lookahead tag = Lookahead::first_of({function.next(kOpenParameter), function.next(kCloseFunction)});
   return tag.matched() ? function : tag;
 }
@@ -344,13 +344,13 @@ void Scanner::emit_text(std::string_view text, Segments& out) {
 // tool's cannot count.
 void Scanner::emit_unclosed_code(Segments& out) {
   Segments calls;
-  Scanner plain(toolbox_, syntax_, part_, constrained_);
+  Scanner plain(schemas_, syntax_, part_, constrained_);
   plain.feed(stray_, calls);
   plain.last_ = true;
   plain.scan(calls);
   const bool closed = plain.at_ == At::text && plain.after_call_;
   const auto counts = [&](const Segment& segment) {
-    if (const auto* start = std::get_if<CallStarted>(&segment)) return !toolbox_.is_strict(start->name);
+    if (const auto* start = std::get_if<CallStarted>(&segment)) return !schemas_.is_strict(start->name);
     if (const auto* end = std::get_if<CallEnded>(&segment)) return end->complete;
     return !std::holds_alternative<Text>(segment);
   };
@@ -374,7 +374,7 @@ bool Scanner::emit_whole_call(Segments& out) {
     const json::Value call = document.root();
     const json::Value given = call["arguments"] ? call["arguments"] : call["parameters"];
     const std::string_view name = call["name"].text();
-    if (!toolbox_.has(name) || toolbox_.is_strict(name))
+    if (!schemas_.has(name) || schemas_.is_strict(name))
       return false;  // A grammar writes no call in this way.
     // Without arguments, other fields would be lost.
     if (!given && call.members().size() > (type_of(call["arguments"]) == kNull ? 2 : 1)) return false;
@@ -393,7 +393,7 @@ void Scanner::start_call(std::string_view name, Segments& out) {
   spaces_.clear();
   code_ = {};
   call_ = {.tool = std::string(name),
-           .constrained = constrained_ == Constrained::all_tools || toolbox_.is_strict(name)};
+           .constrained = constrained_ == Constrained::all_tools || schemas_.is_strict(name)};
   out.emplace_back(CallStarted{call_.tool});
 }
 

@@ -10,7 +10,7 @@
 #include "engine/text/tools/lookahead.h"
 #include "engine/text/tools/markdown_code.h"
 #include "engine/text/tools/segment.h"
-#include "engine/text/tools/toolbox.h"
+#include "engine/text/tools/tool_schemas.h"
 #include "engine/text/tools/typed_value.h"
 #include "engine/text/tools/value_end.h"
 
@@ -21,8 +21,8 @@ void append_text(Part part, std::string_view text, Segments& out);
 
 class Scanner {
  public:
-  Scanner(const Toolbox& toolbox, text::CallSyntax syntax, Part part, Constrained constrained)
-      : toolbox_(toolbox), syntax_(std::move(syntax)), part_(part), constrained_(constrained) {}
+  Scanner(const ToolSchemas& schemas, text::CallSyntax syntax, Part part, Constrained constrained)
+      : schemas_(schemas), syntax_(std::move(syntax)), part_(part), constrained_(constrained) {}
   Scanner(const Scanner&) = delete;
   Scanner& operator=(const Scanner&) = delete;
 
@@ -78,7 +78,7 @@ class Scanner {
   void start_call(std::string_view name, Segments& out);
   void end_call(bool complete, Segments& out);
 
-  const Toolbox& toolbox_;
+  const ToolSchemas& schemas_;
   text::CallSyntax syntax_;
   Part part_;
   Constrained constrained_;
@@ -96,7 +96,7 @@ class Scanner {
   std::string arguments_;  // Not yet emitted.
   std::string stray_;      // Text within the call's tags that is no part of it.
   TypedValue value_;
-  ValueEnd value_end_{toolbox_, syntax_, call_};
+  ValueEnd value_end_{schemas_, syntax_, call_};
   JsonStream json_;
 };
 

@@ -16,14 +16,14 @@ bool is_word(std::string_view text, std::string_view word) {
   return std::ranges::equal(text, word, [](unsigned char a, char b) { return std::tolower(a) == b; });
 }
 
-// `mends_brackets` lets closing brackets at the end be too few or too many.
-std::optional<std::string> as_json(std::string_view text, bool mends_brackets = false) {
+// `repairs_brackets` lets closing brackets at the end be too few or too many.
+std::optional<std::string> as_json(std::string_view text, bool repairs_brackets = false) {
   JsonStream stream;
   std::string json;
   text.remove_prefix(stream.feed(text, json));
-  if (text.find_first_not_of(mends_brackets ? "]} \n" : "") != std::string_view::npos) return std::nullopt;
+  if (text.find_first_not_of(repairs_brackets ? "]} \n" : "") != std::string_view::npos) return std::nullopt;
   if (std::string space; text.empty()) stream.feed(" ", space);  // Ends a number.
-  if (mends_brackets && stream.may_close()) stream.close(json);
+  if (repairs_brackets && stream.may_close()) stream.close(json);
   return stream.complete() ? std::optional(json) : std::nullopt;
 }
 

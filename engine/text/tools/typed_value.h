@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/text/tools/toolbox.h"
+#include "engine/text/tools/tool_schemas.h"
 
 namespace strata::tools {
 

@@ -70,7 +70,7 @@ void UniqueArguments::merge(Member& earlier) {
   const std::string_view first = trimmed(earlier.value);
   const std::string_view later = trimmed(open_.value);
   if (later == first || later == "\"\"") return;
-  const Types types = toolbox_->types_of(tool_, std::string_view(key_).substr(1, key_.size() - 2));
+  const Types types = schemas_->types_of(tool_, std::string_view(key_).substr(1, key_.size() - 2));
   const bool is_item = (types & ~kNull) == kArray && !later.starts_with('[') && later != "null";
   if (earlier.sent) {
     contradicted_ = true;

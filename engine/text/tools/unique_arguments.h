@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/text/tools/toolbox.h"
+#include "engine/text/tools/tool_schemas.h"
 
 namespace strata::tools {
 
@@ -21,8 +21,9 @@ inline constexpr size_t kMaxHeldValueBytes = 256;
 
 class UniqueArguments {
  public:
-  // The toolbox must outlive it.
-  UniqueArguments(const Toolbox& toolbox, std::string tool) : toolbox_(&toolbox), tool_(std::move(tool)) {}
+  // The schemas must outlive it.
+  UniqueArguments(const ToolSchemas& schemas, std::string tool)
+      : schemas_(&schemas), tool_(std::move(tool)) {}
 
   // Takes the next piece of a JSON object that is valid so far, and returns what can be sent.
   std::string feed(std::string_view json);
@@ -47,7 +48,7 @@ class UniqueArguments {
   void merge(Member& earlier);
   void release(std::string& out);
 
-  const Toolbox* toolbox_;
+  const ToolSchemas* schemas_;
   std::string tool_;
   int depth_ = 0;
   bool in_string_ = false;

@@ -81,8 +81,8 @@ Lookahead ValueEnd::valid_parameter_within_line(const Lookahead& ahead) const {
     const std::string_view text = start.text_before(lines);
     return text.substr(0, text.size() - 1);
   };
-  const std::string json = as_json(from(tag), toolbox_.types_of(call_.tool, tag.name()));
-  return may_drop(from(ahead)) && toolbox_.allows(call_.tool, {tag.name(), {}, json}) ? end : end.failed();
+  const std::string json = as_json(from(tag), schemas_.types_of(call_.tool, tag.name()));
+  return may_drop(from(ahead)) && schemas_.allows(call_.tool, {tag.name(), {}, json}) ? end : end.failed();
 }
 
 bool ValueEnd::after_mention_mark() const {
@@ -90,8 +90,8 @@ bool ValueEnd::after_mention_mark() const {
 }
 
 bool ValueEnd::may_drop(std::string_view slip) const {
-  const std::string json = as_json(call_.value, toolbox_.types_of(call_.tool, call_.parameter));
-  return toolbox_.allows(call_.tool, {call_.parameter, call_.value + std::string(slip), json});
+  const std::string json = as_json(call_.value, schemas_.types_of(call_.tool, call_.parameter));
+  return schemas_.allows(call_.tool, {call_.parameter, call_.value + std::string(slip), json});
 }
 
 ValueEnd::Step ValueEnd::next_free(const Lookahead& ahead, const Lookahead& start, const Lookahead& line) {
@@ -152,7 +152,7 @@ Lookahead ValueEnd::parameter_within_line(const Lookahead& ahead) const {
   for (const Lookahead& part : {own_line, lead, end_tag, elsewhere}) {
     if (part.undecided()) return part;
   }
-  const Types types = toolbox_.types_of(call_.tool, tag.name());
+  const Types types = schemas_.types_of(call_.tool, tag.name());
   const bool fits =
       (types & kString) != 0 ? !after_mention_mark() : starts_value(tag.text_before(lead), types);
   if (!fits || elsewhere.matched()) return tag.failed();
@@ -210,7 +210,7 @@ Lookahead ValueEnd::loose_parameter(const Lookahead& start) const {
 
 // The tag is of a parameter that the tool has and the call lacks.
 Lookahead ValueEnd::if_expected(const Lookahead& tag) const {
-  const bool expected = toolbox_.takes(call_.tool, tag.name()) && !call_.parameters.contains(tag.name());
+  const bool expected = schemas_.takes(call_.tool, tag.name()) && !call_.parameters.contains(tag.name());
   return expected ? tag : tag.failed();
 }
 

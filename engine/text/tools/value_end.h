@@ -11,7 +11,7 @@
 
 #include "engine/text/chat/reply_syntax.h"
 #include "engine/text/tools/lookahead.h"
-#include "engine/text/tools/toolbox.h"
+#include "engine/text/tools/tool_schemas.h"
 
 namespace strata::tools {
 
@@ -35,8 +35,8 @@ class ValueEnd {
   };
 
   // All three must outlive it.
-  ValueEnd(const Toolbox& toolbox, const text::CallSyntax& syntax, const OpenCall& call)
-      : toolbox_(toolbox), syntax_(syntax), call_(call) {}
+  ValueEnd(const ToolSchemas& schemas, const text::CallSyntax& syntax, const OpenCall& call)
+      : schemas_(schemas), syntax_(syntax), call_(call) {}
 
   // After a start tag. Matches the line break that may follow it, and the same tag again, which are no part
   // of the value.
@@ -76,7 +76,7 @@ class ValueEnd {
   [[nodiscard]] Lookahead next_call(const Lookahead& start) const;
   [[nodiscard]] Lookahead after_last_value(const Lookahead& start) const;
 
-  const Toolbox& toolbox_;
+  const ToolSchemas& schemas_;
   const text::CallSyntax& syntax_;
   const OpenCall& call_;
   Value value_;

@@ -237,7 +237,7 @@ int main(int argc, char** argv) try {
   std::optional<test::PeerKernels> peer;
   if (!peer_path.empty()) peer.emplace(peer_path);
   plan.workers.resize(threads - 1);
-  place_this_thread(Role::decode, {plan.decode});
+  place_this_thread(ThreadRole::decode, {plan.decode});
   test::Bench bench(plan.workers);
   if (only_read) {
     fmt::print("{:.0f}\n", bench.read_speed());

@@ -69,7 +69,7 @@ void report(const char* model) {
   const CpuPlan cpus = plan_cpus(probe_machine());
   const auto backend =
       open_backend(files, {.device = {DeviceChoice::Kind::cuda}, .context = kContext}, cpus, {});
-  place_this_thread(Role::decode, {cpus.decode});
+  place_this_thread(ThreadRole::decode, {cpus.decode});
   if (const BackendStatus status = backend->status(); status.resident_experts < status.experts)
     throw Error("only {} of the {} experts fit on this card", status.resident_experts, status.experts);
 

@@ -1,5 +1,6 @@
 #include "engine/serve/calibrate/sweep.h"
 
+#include "engine/settings/lookup.h"
 #include "engine/settings/table.h"
 #include "tests/unit/checks.h"
 #include "tests/unit/control/simulated_backend.h"

@@ -95,7 +95,7 @@ TEST(JsonReader, NamesTheFieldInEveryComplaint) {
   EXPECT_EQ(error_of([&] { return root.items(); }), "the body must be an array, not an object");
 }
 
-TEST(JsonReader, MendsHalfASurrogatePair) {
+TEST(JsonReader, RepairsHalfASurrogatePair) {
   const auto read = [](std::string_view text) { return std::string(Document(text).root().text()); };
   EXPECT_EQ(read(R"("build ok \ud83e")"), "build ok \uFFFD");
   EXPECT_EQ(read(R"("\uDE42\ud83d\ud83d\ude42\ud83d\n")"), "\uFFFD\uFFFD🙂\uFFFD\n");

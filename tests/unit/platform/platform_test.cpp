@@ -146,24 +146,24 @@ TEST(Threads, APlacedThreadIsListedWithItsRoleAndRealMask) {
     return *std::ranges::find(threads, ::gettid(), &ThreadInfo::id);
   };
   std::thread([&] {
-    place_this_thread(Role::worker, {allowed.back()}, 12);
+    place_this_thread(ThreadRole::worker, {allowed.back()}, 12);
     worker = myself();
     std::thread([&] {
-      name_this_thread(Role::cuda_callback);
+      name_this_thread(ThreadRole::cuda_callback);
       callback = myself();
     }).join();
   }).join();
 
   EXPECT_EQ(worker.name, "worker-12");
-  EXPECT_EQ(worker.role, Role::worker);
+  EXPECT_EQ(worker.role, ThreadRole::worker);
   EXPECT_THAT(worker.cpus, ElementsAre(allowed.back()));
-  EXPECT_EQ(callback.role, Role::cuda_callback);
+  EXPECT_EQ(callback.role, ThreadRole::cuda_callback);
   EXPECT_EQ(callback.cpus, worker.cpus);  // Inherited, which is why start-up has an order.
 
   const std::string name = myself().name;
-  place_this_thread(Role::housekeeping, allowed);
+  place_this_thread(ThreadRole::housekeeping, allowed);
   EXPECT_EQ(myself().name, name);
-  EXPECT_EQ(myself().role, Role::main);
+  EXPECT_EQ(myself().role, ThreadRole::main);
 }
 
 class Limits : public testing::Test {

@@ -53,7 +53,7 @@ TEST(Pool, PinsAndNamesItsWorkers) {
   const Pool pool(cpus);
   std::vector<CpuSet> masks;
   for (const ThreadInfo& thread : list_threads()) {
-    if (thread.role == Role::worker) masks.push_back(thread.cpus);
+    if (thread.role == ThreadRole::worker) masks.push_back(thread.cpus);
   }
   EXPECT_THAT(masks, testing::UnorderedElementsAre(CpuSet{cpus[0]}, CpuSet{cpus[1]}));
 }
@@ -78,7 +78,7 @@ TEST(Pool, PutsIdleWorkersToSleepAndWakesThem) {
       std::getline(std::ifstream(fmt::format("/proc/self/task/{}/stat", thread.id)), status);
       return status.find(") S ") != std::string::npos;
     };
-    while (thread.role == Role::worker && !is_asleep()) std::this_thread::yield();
+    while (thread.role == ThreadRole::worker && !is_asleep()) std::this_thread::yield();
   }
   EXPECT_THAT(threads_used(pool, 3), testing::ElementsAre(0, 1, 2));
 }

@@ -439,12 +439,12 @@ std::vector<Case> cases() {
        {.reasoning = Reasoning::open, .constraint = json}},
       {"tool choice",
        kCall,
-       {.tools = std::make_shared<const tools::Toolbox>(tools),
+       {.tools = std::make_shared<const tools::ToolSchemas>(tools),
         .constraint = grammar::Grammar::tool_calls(tools, {CallForm::xml}, grammar::CallCount::one)}}};
   const std::vector<tools::Tool> strict{{"say", tools[0].parameters, true}};
   all.push_back({"strict tool",
                  kCall,
-                 {.tools = std::make_shared<const tools::Toolbox>(strict),
+                 {.tools = std::make_shared<const tools::ToolSchemas>(strict),
                   .strict_calls = grammar::Grammar::strict_calls(strict, {})}});
   // Each ending at every place in a window.
   for (int shift = 0; shift < kMaxWindow; ++shift) {

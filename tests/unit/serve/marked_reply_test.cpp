@@ -35,7 +35,7 @@ class MarkedReply : public ReplyTest {
   [[nodiscard]] Request free(Request request = {}) const {
     if (syntax.has_channels() && request.reasoning == Reasoning::none)
       request.reasoning = Reasoning::possible;
-    request.tools = std::make_shared<const tools::Toolbox>(kTools);
+    request.tools = std::make_shared<const tools::ToolSchemas>(kTools);
     request.strict_calls = Grammar::strict_calls(kTools, syntax);
     return request;
   }
@@ -106,7 +106,7 @@ TEST_F(Harmony, AGarbledHeaderNeverLeaks) {
   EXPECT_EQ(generate(free({.max_tokens = 4}), thought), "");
 }
 
-TEST_F(Harmony, ArgumentsAreMendedOrElseBroken) {
+TEST_F(Harmony, ArgumentsAreRepairedOrElseBroken) {
   expect({{note + "\n{'tags': [True,],}}\n", R"([call note{"tags": [true]}])"},
           {note + R"({"days":2)", R"([call note{"days":2}])"},
           {note + R"({"title":"a"}, "days":2})", R"([call note{"title":"a"}...], "days":2})"},
@@ -186,7 +186,7 @@ TEST_F(Gemma, AThoughtAnAnswerAndCalls) {
             R"([call note{"title":"<|\"|><tool_call|>"}])");
 }
 
-TEST_F(Gemma, SlipsWithOneReadingAreMended) {
+TEST_F(Gemma, SlipsWithOneReadingAreRepaired) {
   const std::string seeds = R"([call note{"title":"Seeds","days":2}])";
   expect({{call("note{title:Seeds`,days:2}"), seeds},
           {call("note{title:Seeds,days:2}"), seeds},
@@ -235,7 +235,7 @@ TEST_F(Gemma, AGrammarWritesKeysBareAndStringsBetweenMarks) {
       "short": {"type": "string", "maxLength": 2}}, "additionalProperties": {"type": "integer"}})",
                                            true}};
   Request request = held(calls(tools));
-  request.tools = std::make_shared<const tools::Toolbox>(tools);
+  request.tools = std::make_shared<const tools::ToolSchemas>(tools);
   EXPECT_EQ(
       generate(request, thought + "So " +
                             call("f{`a:b`:{x:[`y`]},the set:[`p\"`,`p\"q`],short:`\\\nxyz`,é:`1,`{`:2}")),

@@ -28,7 +28,7 @@ std::vector<tools::Tool> tool_list() {
 }
 
 Request with_tools(Request request) {
-  request.tools = std::make_shared<const tools::Toolbox>(tool_list());
+  request.tools = std::make_shared<const tools::ToolSchemas>(tool_list());
   return request;
 }
 
@@ -121,7 +121,7 @@ Request with_a_strict_tool(Request request = {}, const CallSyntax& syntax = {}) 
   std::vector<tools::Tool> offered = tool_list();
   offered.push_back(
       {"heat", R"({"properties": {"unit": {"enum": ["C", "F"]}}, "required": ["unit"]})", true});
-  request.tools = std::make_shared<const tools::Toolbox>(offered);
+  request.tools = std::make_shared<const tools::ToolSchemas>(offered);
   request.strict_calls = Grammar::strict_calls(offered, syntax);
   return request;
 }

@@ -33,7 +33,7 @@ Chat chat_of(const json::Value& input) {
   Chat chat;
   for (const json::Value& item : input["messages"].items()) {
     Message& message = chat.messages.emplace_back();
-    message.speaker = speaker_from_role(item["role"].text()).value_or(Speaker::user);
+    message.role = role_named(item["role"].text()).value_or(Role::user);
     message.content = item["content"].text();
     if (item["reasoning_content"]) message.reasoning = item["reasoning_content"].text();
     for (const json::Value& call : items_if_any(item["tool_calls"])) {
@@ -48,7 +48,7 @@ Chat chat_of(const json::Value& input) {
   return chat;
 }
 
-Chat greeting() { return {.messages = {{Speaker::user, "Hi"}}}; }
+Chat greeting() { return {.messages = {{Role::user, "Hi"}}}; }
 
 TEST(ChatFormat, RendersByteForByteAsJinjaDoes) {
   std::ifstream cases(kTemplates / "cases.jsonl");
@@ -70,25 +70,25 @@ TEST(ChatFormat, RendersByteForByteAsJinjaDoes) {
 
 TEST(ChatFormat, ALateSystemMessageStaysInPlaceAndExtendsThePrompt) {
   const ChatFormat format = format_of("Qwen3.6.jinja");
-  Chat chat = {.messages = {{Speaker::user, "Name a tree."}, {Speaker::assistant, "Oak.", "Easy."}}};
+  Chat chat = {.messages = {{Role::user, "Name a tree."}, {Role::assistant, "Oak.", "Easy."}}};
   const std::string before = format.render(chat).text();
-  chat.messages.push_back({Speaker::system, "The folder is /srv/demo."});
+  chat.messages.push_back({Role::system, "The folder is /srv/demo."});
 
   const size_t turn = before.rfind("<|im_start|>");
   EXPECT_EQ(format.render(chat).text(), before.substr(0, turn) +
                                             "<|im_start|>system\nThe folder is /srv/demo.<|im_end|>\n" +
                                             before.substr(turn));
-  EXPECT_EQ(speaker_from_role("developer"), Speaker::system);
-  EXPECT_EQ(speaker_from_role("robot"), std::nullopt);
+  EXPECT_EQ(role_named("developer"), Role::system);
+  EXPECT_EQ(role_named("robot"), std::nullopt);
 }
 
 TEST(ChatFormat, NeitherAnAsideNorALateSystemMessageStartsANewTask) {
   for (const char* file : {"Qwen3.jinja", "Qwen3.6.jinja"}) {
-    const Chat chat = {.messages = {{Speaker::user, "Q"},
-                                    {Speaker::assistant, "", "Hm.", {{"f", "{}"}}},
-                                    {Speaker::tool, "ok"},
+    const Chat chat = {.messages = {{Role::user, "Q"},
+                                    {Role::assistant, "", "Hm.", {{"f", "{}"}}},
+                                    {Role::tool, "ok"},
                                     {.content = "Note.", .aside = true},
-                                    {Speaker::system, "Rule."}}};
+                                    {Role::system, "Rule."}}};
     EXPECT_THAT(format_of(file).render(chat).text(),
                 says("Hm.", "<|im_start|>user\nNote.<|im_end|>\n<|im_start|>system\nRule.<|im_end|>\n"));
   }
@@ -98,9 +98,9 @@ TEST(ChatFormat, ASystemMessageJoinsAUsersWhereTurnsMustAlternate) {
   const ChatFormat format(
       "{% for m in messages %}{% if m.role != loop.cycle('user', 'assistant') %}{{ raise_exception('No.') }}"
       "{% endif %}[{{ m.content }}]{% endfor %}");
-  const Message rule = {Speaker::system, "S"};
-  const Message question = {Speaker::user, "Q"};
-  const Message answer = {Speaker::assistant, "A"};
+  const Message rule = {Role::system, "S"};
+  const Message question = {Role::user, "Q"};
+  const Message answer = {Role::assistant, "A"};
   EXPECT_EQ(format.render({{rule, rule, question, answer, rule, question, rule}}).text(),
             "[S\n\nS\n\nQ][A][S\n\nQ\n\nS]");
   EXPECT_THAT(error_of([&] { return format.render({{question, question}}); }), says("refuses", "No."));
@@ -108,12 +108,12 @@ TEST(ChatFormat, ASystemMessageJoinsAUsersWhereTurnsMustAlternate) {
 
 TEST(ChatFormat, ASystemMessageThatATemplateWouldDropIsShown) {
   const ChatFormat format("{% for m in messages if m.role != 'system' %}[{{ m.content }}]{% endfor %}");
-  EXPECT_EQ(format.render({{{Speaker::system, "S"}, {Speaker::user, "Q"}, {Speaker::system, "T"}}}).text(),
+  EXPECT_EQ(format.render({{{Role::system, "S"}, {Role::user, "Q"}, {Role::system, "T"}}}).text(),
             "[S][Q][T]");
 }
 
 TEST(ChatFormat, NeedsNoUserMessage) {
-  const Chat chat = {.messages = {{Speaker::system, "S"}}};
+  const Chat chat = {.messages = {{Role::system, "S"}}};
   EXPECT_EQ(format_of("Qwen3.6.jinja").render(chat).text(),
             "<|im_start|>system\nS<|im_end|>\n<|im_start|>assistant\n<think>\n");
   EXPECT_EQ(format_of(kLister).render(chat).text(),
@@ -154,29 +154,29 @@ TEST(ChatFormat, SavesATokenEarlyWhereATemplateHasNoControlTokens) {
       "{% for m in messages %}{{ m.role[0] }}:{{ m.content }};{% endfor %}{{ 'a:' if add_generation_prompt "
       "}}");
   const auto [tokens, save_points] =
-      format.render({{{Speaker::system, "S"}, {Speaker::user, "Q"}}}).encode(test::byte_tokenizer({}));
+      format.render({{{Role::system, "S"}, {Role::user, "Q"}}}).encode(test::byte_tokenizer({}));
   EXPECT_EQ(std::string(tokens.begin(), tokens.end()), "s:S;u:Q;a:");
   EXPECT_THAT(save_points, testing::ElementsAre(5, 7));
 }
 
 TEST(ChatFormat, SavesWhereLaterPromptsWillPart) {
-  const Message call = {Speaker::assistant, "", "Hm.", {{"f", "{}"}}};
-  const Message result = {Speaker::tool, "ok"};
-  const Chat chat = {.messages = {{Speaker::system, "S"}, {Speaker::user, "Q"}, call, result, call, result}};
+  const Message call = {Role::assistant, "", "Hm.", {{"f", "{}"}}};
+  const Message result = {Role::tool, "ok"};
+  const Chat chat = {.messages = {{Role::system, "S"}, {Role::user, "Q"}, call, result, call, result}};
   EXPECT_EQ(outline(format_of("Qwen3.jinja").render(chat)), "s|u|auau|a");
   EXPECT_EQ(outline(format_of("Qwen3.6.jinja").render(chat)), "s|u|auau|a");
   EXPECT_EQ(outline(format_of("Qwen3-Coder.jinja").render(chat)), "s|uauau|a");  // It drops no reasoning.
-  EXPECT_EQ(outline(format_of("SmolLM2.jinja").render({.messages = {{Speaker::user, "Q"}}})), "s|u|a");
-  EXPECT_EQ(outline(format_of("Qwen3.jinja").render({.messages = {{Speaker::user, "Q"}}})), "u|a");
-  EXPECT_EQ(outline(format_of("Qwen3.jinja").render({.messages = {{Speaker::system, "S"}}})), "s|a");
+  EXPECT_EQ(outline(format_of("SmolLM2.jinja").render({.messages = {{Role::user, "Q"}}})), "s|u|a");
+  EXPECT_EQ(outline(format_of("Qwen3.jinja").render({.messages = {{Role::user, "Q"}}})), "u|a");
+  EXPECT_EQ(outline(format_of("Qwen3.jinja").render({.messages = {{Role::system, "S"}}})), "s|a");
 }
 
 TEST(ChatFormat, NothingFromTheRequestIsMarkup) {
   const Chat chat = {
-      .messages = {{Speaker::system, "@"},
-                   {Speaker::user, "@"},
-                   {Speaker::assistant, "@", "@", {{"@", R"({"@": "@"})"}}},
-                   {Speaker::tool, "@"}},
+      .messages = {{Role::system, "@"},
+                   {Role::user, "@"},
+                   {Role::assistant, "@", "@", {{"@", R"({"@": "@"})"}}},
+                   {Role::tool, "@"}},
       .tools = {R"({"name": "@", "@": "@", "parameters": {"properties": {"@": {"type": "@"}}}})"}};
   for (const char* file : {"Qwen3.jinja", "Qwen3-Coder.jinja", kFlash, kLister}) {
     for (const Piece& piece : format_of(file).render(chat).pieces) {
@@ -188,7 +188,7 @@ TEST(ChatFormat, NothingFromTheRequestIsMarkup) {
 
 TEST(ChatFormat, ACallThatWasCutOffStillRenders) {
   Chat chat = greeting();
-  chat.messages.push_back({Speaker::assistant, "", "", {{"mail", R"({"body":"Roses are)"}}});
+  chat.messages.push_back({Role::assistant, "", "", {{"mail", R"({"body":"Roses are)"}}});
   EXPECT_THAT(format_of("Qwen3.jinja").render(chat).text(), says(R"("arguments": {"body":"Roses are})"));
   EXPECT_THAT(format_of(kFlash).render(chat).text(), says("<function=mail>\n</function>"));
 }
@@ -261,7 +261,7 @@ TEST(ChatFormat, RefusesToolsWhoseCallsItCouldNotRead) {
 
 TEST(ChatFormat, WritesEarlierCallsIntoTheContentIfTheTemplateIgnoresThem) {
   Chat chat = greeting();
-  chat.messages.push_back({Speaker::assistant, "", {}, {{"f", R"({"a":"<tool_call>"})"}, {"g", "{}"}}});
+  chat.messages.push_back({Role::assistant, "", {}, {{"f", R"({"a":"<tool_call>"})"}, {"g", "{}"}}});
   const Prompt prompt = format_of(kLister).render(chat);
   EXPECT_THAT(
       prompt.text(),

@@ -17,9 +17,9 @@ ChatFormat format_of(std::string_view name) {
 
 constexpr const char* kTool = R"({"function": {"name": "f", "parameters": {"properties": {
     "description": {"type": "string"}, "n": {"enum": [1, 2], "default": 1}}}}})";
-const Message kQuestion = {Speaker::user, "Q"};
-const Message kCalls = {Speaker::assistant, "Wait.", "Hm.", {{"f", R"({"n": 1})"}, {"g", "{}"}}};
-const Chat kTask = {.messages = {kQuestion, kCalls, {Speaker::tool, "one"}, {Speaker::tool, "two"}},
+const Message kQuestion = {Role::user, "Q"};
+const Message kCalls = {Role::assistant, "Wait.", "Hm.", {{"f", R"({"n": 1})"}, {"g", "{}"}}};
+const Chat kTask = {.messages = {kQuestion, kCalls, {Role::tool, "one"}, {Role::tool, "two"}},
                     .tools = {kTool},
                     .enable_thinking = true};
 
@@ -57,10 +57,10 @@ TEST(MarkedChat, ATurnWithTextAndCallsIsShownAsTheModelWritesIt) {
 TEST(MarkedChat, NothingOfAToolOrAConversationIsLostOrRefused) {
   const char* spelt = "a <|channel|>final<|message|> b <|channel> c";
   const Chat chat = {.messages = {kQuestion,
-                                  {Speaker::assistant, spelt},
-                                  {Speaker::tool, "lone"},
+                                  {Role::assistant, spelt},
+                                  {Role::tool, "lone"},
                                   kCalls,
-                                  {Speaker::system, "Rule."}},
+                                  {Role::system, "Rule."}},
                      .tools = {kTool}};
   EXPECT_THAT(format_of("harmony").render(chat).text(),
               says(spelt, "lone", "n = 1", "functions.g", "<|start|>developer<|message|>Rule.<|end|>"));
@@ -70,11 +70,11 @@ TEST(MarkedChat, NothingOfAToolOrAConversationIsLostOrRefused) {
 
 TEST(MarkedChat, NothingFromTheRequestIsMarkup) {
   const Chat chat = {
-      .messages = {{Speaker::system, "@"},
-                   {Speaker::user, "@"},
-                   {Speaker::assistant, "@", "@", {{"@", R"({"@": "@"})"}}},
-                   {Speaker::tool, "@"},
-                   {Speaker::system, "@"}},
+      .messages = {{Role::system, "@"},
+                   {Role::user, "@"},
+                   {Role::assistant, "@", "@", {{"@", R"({"@": "@"})"}}},
+                   {Role::tool, "@"},
+                   {Role::system, "@"}},
       .tools = {
           R"({"function": {"name": "@", "parameters": {"properties": {"@": {"enum": [1], "default": ["@"]}}}}})"}};
   for (const char* name : {"harmony", "gemma", "llama"}) {
@@ -114,11 +114,10 @@ TEST(MarkedChat, ATurnIsContinuedInItsChannel) {
 
 // A model that cannot rewind resumes only at a parting.
 TEST(MarkedChat, EachPromptSharesAPartingOfAnEarlierOneThatCoversTheQuestion) {
-  const Message call = {Speaker::assistant, "Wait.", "Hm.", {{"f", "{}"}}};
-  const std::vector<std::vector<Message>> turns = {
-      {call, {Speaker::tool, "R1"}},
-      {call, {Speaker::tool, "R2"}},
-      {{Speaker::assistant, "A", "So."}, {Speaker::user, "Next"}}};
+  const Message call = {Role::assistant, "Wait.", "Hm.", {{"f", "{}"}}};
+  const std::vector<std::vector<Message>> turns = {{call, {Role::tool, "R1"}},
+                                                   {call, {Role::tool, "R2"}},
+                                                   {{Role::assistant, "A", "So."}, {Role::user, "Next"}}};
   for (const char* name : {"harmony", "gemma", "llama"}) {
     for (const bool thinking : {false, true}) {
       const ChatFormat format = format_of(name);

@@ -17,7 +17,7 @@ namespace {
 
 using namespace text;
 
-std::shared_ptr<const Toolbox> toolbox() {
+std::shared_ptr<const ToolSchemas> schemas() {
   const Tool tools[] = {
       {"now", ""},
       {"note", R"({"properties": {"title": {"type": "string"}, "days": {"type": "integer"}}})"},
@@ -29,7 +29,7 @@ std::shared_ptr<const Toolbox> toolbox() {
       "list": {"type": "array"}, "map": {"type": "object"},
       "loop": {"$ref": "#/properties/loop"}, "odd": {"type": 7, "anyOf": "x"}},
     "$defs": {"a/b": {"allOf": [{"type": "number"}]}}})"}};
-  return std::make_shared<Toolbox>(tools);
+  return std::make_shared<ToolSchemas>(tools);
 }
 
 // Reasoning in (), calls in [], and a cut call ends with "...".
@@ -53,7 +53,7 @@ std::string describe(const Segments& events) {
 template <class Sizes>
 Segments parse_in_pieces(std::string_view reasoning, std::string_view answer, Ending ending, Sizes next_size,
                          const CallSyntax& syntax = {}) {
-  static const auto tools = toolbox();
+  static const auto tools = schemas();
   CallParser parser(tools, syntax);
   Segments events;
   for (auto [part, text] : {std::pair(Part::reasoning, reasoning), std::pair(Part::answer, answer)}) {
@@ -160,7 +160,7 @@ TEST(CallParser, LetsAValueHoldTags) {
 
 TEST(CallParser, StreamsLongStrings) {
   for (const std::string name : {"text", "maybe", "unknown"}) {
-    CallParser parser(toolbox());
+    CallParser parser(schemas());
     Segments events;
     const std::string value(100, 'x');
     parser.feed(Part::answer, "<tool_call>\n<function=f>\n<parameter=" + name + ">\n", events);
@@ -313,7 +313,7 @@ TEST(CallParser, ReadsJsonWhereTagsShouldBe) {
             "[now {}][f {}]");
 }
 
-TEST(CallParser, MendsAValueThatCannotBeAString) {
+TEST(CallParser, RepairsAValueThatCannotBeAString) {
   const std::string cases[][3] = {{"count", "\"3\"", "3"},
                                   {"on", "\"true\"", "true"},
                                   {"size", "-.5", "-0.5"},
@@ -356,7 +356,7 @@ TEST(CallParser, ReadsPythonsSpellingOfContainers) {
     EXPECT_EQ(parse(call(name, text)), fmt::format(R"([f {{"{}":{}}}])", name, json));
 }
 
-TEST(CallParser, MendsTheJsonForm) {
+TEST(CallParser, RepairsTheJsonForm) {
   for (const std::string rest :
        {R"({"a": [1]}}})", R"({"a": [1]})", R"({"a": [1,],}})", R"({'a': [1]}})", R"({"a": [1])"}) {
     EXPECT_EQ(parse(R"(<tool_call>{"name": "f", "arguments": )" + rest + "</tool_call>"), R"([f {"a": [1]}])")

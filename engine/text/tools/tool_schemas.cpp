@@ -1,4 +1,4 @@
-#include "engine/text/tools/toolbox.h"
+#include "engine/text/tools/tool_schemas.h"
 
 #include <cmath>
 #include <set>
@@ -90,7 +90,7 @@ Types type_of(const json::Value& value) {
   return value.type() == json::Value::Type::null ? kNull : 0;
 }
 
-Toolbox::Toolbox(std::span<const Tool> tools, MendingCheck check) : check_(check) {
+ToolSchemas::ToolSchemas(std::span<const Tool> tools, RepairCheck check) : check_(check) {
   for (const Tool& tool : tools) {
     Parameters& parameters = tools_[tool.name];
     parameters.tool = tool;
@@ -110,18 +110,18 @@ Toolbox::Toolbox(std::span<const Tool> tools, MendingCheck check) : check_(check
   }
 }
 
-bool Toolbox::is_strict(std::string_view tool) const {
+bool ToolSchemas::is_strict(std::string_view tool) const {
   const auto parameters = tools_.find(tool);
   return parameters != tools_.end() && parameters->second.tool.strict;
 }
 
-bool Toolbox::takes(std::string_view tool, std::string_view parameter) const {
+bool ToolSchemas::takes(std::string_view tool, std::string_view parameter) const {
   const auto parameters = tools_.find(tool);
   return parameters != tools_.end() &&
          (parameters->second.named.empty() || parameters->second.named.contains(parameter));
 }
 
-Types Toolbox::types_of(std::string_view tool, std::string_view parameter) const {
+Types ToolSchemas::types_of(std::string_view tool, std::string_view parameter) const {
   const auto parameters = tools_.find(tool);
   if (parameters == tools_.end()) return kAnyType;
   const auto named = parameters->second.named.find(parameter);
@@ -129,9 +129,9 @@ Types Toolbox::types_of(std::string_view tool, std::string_view parameter) const
   return types == 0 ? kAnyType : types;
 }
 
-bool Toolbox::allows(std::string_view tool, const Mending& mending) const {
+bool ToolSchemas::allows(std::string_view tool, const Repair& repair) const {
   const auto parameters = tools_.find(tool);
-  return check_ != nullptr && parameters != tools_.end() && check_(parameters->second.tool, mending);
+  return check_ != nullptr && parameters != tools_.end() && check_(parameters->second.tool, repair);
 }
 
 }  // namespace strata::tools

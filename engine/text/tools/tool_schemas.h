@@ -34,19 +34,19 @@ Types types_named(std::string_view name);
 Types type_of(const json::Value& value);
 
 // A parameter's text as a grammar let it through, and the value that is left once a slip is taken out.
-struct Mending {
+struct Repair {
   std::string_view parameter;
   std::optional<std::string_view> written;  // Empty if the grammar took it for a part of another value.
   std::string_view json;
 };
 // Whether the tool's schema allows that value too.
-using MendingCheck = bool (*)(const Tool& tool, const Mending& mending);
+using RepairCheck = bool (*)(const Tool& tool, const Repair& repair);
 
-class Toolbox {
+class ToolSchemas {
  public:
   // No schema is refused for what it says. An Error only if one is not JSON. Without `check`, no value that
-  // a grammar has held is mended.
-  explicit Toolbox(std::span<const Tool> tools, MendingCheck check = nullptr);
+  // a grammar has held is repaired.
+  explicit ToolSchemas(std::span<const Tool> tools, RepairCheck check = nullptr);
 
   [[nodiscard]] bool has(std::string_view tool) const { return tools_.contains(tool); }
   [[nodiscard]] bool is_strict(std::string_view tool) const;
@@ -55,7 +55,7 @@ class Toolbox {
   [[nodiscard]] bool takes(std::string_view tool, std::string_view parameter) const;
   // kAnyType if the schema does not tell.
   [[nodiscard]] Types types_of(std::string_view tool, std::string_view parameter) const;
-  [[nodiscard]] bool allows(std::string_view tool, const Mending& mending) const;
+  [[nodiscard]] bool allows(std::string_view tool, const Repair& repair) const;
 
  private:
   struct Parameters {
@@ -64,7 +64,7 @@ class Toolbox {
     Types others = kAnyType;
   };
   std::map<std::string, Parameters, std::less<>> tools_;
-  MendingCheck check_;
+  RepairCheck check_;
   bool has_strict_ = false;
 };
 
