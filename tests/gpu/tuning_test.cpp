@@ -150,6 +150,23 @@ TEST_F(GpuTuning, ExpertsGiveTheSameBitsFromEveryTier) {
   }
 }
 
+TEST_F(GpuTuning, ChunksKeepTheirBitsWhenTheyAreJoinedToSpareTheDisk) {
+  const std::vector<Token> tokens = Random(8).tokens(2000, kVocabulary);
+  for (const char* architecture : {"qwen4exp", "qwen35moe", "gpt-oss", "gemma4"}) {
+    ModelSpec spec = quantised(architecture, 2048);
+    spec.experts = 48;
+    spec.experts_used = 6;
+    const WrittenModel model(spec);
+    const auto joining = model.on_gpu({.ram_bytes = ram_for(model, 0.6),
+                                       .prefill_chunk = 512,
+                                       .placement = {.expert_cache = {.slots = 8}}});
+    ASSERT_EQ(joining->chunks_at_once(), 2);
+    EXPECT_TRUE(identical(prefill_logits(*joining, tokens, kVocabulary, 1024),
+                          prefill_logits(*model.on_gpu({.prefill_chunk = 512}), tokens, kVocabulary)))
+        << architecture;
+  }
+}
+
 TEST_F(GpuTuning, AFileThatIsCutShortFailsTheStepAndNotTheBackEnd) {
   ModelSpec spec = many_experts();
   spec.architecture = "qwen3moe";

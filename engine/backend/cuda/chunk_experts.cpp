@@ -13,16 +13,16 @@ using backend::Range;
 // From this many choices for the mean expert, so few go unused that waiting for the router costs more.
 constexpr int kStreamingUses = 40;
 
-bool is_long(const model::Shape& shape, int rows) {
-  return rows * shape.mixture.used >= kStreamingUses * shape.mixture.experts;
-}
-
 ChunkLists lists_at(uint8_t* memory, const model::Shape& shape, int rows) {
   Arena arena(memory);
   return {arena, shape, static_cast<size_t>(rows)};
 }
 
 }  // namespace
+
+int long_chunk_tokens(const model::Shape& shape) {
+  return ceil_div(kStreamingUses * shape.mixture.experts, shape.mixture.used);
+}
 
 // At worst each expert is a round of its own, with two aligned arrays.
 ChunkLists::ChunkLists(Arena& arena, const model::Shape& shape, size_t rows)
@@ -42,7 +42,7 @@ ChunkExpertScratch::ChunkExpertScratch(Arena& arena, const model::Shape& shape, 
 ChunkExperts::ChunkExperts(const Context& context, int first_layer)
     : at_(context),
       shape_(context.model.shape()),
-      streams_(is_long(shape_, context.rows)),
+      streams_(context.rows >= long_chunk_tokens(shape_)),
       host_(lists_at(context.mapped, shape_, context.rows)) {
   at_.ring.reset(at_.scratch.ring, at_.scratch.segment_bytes);
   const std::vector<int> all(shape_.mixture.experts, 1);

@@ -19,6 +19,9 @@
 
 namespace strata::cuda {
 
+// The shortest long chunk.
+int long_chunk_tokens(const model::Shape& shape);
+
 struct ChunkOptions {
   // These two decide the arithmetic.
   bool quantized = false;  // the activations; otherwise all experts take them in F16, on the GPU

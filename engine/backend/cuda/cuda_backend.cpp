@@ -103,7 +103,7 @@ class CudaBackend final : public backend::Backend {
   bool prefill_until(std::span<const backend::Row> rows, const backend::Pause& pause) override {
     checker_.admit_chunk(rows, chunks_at_once() * chunk_tokens(),
                          !rows.empty() && pipeline_.is_paused(rows.front().sequence));
-    return pipeline_.read(rows, chunk_tokens(), pause);
+    return pipeline_.read(rows, chunking(), pause);
   }
 
   void abandon_chunk(int sequence) noexcept override { pipeline_.abandon(sequence); }
@@ -119,7 +119,7 @@ class CudaBackend final : public backend::Backend {
   }
 
   void expect_chunk(std::span<const Token> text, int from) override {
-    pipeline_.expect(text.first(std::min<size_t>(text.size(), from + chunk_tokens())), from);
+    pipeline_.expect(text.first(from + chunking().first_pass(static_cast<int>(text.size()) - from)), from);
   }
 
   [[nodiscard]] bool has_room(std::span<const int> lengths, std::optional<int> chunk_tokens) const override {
@@ -172,9 +172,11 @@ class CudaBackend final : public backend::Backend {
   [[nodiscard]] int context() const override { return last_part().context(); }
   [[nodiscard]] int sequences() const override { return last_part().sequences(); }
   [[nodiscard]] int chunk_tokens() const override {
-    return least([](const OnGpu<Stage>& stage) { return stage->chunk_tokens(); });
+    return least([](const OnGpu<Stage>& stage) { return stage->chunk().tokens; });
   }
-  [[nodiscard]] int chunks_at_once() const override { return pipeline_.chunks_at_once(); }
+  [[nodiscard]] int chunks_at_once() const override {
+    return pipeline_.passes_at_once() * ceil_div(chunking().pass_tokens, chunk_tokens());
+  }
   [[nodiscard]] backend::SequenceCopier& copier() override { return copier_; }
 
   [[nodiscard]] std::vector<backend::LayerResidency> residency() const override {
@@ -217,6 +219,11 @@ class CudaBackend final : public backend::Backend {
 
   [[nodiscard]] int least(const std::function<int(const OnGpu<Stage>&)>& figure) const {
     return figure(*std::ranges::min_element(stages_, {}, figure));
+  }
+
+  [[nodiscard]] backend::Chunking chunking() const {
+    return {chunk_tokens(), least([](const OnGpu<Stage>& stage) { return stage->chunk().pass_tokens; }),
+            long_chunk_tokens(last_part().shape())};
   }
 
   [[nodiscard]] int common_chunk(std::optional<int> asked) const {

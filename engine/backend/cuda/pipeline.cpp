@@ -23,10 +23,11 @@ void Pipeline::expect(std::span<const Token> text, int from) {
   expected_from_ = from;
 }
 
-bool Pipeline::read(std::span<const backend::Row> rows, int chunk_tokens, const backend::Pause& pause) {
+bool Pipeline::read(std::span<const backend::Row> rows, const backend::Chunking& chunking,
+                    const backend::Pause& pause) {
   std::vector<Chunk> chunks;
-  for (size_t first = 0; first < rows.size(); first += chunk_tokens)
-    chunks.push_back(rows.subspan(first, std::min<size_t>(chunk_tokens, rows.size() - first)));
+  for (Chunk rest = rows; !rest.empty(); rest = rest.subspan(chunks.back().size()))
+    chunks.push_back(rest.first(chunking.first_pass(static_cast<int>(rest.size()))));
   const int sequence = rows.front().sequence;
   std::vector<size_t>& passed = passed_.try_emplace(sequence, stages_.size()).first->second;
   try {

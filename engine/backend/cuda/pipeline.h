@@ -18,13 +18,14 @@ class Pipeline {
   Pipeline(Stages stages, const CpuSet& housekeeping);
 
   // With more, the cards would idle less at the start and the end, but a cancellation would lose more work.
-  [[nodiscard]] int chunks_at_once() const {
+  [[nodiscard]] int passes_at_once() const {
     return stages_.size() == 1 ? 1 : 3 * static_cast<int>(stages_.size());
   }
 
   // See Backend::expect_chunk and ::prefill_until.
   void expect(std::span<const Token> text, int from);
-  bool read(std::span<const backend::Row> rows, int chunk_tokens, const backend::Pause& pause);
+  bool read(std::span<const backend::Row> rows, const backend::Chunking& chunking,
+            const backend::Pause& pause);
   [[nodiscard]] bool is_paused(int sequence) const { return passed_.contains(sequence); }
   void abandon(int sequence) noexcept;
 

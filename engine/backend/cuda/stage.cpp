@@ -103,9 +103,10 @@ void Stage::set_placement(const backend::Placement& placement) {
 }
 
 void Stage::set_prefill(const backend::ChunkPlan& chunk, bool fused, backend::CpuExpertServer& server) {
-  if (!prefiller_ || chunk.tokens != chunk_tokens()) {
+  if (!prefiller_ || chunk.pass_tokens != plan_.vram.chunk.pass_tokens) {
     residency_.set_scratch_slabs(chunk.scratch_slabs);
-    prefiller_ = std::make_unique<Prefiller>(model_, head(), slabs_, residency_, server, chunk.tokens, cpus_);
+    prefiller_ =
+        std::make_unique<Prefiller>(model_, head(), slabs_, residency_, server, chunk.pass_tokens, cpus_);
     if (!chunk.note.empty()) log::warning("{}", chunk.note);
   }
   plan_.vram.chunk = chunk;

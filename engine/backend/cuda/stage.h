@@ -55,7 +55,7 @@ class Stage {
   [[nodiscard]] backend::ChunkPlan plan_chunk(std::optional<int> asked) const {
     return backend::plan_chunk(plan_.needs, plan_.vram, asked);
   }
-  [[nodiscard]] int chunk_tokens() const { return plan_.vram.chunk.tokens; }
+  [[nodiscard]] const backend::ChunkPlan& chunk() const { return plan_.vram.chunk; }
   // `server` must outlive every `read`.
   void set_prefill(const backend::ChunkPlan& chunk, bool fused, backend::CpuExpertServer& server);
 

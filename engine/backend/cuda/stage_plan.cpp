@@ -76,6 +76,8 @@ void plan_ram(std::span<StagePlan> stages, const model::Model& model, const Back
   uint64_t dense_bytes = 0;
   for (size_t i = 0; i < stages.size(); ++i) {
     stages[i].ram = backend::plan_ram_slabs(expert_sizes(stages[i].model), parts[i]);
+    stages[i].vram.experts_on_disk = stages[i].ram.back().end() < experts[i].all;
+    stages[i].vram.chunk = backend::plan_chunk(stages[i].needs, stages[i].vram, options.prefill_chunk);
     expert_bytes += stages[i].ram.back().end();
     dense_bytes = std::max(dense_bytes, stages[i].model.dense_bytes());
   }

@@ -1,5 +1,7 @@
 #include "engine/backend/expert_cache/chunk_schedule.h"
 
+#include <algorithm>
+
 #include "kernels/portable.h"
 
 namespace strata::backend {
@@ -10,6 +12,14 @@ std::vector<Range> divide_evenly(Range whole, int most) {
   for (int i = 0; i < count; ++i)
     parts[i] = {whole.first + whole.size() * i / count, whole.first + whole.size() * (i + 1) / count};
   return parts;
+}
+
+int Chunking::first_pass(int rows) const {
+  constexpr int kTileRows = 256;  // Every kernel's tiles of rows divide it.
+  const int pair = std::min(rows, 2 * chunk_tokens);
+  const bool joins =
+      pair <= pass_tokens && pair - chunk_tokens >= long_tokens && chunk_tokens % kTileRows == 0;
+  return joins ? pair : std::min(rows, chunk_tokens);
 }
 
 Choices::Choices(std::span<const int> all, int used_by_row, int places_in_row, int experts)

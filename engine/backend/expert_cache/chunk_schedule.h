@@ -18,6 +18,17 @@ struct Range {
 // Cuts a range into parts of about equal size, and of at most `most`.
 std::vector<Range> divide_evenly(Range whole, int most);
 
+// Which chunks go through the layers in one pass, so that the absent experts are streamed once for both. Only
+// those are joined whose rows then take the same kernels and tiles, and so keep their bits.
+struct Chunking {
+  int chunk_tokens = 0;
+  int pass_tokens = 0;  // up to two chunks
+  int long_tokens = 0;  // A shorter chunk has other arithmetic.
+
+  // The length of the first pass over so many rows.
+  [[nodiscard]] int first_pass(int rows) const;
+};
+
 // One layer's choices: `used` experts for each row, whose results take the first of its `places`.
 struct Choices {
   std::span<const int> chosen;

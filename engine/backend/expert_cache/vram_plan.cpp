@@ -135,14 +135,16 @@ ChunkPlan plan_chunk(const VramNeeds& needs, const VramPlan& plan, std::optional
   };
   const int wanted = std::min(asked.value_or(kMostAutomaticChunk), plan.context);
   int tokens = std::min(wanted, kMostChunk);
-  const auto fits = [&] {
-    const bool leaves_half = slabs(tokens) <= plan.most_slabs / 2;
-    return slabs(tokens) * needs.slab_bytes + needs.state_bytes(plan.context) <= plan.pool_bytes &&
-           (asked || tokens <= kLeastAutomaticChunk || leaves_half);
+  const auto fits = [&](int rows) {
+    return slabs(rows) * needs.slab_bytes + needs.state_bytes(plan.context) <= plan.pool_bytes;
   };
-  while (tokens > 1 && !fits()) tokens = static_cast<int>(std::bit_floor(tokens - 1U));
+  const auto leaves_half = [&](int rows) { return fits(rows) && slabs(rows) <= plan.most_slabs / 2; };
+  while (tokens > 1 && !(asked || tokens <= kLeastAutomaticChunk ? fits(tokens) : leaves_half(tokens)))
+    tokens = static_cast<int>(std::bit_floor(tokens - 1U));
+  const int pair = std::min({2 * tokens, plan.context, kMostChunk});
+  const int pass_tokens = plan.experts_on_disk && leaves_half(pair) ? pair : tokens;
   const bool cut = asked && tokens < wanted;
-  return {tokens, slabs(tokens),
+  return {tokens, pass_tokens, slabs(pass_tokens),
           cut ? fmt::format("prefill-chunk is {}, not {}, since no more fit in VRAM", tokens, *asked) : ""};
 }
 

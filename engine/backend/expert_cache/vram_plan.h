@@ -23,6 +23,7 @@ struct VramNeeds {
 
 struct ChunkPlan {
   int tokens = 0;
+  int pass_tokens = 0;  // as in Chunking
   int scratch_slabs = 0;
   std::string note;  // why it is shorter than was asked
 };
@@ -32,6 +33,7 @@ struct VramPlan {
   int context = 0;
   uint64_t pool_bytes = 0;  // what the sequences and the expert cache share
   int most_slabs = 0;       // of the expert cache, while the sequences are empty
+  bool experts_on_disk = false;
   ChunkPlan chunk;
   std::vector<MemoryUse> fixed;    // everything but the pool
   std::vector<std::string> notes;  // where it gives less than was asked
@@ -47,7 +49,8 @@ std::vector<VramPlan> plan_cards(std::span<const VramNeeds> needs, const Backend
 
 // The chunk for a plan whose context and slabs stand. A chunk streams all the absent experts whatever its
 // length, but what it borrows must be fetched again, so "auto" is the longest that takes half the pool or
-// less. Any chunk fits beside one full sequence.
+// less. Where that means reading the disk, a pass takes two chunks if the same rule allows it. Any pass fits
+// beside one full sequence.
 ChunkPlan plan_chunk(const VramNeeds& needs, const VramPlan& plan, std::optional<int> asked);
 
 }  // namespace strata::backend

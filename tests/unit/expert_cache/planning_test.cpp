@@ -109,6 +109,27 @@ TEST(VramPlan, LetsTheChunkFollowTheBudget) {
   EXPECT_THAT(chunk(8, 20000).note, HasSubstr("prefill-chunk is 8192, not 20000"));
 }
 
+TEST(VramPlan, JoinsTwoChunksWhereThatSparesTheDiskAndLeavesHalfThePool) {
+  const auto chunk = [](uint64_t gib, bool experts_on_disk) {
+    VramPlan plan = plan_vram(needs(), {.context = 32768, .vram_budgets = {gib * kGiB}});
+    plan.experts_on_disk = experts_on_disk;
+    return plan_chunk(needs(), plan, std::nullopt);
+  };
+  EXPECT_THAT(chunk(16, false), testing::FieldsAre(8192, 8192, 32, ""));
+  EXPECT_THAT(chunk(16, true), testing::FieldsAre(8192, 16384, 64, ""));
+  EXPECT_THAT(chunk(12, true), testing::FieldsAre(8192, 8192, 32, ""));
+}
+
+TEST(Chunking, JoinsOnlyALongChunkToAWholeOneThatEndsOnATile) {
+  const Chunking chunking{.chunk_tokens = 1024, .pass_tokens = 2048, .long_tokens = 600};
+  EXPECT_EQ(chunking.first_pass(700), 700);
+  EXPECT_EQ(chunking.first_pass(1623), 1024);
+  EXPECT_EQ(chunking.first_pass(1624), 1624);
+  EXPECT_EQ(chunking.first_pass(5000), 2048);
+  EXPECT_EQ((Chunking{1024, 1024, 600}.first_pass(5000)), 1024);
+  EXPECT_EQ((Chunking{1000, 2000, 600}.first_pass(5000)), 1000);
+}
+
 TEST(VramPlan, NeverPlansMoreThanTheCardHas) {
   const VramPlan plan = plan_vram(needs(), {.vram_budgets = {80 * kGiB}});
   EXPECT_LE(total_bytes(plan), needs().context_bytes + needs().free_bytes);
