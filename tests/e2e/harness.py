@@ -178,7 +178,8 @@ class Daemon:
             return None
 
     def wait_until_ready(self):
-        wait_for(lambda: self.health() == 200, "the model to load")
+        wait_for(lambda: self.health() == 200 or self.process.poll() is not None, "the model to load")
+        assert self.process.poll() is None, self.log()
         return self
 
     def wait_for_exit(self):
