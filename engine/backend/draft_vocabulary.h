@@ -18,6 +18,7 @@ struct TokenRange {
 };
 
 inline TokenRange unlikely_tokens(std::span<const Token> text, int vocabulary) {
+  // These follow from the layout of Qwen's vocabulary. No trained draft layer has tuned them.
   constexpr int kCommonTokens = 32768;
   constexpr int kSpecialTokens = 512;
   constexpr size_t kRecentTokens = 512;

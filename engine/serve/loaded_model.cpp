@@ -39,7 +39,7 @@ LoadedModel::LoadedModel(std::unique_ptr<backend::Backend> backend, const text::
                      }},
       backend_(std::move(backend)),
       token_info_(tokenizer, vocabulary, syntax),
-      prompts_(*backend_, shared.cpus.housekeeping),
+      prompts_(*backend_),
       saved_steps_(backend_->status().step_times.steps),
       scheduler_(*backend_, token_info_, prompts_, shared.queue, shared.activity,
                  [this](backend::BackendStatus& status) { on_status(status); }) {

@@ -9,7 +9,8 @@
 
 namespace strata::cuda {
 
-// The vectors that one unpacking of the weights serves. A wider window takes further passes.
+// The vectors that one unpacking of the weights serves. A wider window takes further passes. It is a
+// row and the default three drafts.
 inline constexpr int kVectorsAtOnce = 4;
 
 inline constexpr int kLineBytes = 128;
@@ -23,7 +24,7 @@ bool decode_supports(const Matrix& matrix);
 // The dense matrices: matvec.cu.
 
 inline constexpr int kMostProjections = 5;
-inline constexpr int kMatvecThreads = 256;
+inline constexpr int kMatvecThreads = 256;  // It is not tuned.
 
 // As many as the registers allow.
 constexpr int matvec_blocks_at_once(int vectors) { return vectors == 1 ? 3 : 2; }

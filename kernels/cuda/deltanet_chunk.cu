@@ -18,8 +18,9 @@ namespace {
 using namespace delta;
 
 constexpr int kThreads = kSize;
-constexpr int kSpan = 16;
+constexpr int kSpan = 16;                            // the rows of an MMA
 constexpr int kBlockValues = kThreads / kWarp * 16;  // a warp scans 16 value channels
+// Spans in flight, as many as the static arrays hold. With 2, 35B reads prompts as fast on an H200.
 constexpr int kStages = 4;
 
 // These three are in global memory as the scan wants them in shared memory.

@@ -21,7 +21,8 @@ struct Scores {
   }
 };
 
-// A lane takes every 32nd score, in batches that overlap the latency of the loads.
+// A lane takes every 32nd score, in batches that overlap the latency of the loads. With 1, a step of 35B
+// takes 5% longer on an H200.
 constexpr int kBatch = 16;
 
 __device__ __forceinline__ void load_batch(float (&batch)[kBatch], Scores scores, int first, int count) {

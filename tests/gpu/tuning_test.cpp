@@ -154,10 +154,10 @@ TEST_F(GpuTuning, ChunksKeepTheirBitsWhenTheyAreJoinedToSpareTheDisk) {
   const std::vector<Token> tokens = Random(8).tokens(2000, kVocabulary);
   for (const char* architecture : {"qwen4exp", "qwen35moe", "gpt-oss", "gemma4"}) {
     ModelSpec spec = quantised(architecture, 2048);
-    spec.experts = 48;
-    spec.experts_used = 6;
+    spec.experts = 128;
+    spec.experts_used = 24;  // Both chunks of each pair are then long.
     const WrittenModel model(spec);
-    const auto joining = model.on_gpu({.ram_bytes = ram_for(model, 0.6),
+    const auto joining = model.on_gpu({.ram_bytes = ram_for(model, 0.8),
                                        .prefill_chunk = 512,
                                        .placement = {.expert_cache = {.slots = 8}}});
     ASSERT_EQ(joining->chunks_at_once(), 2);

@@ -14,11 +14,8 @@
 
 #include "engine/backend/backend.h"
 #include "engine/backend/row_checker.h"
-#include "engine/base/platform/cpu_plan.h"
 
 namespace strata::test {
-
-inline CpuSet any_cpus() { return plan_cpus(probe_machine()).allowed; }
 
 class FakeBackend final : public backend::Backend, public backend::SequenceCopier {
  public:

@@ -10,8 +10,9 @@ namespace {
 
 using backend::Range;
 
-// From this many choices for the mean expert, so few go unused that waiting for the router costs more.
-constexpr int kStreamingUses = 40;
+// From this many choices for the mean expert, so few go unused that waiting for the router costs more. On an
+// H200 with 35B at 10.5 GiB, waiting is still 46% faster at 24 choices, and 12% faster at 48.
+constexpr int kStreamingUses = 64;
 
 ChunkLists lists_at(uint8_t* memory, const model::Shape& shape, int rows) {
   Arena arena(memory);

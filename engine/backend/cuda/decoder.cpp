@@ -10,6 +10,7 @@ namespace strata::cuda {
 namespace {
 
 // What a request to the CPU takes beyond the pool's work: sending the input and collecting the results.
+// An estimate: with 0, 35B at 10.5 GiB decodes within 1% of this on an H200.
 constexpr double kRoundTripSeconds = 15e-6;
 
 double seconds_between(uint64_t from_ns, uint64_t to_ns) {

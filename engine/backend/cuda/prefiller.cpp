@@ -6,7 +6,8 @@
 namespace strata::cuda {
 namespace {
 
-// The end of a prompt tells which experts its answer will want. Earlier rows would have decayed away.
+// The end of a prompt tells which experts its answer will want. Earlier rows would have decayed away. With
+// 8, the first 64 tokens of 35B at 10.5 GiB come 5% slower on an H200, and with all the rows no faster.
 constexpr size_t kCountedRows = 256;
 
 // While a chunk waits for its n-grams, it asks this often whether to pause.

@@ -13,6 +13,7 @@ namespace strata::cuda {
 
 class Ring {
  public:
+  // Two for the link, which always has a round waiting, one for the kernels, and one that they are leaving.
   static constexpr size_t kSegments = 4;
 
   // Copies from RAM run on `uploads`, and the kernels that read the ring on the model's stream. The

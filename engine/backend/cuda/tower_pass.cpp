@@ -107,7 +107,7 @@ class TowerPass final : public backend::ImageEncoding, model::TowerOperations {
     const HostMemory memory(patches_.count() * size * sizeof(float));
     auto* values = reinterpret_cast<float*>(memory.data());
     std::vector<TableTap> taps;
-    constexpr int kJobPatches = 512;
+    constexpr int kJobPatches = 512;  // about a huge page of values
     parallel_for(cpus_, ceil_div(patches_.count(), kJobPatches), [&](size_t job) {
       const int first = static_cast<int>(job) * kJobPatches;
       for (int patch = first; patch < std::min(first + kJobPatches, patches_.count()); ++patch)

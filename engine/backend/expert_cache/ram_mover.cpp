@@ -8,7 +8,8 @@
 namespace strata::backend {
 namespace {
 
-// A step's own reads queue behind a batch's, so a batch takes an SSD about as long as a step.
+// A step's own reads queue behind a batch's, so a batch takes an SSD about as long as a step: 14 MB of
+// Flash are 5 ms at 3 GB/s.
 constexpr int kBatchExperts = 8;
 constexpr int kStepsPerRanking = 8;
 constexpr int kStepsAfterFailure = 1024;

@@ -102,7 +102,7 @@ void CpuExpertServer::finish_tasks() {
 void CpuExpertServer::serve() {
   constexpr auto kHotTime = std::chrono::milliseconds(2);  // longer than the gap between two steps
   // Several layers in a row may have no work for the pool, and waking it costs more than an expert. So while
-  // steps keep asking, it is nudged before it can fall asleep.
+  // steps keep asking, it is nudged before it can fall asleep. On an H200, 35B at 10.5 GiB gains 0.7%.
   constexpr auto kNudgePeriod = std::chrono::microseconds(500);
   constexpr auto kNudgedTime = std::chrono::milliseconds(50);
   constexpr int kSpinsPerLook = 256;

@@ -53,6 +53,7 @@ class ExpertFile final : public ExpertReader {
   mutable std::atomic<uint64_t> bytes_read_ = 0;
 
   // One expert is several pieces, so that the first are copied out while the disk works on the rest.
+  // NVMe drives are rated at this queue depth.
   static constexpr int kDepth = 32;
   static constexpr size_t kPieceBytes = 256 * kKiB;
 };

@@ -21,9 +21,6 @@ constexpr int kRunTokens = 1024;
 // the bytes of its history.
 constexpr uint64_t kImageShareDivisor = 4;
 
-// A cache with room for fewer states does not give one of them to the spare.
-constexpr uint64_t kStatesPerSpare = 8;
-
 // A run is loaded whole, so it may reach past the request's own text.
 int reservation(int most_tokens) { return most_tokens + kRunTokens; }
 
@@ -34,10 +31,9 @@ int needed_to(std::span<PrefixTree::Run* const> path, size_t i, int length) {
 
 }  // namespace
 
-PromptCache::PromptCache(backend::Backend& backend, CpuSet housekeeping)
+PromptCache::PromptCache(backend::Backend& backend)
     : backend_(backend),
       copier_(backend.copier()),
-      housekeeping_(std::move(housekeeping)),
       tree_(needs_states()),
       images_(backend),
       budget_(backend),
@@ -47,26 +43,13 @@ void PromptCache::set_limit(uint64_t bytes) {
   const uint64_t held = tree_.bytes();
   limit_bytes_ = bytes;
   images_.set_limit((bytes - std::min(bytes, Blob::footprint(copier_.state_bytes()))) / kImageShareDivisor);
-  if (!needs_states() || bytes < kStatesPerSpare * Blob::footprint(copier_.state_bytes())) {
-    spare_state_.reset();
-  } else if (!spare_state_) {
-    spare_state_.emplace(copier_.state_bytes(), housekeeping_);
-  }
-  tree_.set_limit(tree_limit());
+  tree_.set_limit(bytes - images_.bytes());
   if (tree_.bytes() < held) ::malloc_trim(0);  // Otherwise the heap would keep the small blobs' pages.
 }
 
 void PromptCache::keep_image(const std::shared_ptr<ImageVectors>& vectors) {
   images_.keep(vectors);
-  tree_.set_limit(tree_limit());
-}
-
-uint64_t PromptCache::tree_limit() const {
-  return limit_bytes_ - images_.bytes() - (spare_state_ ? Blob::footprint(copier_.state_bytes()) : 0);
-}
-
-std::optional<Blob> PromptCache::allocate_state() {
-  return spare_state_ ? spare_state_->take() : Blob::allocate(copier_.state_bytes());
+  tree_.set_limit(limit_bytes_ - images_.bytes());
 }
 
 PromptCacheStatus PromptCache::status() const {
@@ -324,7 +307,7 @@ void PromptCache::keep(int sequence, std::span<const Token> text) {
 
 void PromptCache::save_state(int sequence, Run& run) {
   if (!tree_.make_room(Blob::footprint(copier_.state_bytes()))) return;
-  std::optional<Blob> blob = allocate_state();
+  std::optional<Blob> blob = Blob::allocate(copier_.state_bytes());
   if (!blob) return;
   if (!copier_.save_state(sequence, blob->bytes())) {
     log::warning("the model's state after {} tokens is not finite, so it is not saved", run.to());
@@ -337,7 +320,7 @@ void PromptCache::save_state(int sequence, Run& run) {
 void PromptCache::checkpoint(int sequence, int length) {
   if (!needs_states() || !can_keep()) return;
   Sequence& own = sequences_[sequence];
-  if (!own.checkpoint) own.checkpoint = allocate_state();
+  if (!own.checkpoint) own.checkpoint = Blob::allocate(copier_.state_bytes());
   own.checkpoint_length =
       own.checkpoint && copier_.save_state(sequence, own.checkpoint->bytes()) ? length : 0;
 }

@@ -21,7 +21,6 @@
 #include "engine/serve/prompt_cache/disk_cache.h"
 #include "engine/serve/prompt_cache/kv_budget.h"
 #include "engine/serve/prompt_cache/prefix_tree.h"
-#include "engine/serve/prompt_cache/spare_blob.h"
 
 namespace strata::serve {
 
@@ -44,7 +43,7 @@ class PromptCache {
   };
 
   // The back end must outlive it. The limit starts at 0, which keeps nothing.
-  PromptCache(backend::Backend& backend, CpuSet housekeeping);
+  explicit PromptCache(backend::Backend& backend);
 
   // Takes effect at once, and may be called between any two steps.
   void set_limit(uint64_t bytes);
@@ -124,8 +123,6 @@ class PromptCache {
   bool load_state(int sequence, const PrefixTree::Match& match);
   bool save_history(uint64_t id);
   void save_state(int sequence, Run& run);
-  std::optional<Blob> allocate_state();
-  [[nodiscard]] uint64_t tree_limit() const;
   void remove(uint64_t id);
   void make_room();
   void truncate(int sequence, int tokens);
@@ -133,9 +130,7 @@ class PromptCache {
 
   backend::Backend& backend_;
   backend::SequenceCopier& copier_;
-  CpuSet housekeeping_;
-  uint64_t limit_bytes_ = 0;  // for these three together
-  std::optional<SpareBlob> spare_state_;
+  uint64_t limit_bytes_ = 0;  // for these two together
   PrefixTree tree_;
   ImageCache images_;
   std::optional<DiskCache> disk_;

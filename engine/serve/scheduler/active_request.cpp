@@ -10,7 +10,7 @@ namespace {
 // A lower temperature is greedy in effect, and dividing a logit by it could overflow.
 constexpr float kColdestTemperature = 1e-6F;
 
-// Prefilling a shorter prefix again takes about as long as copying it from another sequence.
+// Waiting costs a state's copy out and back in, so a shorter prefix is read again. It is not tuned.
 constexpr int kTokensWorthWaitingFor = 128;
 
 uint64_t random_seed() {

@@ -80,7 +80,7 @@ class Daemon {
   }
 
   FakeBackend backend;
-  PromptCache prompts{backend, test::any_cpus()};
+  PromptCache prompts{backend};
   RequestQueue queue{64};
   SharedActivity activity;
   Scheduler scheduler{backend, token_info(), prompts, queue, activity, {}, [this] { return backend.now; }};

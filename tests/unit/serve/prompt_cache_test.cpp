@@ -37,7 +37,7 @@ class Rig {
  public:
   explicit Rig(const test::FakeBackend::Sizes& sizes, uint64_t limit = kGiB) {
     backend.sizes = sizes;
-    cache.emplace(backend, test::any_cpus()).set_limit(limit);
+    cache.emplace(backend).set_limit(limit);
   }
 
   // Like no other text from its first token on, for the first 199 texts.
@@ -100,22 +100,6 @@ TEST(PromptCache, EachToolRoundResumesWhereTheLastReplyEnded) {
     EXPECT_EQ(rig.chat(history, {2000}), read);
     EXPECT_THAT(rig.backend.copies, FieldsAre(2, 0, 0, 0));
   }
-}
-
-TEST(SpareBlob, GivesDistinctBlobsWhetherTheSpareIsReadyOrNot) {
-  SpareBlob spare(8 * kMiB, test::any_cpus());
-  std::vector<Blob> blobs;
-  for (uint8_t mark = 0; mark < 12; ++mark)
-    std::ranges::fill(blobs.emplace_back(spare.take().value()).bytes(), mark);
-  for (uint8_t mark = 0; mark < 12; ++mark)
-    EXPECT_EQ(std::ranges::count(blobs[mark].bytes(), mark), 8 * kMiB);
-}
-
-TEST(PromptCache, LeavesRoomInItsLimitForTheSpareState) {
-  Rig rig({.state_bytes = kMiB, .chunk_tokens = 8192}, 10 * kMiB);
-  for (int text = 0; text < 12; ++text) rig.complete(rig.fresh(20));
-  EXPECT_GT(rig.cache->status().bytes, 8 * kMiB);
-  EXPECT_LE(rig.cache->status().bytes, 9 * kMiB);
 }
 
 TEST(PromptCache, ASavedPromptServesOnlyItsOwnScope) {

@@ -62,7 +62,7 @@ class Scheduling : public testing::Test {
   const Tokenizer tokenizer = test::byte_tokenizer();
   const TokenInfo token_info{tokenizer, tokenizer.size()};
   test::FakeBackend backend;
-  PromptCache prompts{backend, test::any_cpus()};
+  PromptCache prompts{backend};
   RequestQueue queue{3};
   SharedActivity activity;
   std::stop_source stop;
