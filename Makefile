@@ -3,6 +3,7 @@
 BUILD ?= build
 CUDA ?= on
 WERROR ?= off
+UNITY ?= off
 # This machine's GPUs, as in "86". Without one, cmake/toolchain.cmake's list applies.
 CUDA_ARCHS ?= $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
                 | grep -E '^[0-9.]+$$' | tr -d . | sort -u | paste -sd ';')
@@ -20,6 +21,7 @@ all: configure
 configure:
 	@scripts/setup build
 	@cmake -G Ninja -B $(BUILD) --log-level=NOTICE -DSTRATA_CUDA=$(CUDA) -DSTRATA_WERROR=$(WERROR) \
+	  -DCMAKE_UNITY_BUILD=$(UNITY) \
 	  $(if $(CUDA_ARCHS),'-DCMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCHS)',-UCMAKE_CUDA_ARCHITECTURES)
 
 run: all

@@ -7,7 +7,7 @@
 namespace strata::ctl {
 namespace {
 
-constexpr std::string_view kColumns = "{:17}{:14}{:>17}{:>8}{:>7}  {}\n";
+constexpr std::string_view kTrialColumns = "{:17}{:14}{:>17}{:>8}{:>7}  {}\n";
 
 void print_comparison(const json::Value& line) {
   const std::string_view verdict = line["verdict"].text();
@@ -18,7 +18,7 @@ void print_comparison(const json::Value& line) {
   const auto figure = [&](const std::string& text) { return measured ? text : ""; };
   print(stdout,
         fmt::format(
-            kColumns, control ? "(no change)" : line["setting"].text(),
+            kTrialColumns, control ? "(no change)" : line["setting"].text(),
             control ? std::string(line["timed"].text())
                     : fmt::format("{}{}{}", line["from"].text(), to.empty() ? "" : " > ", to),
             figure(fmt::format("{:.1f} > {:.1f}", line["from_rate"].number(), line["to_rate"].number())),
@@ -33,7 +33,7 @@ void print_comparison(const json::Value& line) {
 void print_result(const json::Value& result) {
   const std::vector<json::Value> lines = result["comparisons"].items();
   if (lines.empty()) return print_line("There is nothing to tune on this machine.");
-  print(stdout, fmt::format(kColumns, "SETTING", "CHANGE", "TOKENS/S", "GAIN", "NOISE", "VERDICT"),
+  print(stdout, fmt::format(kTrialColumns, "SETTING", "CHANGE", "TOKENS/S", "GAIN", "NOISE", "VERDICT"),
         Style::bold);
   for (const json::Value& line : lines) print_comparison(line);
 

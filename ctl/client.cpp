@@ -13,7 +13,7 @@
 namespace strata::ctl {
 namespace {
 
-constexpr std::string_view kAnswer = "the daemon's answer";
+constexpr std::string_view kDaemonAnswer = "the daemon's answer";
 constexpr auto kPollEvery = std::chrono::milliseconds(100);
 // A daemon listens before it loads its model, so this need only cover the start of a process.
 constexpr auto kStartTimeout = std::chrono::seconds(3);
@@ -70,12 +70,12 @@ HttpResponse Client::send(std::string_view route, HttpRequest request) const {
         socket_);
   }
   if (response.status == 0 || response.ok()) return response;  // 0: cancelled before the headers.
-  if (response.body.starts_with('{')) throw_if_error(json::Document(response.body, kAnswer).root());
+  if (response.body.starts_with('{')) throw_if_error(json::Document(response.body, kDaemonAnswer).root());
   throw Error("{} answered {} with HTTP {}; is it stratad's socket?", socket_, route, response.status);
 }
 
 json::Document Client::ask(std::string_view route, const std::string& body) const {
-  return json::Document(send(route, {.json = body}).body, kAnswer);
+  return json::Document(send(route, {.json = body}).body, kDaemonAnswer);
 }
 
 void Client::stream(std::string_view route, const std::string& body,
@@ -89,7 +89,7 @@ void Client::stream(std::string_view route, const std::string& body,
     line.remove_prefix(kData.size());
     done = line == "[DONE]";
     if (done) return;
-    const json::Document event(line, kAnswer);
+    const json::Document event(line, kDaemonAnswer);
     throw_if_error(event.root());
     on_event(event.root());
   };

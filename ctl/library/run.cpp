@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr auto kPollEvery = std::chrono::milliseconds(20);
+constexpr auto kSocketPollEvery = std::chrono::milliseconds(20);
 // Nobody asked for a lasting daemon, so it should not keep the GPU for good.
 constexpr std::string_view kIdleUnload = "15min";
 
@@ -64,7 +64,7 @@ void start_daemon(const Client& daemon, const std::string& model) {
   if (local.origin("idle-unload") == settings::Origin::built_in)
     flags.push_back(fmt::format("--idle-unload={}", kIdleUnload));
   const pid_t child = start_stratad(flags, output.get());
-  for (; !daemon.is_listening(); std::this_thread::sleep_for(kPollEvery)) {
+  for (; !daemon.is_listening(); std::this_thread::sleep_for(kSocketPollEvery)) {
     if (::waitpid(child, nullptr, WNOHANG) != 0) report_failure(log);
   }
   try {

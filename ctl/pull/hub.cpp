@@ -11,7 +11,7 @@
 namespace strata::ctl {
 namespace {
 
-constexpr std::string_view kAnswer = "the hub's answer";
+constexpr std::string_view kHubAnswer = "the hub's answer";
 constexpr int kMaxPages = 100;  // Of 1,000 files each.
 
 std::string escape_path(const std::filesystem::path& path) {
@@ -57,7 +57,7 @@ Repository::Repository(HubAccess access, std::string name, std::string_view revi
   const std::string url =
       fmt::format("{}/api/models{}/revision/{}", access_.endpoint, escape_path(name_), url_escape(revision));
   const json::Document info(get_with_retries(url, fmt::format("{} at revision {}", name_, revision)).body,
-                            kAnswer);
+                            kHubAnswer);
   commit_ = info.root()["sha"].text();
   list_files();
 }
@@ -68,7 +68,7 @@ void Repository::list_files() {
   for (int page = 0; !url.empty(); ++page) {
     if (page == kMaxPages) throw Error("the list of {}'s files has more than {} pages", name_, kMaxPages);
     const HttpResponse response = get_with_retries(url, "the list of files in " + name_);
-    const json::Document listing(response.body, kAnswer);
+    const json::Document listing(response.body, kHubAnswer);
     for (const json::Value& entry : listing.root().items()) {
       if (entry["type"].text() != "file") continue;
       const std::string_view path = entry["path"].text();

@@ -9,7 +9,7 @@
 namespace strata::ctl {
 namespace {
 
-constexpr std::string_view kColumns = "{:>10}{:>11}{:>11}{:>11}  {}";
+constexpr std::string_view kFitColumns = "{:>10}{:>11}{:>11}{:>11}  {}";
 
 std::string size_or_dash(uint64_t bytes) { return bytes > 0 ? format_bytes(bytes) : "-"; }
 
@@ -50,12 +50,13 @@ std::string Survey::row(size_t index) const {
   } else if (index == recommended_) {
     remark = "  recommended";
   }
-  return fmt::format(kColumns, format_bytes(bytes_[index]), size_or_dash(fit.vram_bytes),
+  return fmt::format(kFitColumns, format_bytes(bytes_[index]), size_or_dash(fit.vram_bytes),
                      size_or_dash(fit.ram_bytes), size_or_dash(fit.disk_bytes), names_[index] + remark);
 }
 
 std::vector<std::string> Survey::lines() const {
-  std::vector<std::string> lines{fmt::format(kColumns, "DOWNLOAD", "IN VRAM", "IN RAM", "ON DISK", "MODEL")};
+  std::vector<std::string> lines{
+      fmt::format(kFitColumns, "DOWNLOAD", "IN VRAM", "IN RAM", "ON DISK", "MODEL")};
   for (size_t index = 0; index < names_.size(); ++index) lines.push_back(row(index));
   lines.push_back(
       fmt::format("These are estimates for {} and {} of RAM.",

@@ -29,7 +29,7 @@ void write_stop(json::Writer& out, const serve::Finished& finished) {
   finished.reason == serve::FinishReason::stop_string ? out.value(finished.stop_string) : out.value(nullptr);
 }
 
-void write_usage(json::Writer& out, const serve::Timings& timings) {
+void write_anthropic_usage(json::Writer& out, const serve::Timings& timings) {
   out.key("usage").begin_object().field("input_tokens", timings.prompt_tokens - timings.cached_tokens);
   out.field("cache_creation_input_tokens", 0).field("cache_read_input_tokens", timings.cached_tokens);
   out.field("output_tokens", timings.generated_tokens).end();
@@ -45,7 +45,7 @@ class MessagesReply final : public BlockReply {
     NamedEvent out("message_start");
     begin_message(out.key("message"));
     out.field("stop_reason", nullptr).field("stop_sequence", nullptr);
-    write_usage(out, {.prompt_tokens = prompt_tokens_});
+    write_anthropic_usage(out, {.prompt_tokens = prompt_tokens_});
     out.end();
     return out.finish();
   }
@@ -75,7 +75,7 @@ class MessagesReply final : public BlockReply {
   std::string on_finish(const serve::Finished& finished) override {
     NamedEvent out("message_delta");
     write_stop(out.key("delta").begin_object(), finished);
-    write_usage(out.end(), finished.timings);
+    write_anthropic_usage(out.end(), finished.timings);
     return out.finish() + NamedEvent("message_stop").finish();
   }
 
@@ -87,7 +87,7 @@ class MessagesReply final : public BlockReply {
     json::Writer out;
     begin_message(out);
     write_stop(out, finished);
-    write_usage(out, finished.timings);
+    write_anthropic_usage(out, finished.timings);
     return out.end().take();
   }
 

@@ -56,7 +56,7 @@ EventSum sum(std::span<const serve::ReplyEvent> events) {
   return stretch;
 }
 
-void write_usage(json::Writer& out, const serve::Timings& timings) {
+void write_openai_usage(json::Writer& out, const serve::Timings& timings) {
   out.key("usage").begin_object();
   out.field("prompt_tokens", timings.prompt_tokens).field("completion_tokens", timings.generated_tokens);
   out.field("total_tokens", timings.prompt_tokens + timings.generated_tokens);
@@ -199,7 +199,7 @@ std::string OpenAiReply::chunk(size_t choice, const EventSum& stretch, bool open
 }
 
 std::string OpenAiReply::end_with_usage(json::Writer out) const {
-  write_usage(out.end(), totals_);
+  write_openai_usage(out.end(), totals_);
   write_timings(out, totals_);
   return out.end().take();
 }

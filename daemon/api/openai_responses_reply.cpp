@@ -44,7 +44,7 @@ void write_part(json::Writer& out, const Block& block) {
   out.end();
 }
 
-void write_usage(json::Writer& out, const serve::Timings& timings) {
+void write_responses_usage(json::Writer& out, const serve::Timings& timings) {
   out.key("usage").begin_object().field("input_tokens", timings.prompt_tokens);
   out.key("input_tokens_details").begin_object();
   out.field("cached_tokens", timings.cached_tokens).field("cache_write_tokens", 0).end();
@@ -112,7 +112,7 @@ class ResponseReply final : public BlockReply {
     json::Writer out;
     begin_response(out, status_of(finished), blocks()).field("error", nullptr).key("incomplete_details");
     out.raw(finished.reason == serve::FinishReason::length ? R"({"reason":"max_output_tokens"})" : "null");
-    write_usage(out, finished.timings);
+    write_responses_usage(out, finished.timings);
     return out.end().take();
   }
 

@@ -7,6 +7,8 @@
 
 namespace strata {
 
+constexpr size_t kNowhere = std::string_view::npos;
+
 // The first character of some bytes.
 struct Utf8Char {
   enum class State { valid, invalid, cut };  // cut: sound so far, but the bytes end too soon.

@@ -16,10 +16,10 @@ namespace strata::settings {
 namespace {
 
 // Enough for any configuration, and little enough to refuse a model that was given by mistake.
-constexpr size_t kMaxFileBytes = kMiB;
+constexpr size_t kMaxConfigBytes = kMiB;
 
 std::string read_text(const std::filesystem::path& path, const std::string& name) {
-  std::string text(kMaxFileBytes, '\0');
+  std::string text(kMaxConfigBytes, '\0');
   std::ifstream file(path, std::ios::binary);
   file.read(text.data(), std::ssize(text));
   if (!file.is_open() || file.bad())

@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // The largest model's use profile is a hundredth of this.
-constexpr uint64_t kMaxFileBytes = 32 * kMiB;
+constexpr uint64_t kMaxStateBytes = 32 * kMiB;
 
 void require(bool succeeded) {
   if (!succeeded) throw Error("{}", errno_text(errno));
@@ -32,7 +32,7 @@ std::optional<std::string> read_text(const fs::path& file) {
   if (error == std::errc::no_such_file_or_directory || error == std::errc::not_a_directory)
     return std::nullopt;
   if (error) throw Error("{}", error.message());
-  std::string text(std::min(bytes, kMaxFileBytes), '\0');
+  std::string text(std::min(bytes, kMaxStateBytes), '\0');
   require(std::ifstream(file, std::ios::binary).read(text.data(), std::ssize(text)).good());
   return text;
 }

@@ -5,6 +5,7 @@ if(NOT STRATA_FUZZ)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_library(fuzzers_for_lint OBJECT EXCLUDE_FROM_ALL ${sources})
   target_link_libraries(fuzzers_for_lint PRIVATE strata_api)
+  set_target_properties(fuzzers_for_lint PROPERTIES UNITY_BUILD OFF)  # Each defines try_input.
   return()
 endif()
 

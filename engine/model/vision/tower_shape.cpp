@@ -12,7 +12,7 @@ namespace strata::model {
 namespace {
 
 // Far above any real tower, and low enough that products of them fit an int.
-constexpr int kMostWidth = 1 << 13;
+constexpr int kMostTowerWidth = 1 << 13;
 constexpr int kMostInnerWidth = 1 << 16;
 constexpr int kMostBlocks = 1 << 8;
 constexpr int kMostPatchSide = 64;
@@ -87,8 +87,8 @@ TowerShape read_tower_shape(const gguf::Files& mmproj, const gguf::Files& model)
   }
   Keys keys(mmproj, "clip");
   TowerShape shape{.blocks = keys.count("vision.block_count", kMostBlocks),
-                   .width = keys.count("vision.embedding_length", kMostWidth),
-                   .heads = keys.count("vision.attention.head_count", kMostWidth),
+                   .width = keys.count("vision.embedding_length", kMostTowerWidth),
+                   .heads = keys.count("vision.attention.head_count", kMostTowerWidth),
                    .inner_width = keys.count("vision.feed_forward_length", kMostInnerWidth),
                    .output_width = language.width,
                    .patch_side = keys.count("vision.patch_size", kMostPatchSide),

@@ -2,12 +2,11 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "engine/base/strings.h"
 #include "engine/text/chat/chat_renderer.h"
 
 namespace strata::text {
 namespace {
-
-constexpr size_t kNowhere = std::string_view::npos;
 
 // The samples' words, which no template has of its own.
 constexpr const char* kRule = "Quillon";

@@ -9,18 +9,18 @@
 namespace strata::grammar {
 namespace {
 
-using Kind = Regex::Kind;
+using RegexKind = Regex::Kind;
 
 // Thompson's construction, made deterministic by taking sets of its nodes as states.
 class Determiniser {
  public:
-  explicit Determiniser(Budget& budget) : budget_(budget) { add({Kind::chars, kFound, {}, &any_}); }
+  explicit Determiniser(Budget& budget) : budget_(budget) { add({RegexKind::chars, kFound, {}, &any_}); }
 
   Automaton build(const Regex& regex, bool anchored) {
     int entry = emit(regex, kFound);
     if (!anchored) {
-      entry = add({Kind::choice, 0, {entry}});
-      const int skip = add({Kind::chars, entry, {}, &any_});
+      entry = add({RegexKind::choice, 0, {entry}});
+      const int skip = add({RegexKind::chars, entry, {}, &any_});
       nodes_[entry].options.push_back(skip);
     }
     visits_.resize(nodes_.size());
@@ -36,7 +36,7 @@ class Determiniser {
   static constexpr int kFound = 0;  // Any text may follow a match.
 
   struct Node {
-    Kind kind;
+    RegexKind kind;
     int next = 0;
     std::vector<int> options;
     const CharSet* chars = nullptr;
@@ -50,18 +50,18 @@ class Determiniser {
   int emit(const Regex& regex, int next) {
     budget_.spend(4);
     switch (regex.kind) {
-      case Kind::sequence:
+      case RegexKind::sequence:
         for (auto part = regex.parts.rbegin(); part != regex.parts.rend(); ++part) next = emit(*part, next);
         return next;
-      case Kind::choice: {
-        Node choice{Kind::choice};
+      case RegexKind::choice: {
+        Node choice{RegexKind::choice};
         for (const Regex& part : regex.parts) choice.options.push_back(emit(part, next));
         return add(std::move(choice));
       }
-      case Kind::repeat:
+      case RegexKind::repeat:
         return emit_repeat(regex, next);
-      case Kind::lookahead:
-      case Kind::negative_lookahead:
+      case RegexKind::lookahead:
+      case RegexKind::negative_lookahead:
         throw Error("lookahead is supported only straight after a leading ^");
       default:
         return add({regex.kind, next, {}, &regex.chars});
@@ -71,12 +71,12 @@ class Determiniser {
   int emit_repeat(const Regex& regex, int next) {
     int entry = next;
     if (regex.most == kUnlimited) {
-      entry = add({Kind::choice, 0, {next}});
+      entry = add({RegexKind::choice, 0, {next}});
       const int again = emit(regex.parts[0], entry);
       nodes_[entry].options.push_back(again);
     } else {
       for (uint32_t n = regex.least; n < regex.most; ++n)
-        entry = add({Kind::choice, 0, {next, emit(regex.parts[0], entry)}});
+        entry = add({RegexKind::choice, 0, {next, emit(regex.parts[0], entry)}});
     }
     for (uint32_t n = 0; n < regex.least; ++n) entry = emit(regex.parts[0], entry);
     return entry;
@@ -91,11 +91,11 @@ class Determiniser {
       pending.pop_back();
       if (std::exchange(visits_[id], visit_) == visit_) continue;
       const Node& node = nodes_[id];
-      if (node.kind == Kind::choice) {
+      if (node.kind == RegexKind::choice) {
         pending.insert(pending.end(), node.options.begin(), node.options.end());
-      } else if ((node.kind == Kind::start && at_start) || (node.kind == Kind::end && at_end)) {
+      } else if ((node.kind == RegexKind::start && at_start) || (node.kind == RegexKind::end && at_end)) {
         pending.push_back(node.next);
-      } else if (node.kind != Kind::start) {
+      } else if (node.kind != RegexKind::start) {
         waiting.push_back(id);
       }
     }
@@ -106,7 +106,7 @@ class Determiniser {
 
   void add_edges(const Key& key, const AddEdge& add_edge) {
     Key readers = key;
-    std::erase_if(readers, [&](int id) { return nodes_[id].kind != Kind::chars; });
+    std::erase_if(readers, [&](int id) { return nodes_[id].kind != RegexKind::chars; });
     std::vector<char32_t> cuts;
     for (const int id : readers) {
       budget_.spend(nodes_[id].chars->size() / 2);
@@ -164,15 +164,16 @@ Automaton automaton_of(Regex regex, Budget& budget) {
   // A lookahead at the start is one more condition on the whole text.
   std::vector<Regex> conditions;
   if (auto& parts = regex.parts[0].parts;
-      regex.parts.size() == 1 && !parts.empty() && parts[0].kind == Kind::start) {
-    for (size_t i = 1; i < parts.size() && parts[i].kind >= Kind::lookahead; ++i) {
+      regex.parts.size() == 1 && !parts.empty() && parts[0].kind == RegexKind::start) {
+    for (size_t i = 1; i < parts.size() && parts[i].kind >= RegexKind::lookahead; ++i) {
       conditions.push_back(std::exchange(parts[i], {}));
     }
   }
   Automaton texts = Determiniser(budget).build(regex, false);
   for (const Regex& condition : conditions) {
     const Automaton seen = Determiniser(budget).build(condition.parts[0], true);
-    texts = intersection(texts, condition.kind == Kind::lookahead ? seen : inverse(seen, budget), budget);
+    texts =
+        intersection(texts, condition.kind == RegexKind::lookahead ? seen : inverse(seen, budget), budget);
   }
   return texts;
 }
@@ -187,8 +188,9 @@ Pattern compile_pattern(std::string_view pattern, Budget& budget) {
   Regex regex = parse(pattern, budget);
   Counts length;
   if (auto& parts = regex.parts[0].parts;
-      regex.parts.size() == 1 && parts.size() == 3 && parts[0].kind == Kind::start &&
-      parts[1].kind == Kind::repeat && parts[1].parts[0].kind == Kind::chars && parts[2].kind == Kind::end) {
+      regex.parts.size() == 1 && parts.size() == 3 && parts[0].kind == RegexKind::start &&
+      parts[1].kind == RegexKind::repeat && parts[1].parts[0].kind == RegexKind::chars &&
+      parts[2].kind == RegexKind::end) {
     length = {std::exchange(parts[1].least, 0), std::exchange(parts[1].most, kUnlimited)};
   }
   return {automaton_of(std::move(regex), budget), length};

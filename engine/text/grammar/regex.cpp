@@ -10,7 +10,7 @@
 namespace strata::grammar {
 namespace {
 
-using Kind = Regex::Kind;
+using RegexKind = Regex::Kind;
 
 CharSet single(char32_t character) { return {{character, character}}; }
 bool is_single(const CharSet& set) { return set.size() == 1 && set[0].first == set[0].last; }
@@ -55,7 +55,7 @@ class Parser {
  private:
   Regex choice(int depth) {
     if (depth > kMaxChain) throw Error("its groups are nested more than {} deep", kMaxChain);
-    Regex options{Kind::choice};
+    Regex options{RegexKind::choice};
     do {
       Regex& sequence = options.parts.emplace_back();
       while (!rest_.empty() && rest_[0] != '|' && rest_[0] != ')')
@@ -65,17 +65,19 @@ class Parser {
   }
 
   Regex atom(int depth) {
-    if (skip("^")) return {Kind::start};
-    if (skip("$")) return {Kind::end};
+    if (skip("^")) return {RegexKind::start};
+    if (skip("$")) return {RegexKind::end};
     if (skip("(")) return group(depth);
-    if (skip("[")) return {Kind::chars, {}, bracket()};
-    if (skip(".")) return {Kind::chars, {}, inverse({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}})};
+    if (skip("[")) return {RegexKind::chars, {}, bracket()};
+    if (skip(".")) return {RegexKind::chars, {}, inverse({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}})};
     if (rest_.substr(0, 1).find_first_of("*+?") == 0) throw Error("a {} repeats nothing", rest_[0]);
-    return {Kind::chars, {}, member()};
+    return {RegexKind::chars, {}, member()};
   }
 
   Regex group(int depth) {
-    Regex group{skip("?=") ? Kind::lookahead : skip("?!") ? Kind::negative_lookahead : Kind::sequence};
+    Regex group{skip("?=")   ? RegexKind::lookahead
+                : skip("?!") ? RegexKind::negative_lookahead
+                             : RegexKind::sequence};
     if (skip("?<=") || skip("?<!")) throw Error("lookbehind is not supported");
     if (skip("?<") || skip("?P<")) {
       while (!skip(">")) next();
@@ -88,7 +90,7 @@ class Parser {
   }
 
   Regex repeated(Regex atom) {
-    Regex repeat{Kind::repeat};
+    Regex repeat{RegexKind::repeat};
     if (skip("+")) {
       repeat.least = 1;
     } else if (skip("?")) {

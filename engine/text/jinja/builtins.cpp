@@ -16,7 +16,7 @@ constexpr int64_t kLongestRange = 100'000;  // As in Jinja's sandbox.
 constexpr size_t kLongestDate = 1024;
 constexpr size_t kLongestMessage = 1024;
 
-Value range(const Call& call) {
+Value make_range(const Call& call) {
   const bool has_start = call.bound[1] != nullptr;
   const int64_t start = has_start ? call[0].integer() : 0;
   const int64_t step = call.value_or(2, 1).integer();
@@ -58,7 +58,7 @@ constexpr Builtin kGlobals[] = {
     {"dict", [](const Call& call) -> Value { return dict_of(call); }, {kAnyArguments}},
     {"namespace", [](const Call& call) { return Value(dict_of(call), Kind::name_space); }, {kAnyArguments}},
     {"raise_exception", raise_exception, {"message"}, 1},
-    {"range", range, {"start", "stop", "step"}, 1},
+    {"range", make_range, {"start", "stop", "step"}, 1},
     {"strftime_now", strftime_now, {"format"}, 1},
 };
 

@@ -76,7 +76,7 @@ Text text_of(const Call& call) { return str(call.heap, call.self); }
 Value like_self(const Call& call, const Text& text) { return call.self.is_safe() ? Value::safe(text) : text; }
 
 template <Case kCase>
-Value in_case(const Call& call) {
+Value recased(const Call& call) {
   return like_self(call, change_case(call.heap, text_of(call), kCase));
 }
 
@@ -302,7 +302,7 @@ Value count(const Call& call) { return length(call.heap, call.self); }
 
 constexpr Builtin kFilters[] = {
     {"abs", absolute},
-    {"capitalize", in_case<Case::capitalized>},
+    {"capitalize", recased<Case::capitalized>},
     {"count", count},
     {"d", or_default, {"default_value", "boolean"}},
     {"default", or_default, {"default_value", "boolean"}},
@@ -320,7 +320,7 @@ constexpr Builtin kFilters[] = {
     {"last", last},
     {"length", count},
     {"list", [](const Call& call) -> Value { return iterate(call.heap, call.self); }},
-    {"lower", in_case<Case::lower>},
+    {"lower", recased<Case::lower>},
     {"map", map, {kAnyArguments}},
     {"max", extreme<Operator::greater>, {"case_sensitive", "attribute"}},
     {"min", extreme<Operator::less>, {"case_sensitive", "attribute"}},
@@ -335,11 +335,11 @@ constexpr Builtin kFilters[] = {
     {"sort", sort, {"reverse", "case_sensitive", "attribute"}},
     {"string", [](const Call& call) { return like_self(call, text_of(call)); }},
     {"sum", sum, {"attribute", "start"}},
-    {"title", in_case<Case::jinja_title>},
+    {"title", recased<Case::jinja_title>},
     {"tojson", tojson, {"ensure_ascii", "indent", "separators", "sort_keys"}},
     {"trim", trim, {"chars"}},
     {"unique", unique, {"case_sensitive", "attribute"}},
-    {"upper", in_case<Case::upper>},
+    {"upper", recased<Case::upper>},
 };
 
 }  // namespace

@@ -13,8 +13,6 @@ namespace {
 
 using Type = Lexeme::Type;
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
 bool is_name_byte(char byte) {
   return is_digit(byte) || byte == '_' || (byte >= 'a' && byte <= 'z') || (byte >= 'A' && byte <= 'Z');

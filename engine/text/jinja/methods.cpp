@@ -11,8 +11,6 @@
 namespace strata::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 template <Side kSide>
 Value strip_side(const Call& call) {
   return strip(call.heap, call.self.text(), kSide, call.optional_text(0));
@@ -88,7 +86,9 @@ bool is_letter(char32_t code) {
   return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LO;
 }
 
-bool is_digit(char32_t code) { return utf8proc_category(static_cast<int32_t>(code)) == UTF8PROC_CATEGORY_ND; }
+bool is_decimal(char32_t code) {
+  return utf8proc_category(static_cast<int32_t>(code)) == UTF8PROC_CATEGORY_ND;
+}
 
 template <auto... kTests>
 Value consists_of(const Call& call) {
@@ -144,8 +144,8 @@ constexpr Builtin kStringMethods[] = {
     {"isupper", [](const Call& call) { return test_named("upper").run(call); }},
     {"isspace", consists_of<is_space>},
     {"isalpha", consists_of<is_letter>},
-    {"isdigit", consists_of<is_digit>},
-    {"isalnum", consists_of<is_letter, is_digit>},
+    {"isdigit", consists_of<is_decimal>},
+    {"isalnum", consists_of<is_letter, is_decimal>},
 };
 
 Value index_of_item(const Call& call) {

@@ -5,14 +5,13 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/strings.h"
 #include "engine/text/jinja/builtins.h"
 #include "engine/text/jinja/printing.h"
 #include "engine/text/jinja/strings.h"
 
 namespace strata::jinja {
 namespace {
-
-constexpr size_t kNowhere = std::string_view::npos;
 
 bool is_list_or_tuple(const Value& value) { return value.is(Kind::list) || value.is(Kind::tuple); }
 

@@ -16,8 +16,6 @@
 namespace strata::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 // Appends `text` between quotes. escape(code) gives a character's escape, or nothing if it needs none.
 template <class Escape>
 void append_quoted(Heap& heap, const Text& text, std::string_view quote, const Escape& escape, Text& out) {

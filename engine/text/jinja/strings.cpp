@@ -12,8 +12,6 @@
 namespace strata::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 bool continues_character(char byte) { return (byte & 0xC0) == 0x80; }
 
 // The first or the last character.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/base/strings.h"
 #include "engine/text/chat/marks.h"
 #include "engine/text/tools/lookahead.h"
 
@@ -11,7 +12,6 @@ namespace {
 
 namespace mark = text::mark;
 
-constexpr size_t kNowhere = std::string_view::npos;
 constexpr size_t kMaxHeaderBytes = 2 * kMaxNameBytes;
 constexpr std::string_view kTo = "to=";
 constexpr std::string_view kNamespace = "functions.";

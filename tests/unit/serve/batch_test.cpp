@@ -412,22 +412,22 @@ FakeBackend::Logits reciter(std::string_view script, int slips = 0) {
 constexpr std::string_view kProse = "The quick brown fox jumps over the lazy dog. ";
 constexpr std::string_view kThoughts =
     R"(so, so, so, so, so, so, so, so</think>{"a":[1,2,1,2,1,2,1,2,1,2,1,2]}<|im_end|>)";
-constexpr std::string_view kCall =
+constexpr std::string_view kScriptedCall =
     "<tool_call>\n<function=say>\n<parameter=text>\nla la la la la la la la la "
     "la\n</parameter>\n</function>\n"
     "</tool_call><|im_end|>";
 
-struct Case {
+struct Scripted {
   std::string_view name;
   std::string_view script;
   Request request;
 };
 
-std::vector<Case> cases() {
+std::vector<Scripted> scripted_requests() {
   const grammar::Grammar json = grammar::Grammar::json_object();
   const std::vector<tools::Tool> tools{
       {"say", R"({"type": "object", "properties": {"text": {"type": "string"}}})"}};
-  std::vector<Case> all{
+  std::vector<Scripted> all{
       {"plain", kProse, {}},
       {"penalties",
        kProse,
@@ -438,12 +438,12 @@ std::vector<Case> cases() {
        "so, so, so, so, so, so, so, so<|im_end|>",
        {.reasoning = Reasoning::open, .constraint = json}},
       {"tool choice",
-       kCall,
+       kScriptedCall,
        {.tools = std::make_shared<const tools::ToolSchemas>(tools),
         .constraint = grammar::Grammar::tool_calls(tools, {CallForm::xml}, grammar::CallCount::one)}}};
   const std::vector<tools::Tool> strict{{"say", tools[0].parameters, true}};
   all.push_back({"strict tool",
-                 kCall,
+                 kScriptedCall,
                  {.tools = std::make_shared<const tools::ToolSchemas>(strict),
                   .strict_calls = grammar::Grammar::strict_calls(strict, {})}});
   // Each ending at every place in a window.
@@ -460,7 +460,7 @@ std::vector<Case> cases() {
 TEST(Speculation, ChangesNoEventAndNothingThatTheCacheKeeps) {
   enum class Source { lookup, right_drafts, some_right_drafts };
   for (const Source source : {Source::lookup, Source::right_drafts, Source::some_right_drafts}) {
-    for (auto [name, script, request] : cases()) {
+    for (auto [name, script, request] : scripted_requests()) {
       SCOPED_TRACE(fmt::format("{}, source {}", name, static_cast<int>(source)));
       Daemon plain({.context = 160});
       Daemon drafting({.context = 160}, kMaxDrafts);
@@ -504,8 +504,8 @@ TEST(Speculation, ADraftLayerThatKnowsTheModelDrawsItsVeryTokens) {
 
 TEST(Speculation, GainsWithinAConstrainedAnswer) {
   Daemon daemon({}, kMaxDrafts);
-  daemon.backend.model = daemon.backend.draft_layer = reciter(kCall);
-  Request request = cases()[5].request;
+  daemon.backend.model = daemon.backend.draft_layer = reciter(kScriptedCall);
+  Request request = scripted_requests()[5].request;
   request.prompt = {1};
   const Timings timings = daemon.ask(request).timings;
   EXPECT_GT(timings.accepted_tokens, timings.generated_tokens / 2);

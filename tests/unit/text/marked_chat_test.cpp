@@ -11,7 +11,7 @@ using namespace text;
 using test::says;
 using testing::EndsWith;
 
-ChatFormat format_of(std::string_view name) {
+ChatFormat marked_format(std::string_view name) {
   return ChatFormat(test::read_file(fmt::format("tests/unit/text/templates/{}.jinja", name)));
 }
 
@@ -27,7 +27,7 @@ TEST(MarkedChat, EachTemplateIsRecognised) {
   for (const auto& [name, form] : {std::pair("harmony", CallForm::harmony),
                                    {"gemma", CallForm::gemma},
                                    {"llama", CallForm::bare_json}}) {
-    const ChatTraits traits = format_of(name).traits();
+    const ChatTraits traits = marked_format(name).traits();
     EXPECT_THAT(traits, testing::FieldsAre(form != CallForm::bare_json, form == CallForm::gemma,
                                            ChatTraits::Tools::usable, testing::_));
     EXPECT_EQ(traits.syntax.calls.form, form);
@@ -36,7 +36,7 @@ TEST(MarkedChat, EachTemplateIsRecognised) {
 
 TEST(MarkedChat, ATurnWithTextAndCallsIsShownAsTheModelWritesIt) {
   EXPECT_THAT(
-      format_of("harmony").render(kTask).text(),
+      marked_format("harmony").render(kTask).text(),
       EndsWith("Q<|end|><|start|>assistant<|channel|>analysis<|message|>Hm.<|end|>"
                "<|start|>assistant<|channel|>commentary<|message|>Wait.<|end|>"
                "<|start|>assistant to=functions.f<|channel|>commentary json<|message|>{\"n\": 1}<|call|>"
@@ -45,12 +45,12 @@ TEST(MarkedChat, ATurnWithTextAndCallsIsShownAsTheModelWritesIt) {
                "<|start|>functions.g "
                "to=assistant<|channel|>commentary<|message|>\"two\"<|end|><|start|>assistant"));
   EXPECT_THAT(
-      format_of("gemma").render(kTask).text(),
+      marked_format("gemma").render(kTask).text(),
       EndsWith(
           "<|turn>model\n<|channel>thought\nHm.\n<channel|>Wait.<|tool_call>call:f{n:1}<tool_call|>"
           "<|tool_call>call:g{}<tool_call|><|tool_response>response:f{value:<|\"|>one<|\"|>}<tool_response|>"
           "<|tool_response>response:g{value:<|\"|>two<|\"|>}<tool_response|>"));
-  EXPECT_THAT(format_of("llama").render(kTask).text(),
+  EXPECT_THAT(marked_format("llama").render(kTask).text(),
               testing::ContainsRegex(R"(Wait\.<\|eot_id\|>.*"f", .*"one".*"g", .*"two")"));
 }
 
@@ -62,9 +62,9 @@ TEST(MarkedChat, NothingOfAToolOrAConversationIsLostOrRefused) {
                                   kCalls,
                                   {Role::system, "Rule."}},
                      .tools = {kTool}};
-  EXPECT_THAT(format_of("harmony").render(chat).text(),
+  EXPECT_THAT(marked_format("harmony").render(chat).text(),
               says(spelt, "lone", "n = 1", "functions.g", "<|start|>developer<|message|>Rule.<|end|>"));
-  EXPECT_THAT(format_of("gemma").render(chat).text(),
+  EXPECT_THAT(marked_format("gemma").render(chat).text(),
               says(spelt, "lone", " description:", "<|turn>system\nRule."));
 }
 
@@ -78,7 +78,7 @@ TEST(MarkedChat, NothingFromTheRequestIsMarkup) {
       .tools = {
           R"({"function": {"name": "@", "parameters": {"properties": {"@": {"enum": [1], "default": ["@"]}}}}})"}};
   for (const char* name : {"harmony", "gemma", "llama"}) {
-    for (const Piece& piece : format_of(name).render(chat).pieces)
+    for (const Piece& piece : marked_format(name).render(chat).pieces)
       EXPECT_EQ(piece.text.find(piece.markup ? '@' : '|'), std::string::npos) << name << piece.text;
   }
 }
@@ -89,7 +89,7 @@ TEST(MarkedChat, ThinkingIsTurnedOnAndOff) {
     Chat chat = kTask;
     chat.enable_thinking = thinking;
     chat.reasoning_effort = std::move(effort);
-    return format_of(name).render(chat);
+    return marked_format(name).render(chat);
   };
   EXPECT_TRUE(render("harmony", {}).thinks && render("gemma", true).thinks);
   EXPECT_FALSE(render("harmony", false).thinks || render("gemma", {}).thinks);
@@ -99,15 +99,15 @@ TEST(MarkedChat, ThinkingIsTurnedOnAndOff) {
 
 TEST(MarkedChat, ATurnIsContinuedInItsChannel) {
   Chat chat = {.messages = {kQuestion}, .enable_thinking = true, .answer_start = "Well"};
-  EXPECT_THAT(format_of("harmony").render(chat).text(),
+  EXPECT_THAT(marked_format("harmony").render(chat).text(),
               EndsWith("Q<|end|><|start|>assistant<|channel|>final<|message|>Well"));
   chat.reasoning_start = "Hm";
-  const Prompt both = format_of("harmony").render(chat);
+  const Prompt both = marked_format("harmony").render(chat);
   EXPECT_THAT(both.text(),
               EndsWith("analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>Well"));
   EXPECT_TRUE(both.in_answer);
   chat.answer_start = "";
-  const Prompt thought = format_of("gemma").render(chat);
+  const Prompt thought = marked_format("gemma").render(chat);
   EXPECT_THAT(thought.text(), EndsWith("model\n<|channel>thought\nHm"));
   EXPECT_TRUE(thought.in_thinking);
 }
@@ -120,7 +120,7 @@ TEST(MarkedChat, EachPromptSharesAPartingOfAnEarlierOneThatCoversTheQuestion) {
                                                    {{Role::assistant, "A", "So."}, {Role::user, "Next"}}};
   for (const char* name : {"harmony", "gemma", "llama"}) {
     for (const bool thinking : {false, true}) {
-      const ChatFormat format = format_of(name);
+      const ChatFormat format = marked_format(name);
       Chat chat = {.messages = {kQuestion}, .tools = {kTool}, .enable_thinking = thinking};
       for (const std::vector<Message>& turn : turns) {
         const Prompt before = format.render(chat);

@@ -5,17 +5,17 @@
 namespace strata::tools {
 namespace {
 
-const ToolSchemas& schemas() {
+const ToolSchemas& one_schema() {
   static const ToolSchemas made(std::vector<Tool>{{"f", R"({"properties": {"list": {"type": "array"}}})"}});
   return made;
 }
 
 // A contradicted call ends with "!".
 std::string sent(std::string_view json) {
-  UniqueArguments whole(schemas(), "f");
+  UniqueArguments whole(one_schema(), "f");
   std::string at_once = whole.feed(json);
   at_once += whole.finish();
-  UniqueArguments by_byte(schemas(), "f");
+  UniqueArguments by_byte(one_schema(), "f");
   std::string in_pieces;
   for (const char byte : json) in_pieces += by_byte.feed({&byte, 1});
   EXPECT_EQ(in_pieces + by_byte.finish(), at_once);
@@ -46,7 +46,7 @@ TEST(UniqueArguments, GathersTheItemsOfAnArray) {
 
 TEST(UniqueArguments, StreamsALongValueAndAllBeforeIt) {
   const std::string start = R"({"path":"a","text":)" + long_value();
-  EXPECT_EQ(UniqueArguments(schemas(), "f").feed(start), start);
+  EXPECT_EQ(UniqueArguments(one_schema(), "f").feed(start), start);
   EXPECT_EQ(sent(start + R"(,"path":"a","n":1,"n":2,"text":)" + long_value() + "}"), start + R"(,"n":2})");
   EXPECT_EQ(sent(start + R"(,"path":"b"})"), start + "!");
 }
