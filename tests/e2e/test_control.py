@@ -84,7 +84,7 @@ def test_a_value_that_does_not_fit_is_clamped_with_a_note(live):
     assert "not 999" in stratactl("--socket", live.socket, "set", "pool-workers=999").stderr
     backend = live.status()["backend"]
     assert backend["pool_workers"] == backend["most_pool_workers"]
-    assert "not 921600.0 GiB" in stratactl("--socket", live.socket, "set", "prompt-cache=900TiB").stderr
+    assert "budget leaves no more" in stratactl("--socket", live.socket, "set", "prompt-cache=900TiB").stderr
     assert live.status()["prompt_cache"]["limit_bytes"] < 900 << 40
 
 
