@@ -16,7 +16,7 @@ import windows
 from comparison import compare, compare_decode
 from headline import Case
 from results import Results
-from rig import BUILD, HEADLINE_BUDGETS, Bench, Shard, is_written
+from rig import BUILD, FAMILY_BUDGETS, HEADLINE_BUDGETS, Bench, Shard, is_written
 
 
 class Part(NamedTuple):
@@ -83,8 +83,8 @@ PARTS = {
     "tiers/lone-request": Part("flash", tiers.lone_request),
     "tiers/experts": Part("flash", tiers.experts),
 } | {
-    f"families/{model}": Part(model, partial(compare_decode, model=model, budget=HEADLINE_BUDGETS[model]))
-    for model in ("27b", "next", "gpt-oss", "gemma")
+    f"families/{model}": Part(model, partial(compare_decode, model=model, budget=budget))
+    for model, budget in FAMILY_BUDGETS.items()
 }
 
 

@@ -55,12 +55,13 @@ void SlabMemory::check() {
 }
 
 // The file comes first, so that no copy is under way if it fails.
-void SlabMemory::fill_ram(std::span<const backend::Placed> experts) {
+void SlabMemory::fill_ram(std::span<const backend::Placed> experts, backend::ReadPriority priority) {
   std::vector<backend::ExpertRead> reads;
   for (const backend::Placed& placed : experts) {
     if (placed.from == backend::kNoSlot) reads.push_back({placed.expert, ram_.address(placed.slot)});
   }
-  ram_.file().read(reads);
+  priority == backend::ReadPriority::background ? ram_.file().read_in_background(reads)
+                                                : ram_.file().read(reads);
   if (reads.size() == experts.size()) return;
 
   cuda::check(cudaSetDevice(ordinal_), "choose the GPU");

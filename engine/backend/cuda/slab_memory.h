@@ -29,7 +29,7 @@ class SlabMemory final : public backend::CacheMemory {
   void start_copy(std::span<const backend::Placed> experts, uint64_t batch,
                   std::atomic<uint64_t>& landed) override;
   void check() override;
-  void fill_ram(std::span<const backend::Placed> experts) override;
+  void fill_ram(std::span<const backend::Placed> experts, backend::ReadPriority priority) override;
 
  private:
   struct Announcement {

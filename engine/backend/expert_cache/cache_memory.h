@@ -9,6 +9,9 @@
 
 namespace strata::backend {
 
+// A background read lets every other read go first.
+enum class ReadPriority { foreground, background };
+
 // Every call throws DeviceFault if the device has failed.
 class CacheMemory {
  public:
@@ -26,7 +29,7 @@ class CacheMemory {
 
   // The other way: returns when the experts are in their slots of RAM, from VRAM or from the file. One thread
   // at a time, beside the steps. Throws an Error if the disk fails.
-  virtual void fill_ram(std::span<const Placed> experts) = 0;
+  virtual void fill_ram(std::span<const Placed> experts, ReadPriority priority) = 0;
 
  protected:
   ~CacheMemory() = default;

@@ -8,8 +8,8 @@
 namespace strata::backend {
 namespace {
 
-// A step's own reads queue behind a batch's, so a batch takes an SSD about as long as a step: 14 MB of
-// Flash are 5 ms at 3 GB/s.
+// A prompt waits for the batch, so that takes an SSD only about as long as a step: 14 MB of Flash are 5 ms at
+// 3 GB/s.
 constexpr int kBatchExperts = 8;
 constexpr int kStepsPerRanking = 8;
 constexpr int kStepsAfterFailure = 1024;
@@ -22,7 +22,8 @@ void RamMover::begin_step() {
   finish();
   if (steps_until_retry_ > 0) return void(--steps_until_retry_);
   batch_ = cache_.plan_moves(kBatchExperts);
-  if (!batch_.empty()) landed_ = thread_.submit([this] { memory_.fill_ram(batch_); });
+  if (!batch_.empty())
+    landed_ = thread_.submit([this] { memory_.fill_ram(batch_, ReadPriority::background); });
 }
 
 void RamMover::while_stepping() {
@@ -61,7 +62,7 @@ bool RamMover::refill() {
 void RamMover::fill_now(const std::vector<Placed>& experts) {
   if (experts.empty()) return;
   try {
-    memory_.fill_ram(experts);
+    memory_.fill_ram(experts, ReadPriority::foreground);
   } catch (...) {
     cache_.cancel(experts);
     throw;

@@ -1,18 +1,10 @@
 #include "engine/backend/workers/expert_file.h"
 
 #include <algorithm>
+#include <mutex>
 #include <set>
 
 namespace strata::backend {
-namespace {
-
-uint64_t bytes_of(std::span<const gguf::TensorRead> ranges) {
-  uint64_t bytes = 0;
-  for (const gguf::TensorRead& range : ranges) bytes += range.to.size();
-  return bytes;
-}
-
-}  // namespace
 
 ExpertSizes expert_sizes(const model::Model& model) {
   std::vector<uint64_t> bytes;
@@ -21,11 +13,23 @@ ExpertSizes expert_sizes(const model::Model& model) {
 }
 
 void ExpertFile::read(std::span<const ExpertRead> experts) const {
+  const std::shared_lock reading(foreground_);
+  read_by([&](std::span<const gguf::TensorRead> ranges) { read_and_count(ranges); }, experts);
+}
+
+void ExpertFile::read_in_background(std::span<const ExpertRead> experts) const {
   const auto read = [&](std::span<const gguf::TensorRead> ranges) {
-    reader_.read(ranges);
-    bytes_read_ += bytes_of(ranges);
+    for (const gguf::TensorRead& range : ranges) {
+      { const std::lock_guard none_is_reading(foreground_); }
+      read_and_count({&range, 1});
+    }
   };
   read_by(read, experts);
+}
+
+void ExpertFile::read_and_count(std::span<const gguf::TensorRead> ranges) const {
+  reader_.read(ranges);
+  for (const gguf::TensorRead& range : ranges) bytes_read_ += range.to.size();
 }
 
 void ExpertFile::load(std::span<const ExpertRead> experts, const model::LoadContext& load) const {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <functional>
+#include <shared_mutex>
 #include <span>
 
 #include "engine/backend/expert_cache/slabs.h"
@@ -35,7 +36,10 @@ class ExpertFile final : public ExpertReader {
 
   // Past the page cache, which would only hold what RAM has or can do without.
   void read(std::span<const ExpertRead> experts) const override;
-  [[nodiscard]] uint64_t bytes_read() const { return bytes_read_; }  // by `read`
+  // The same, but a matrix at a time, and only between the calls of `read`. A disk serves its queue in order,
+  // so a step would otherwise wait for all of these.
+  void read_in_background(std::span<const ExpertRead> experts) const;
+  [[nodiscard]] uint64_t bytes_read() const { return bytes_read_; }  // by those two
 
   // For the start, on all the CPUs. If these are all the experts they pass through the page cache, which
   // makes the next start quick where RAM is plentiful.
@@ -44,6 +48,7 @@ class ExpertFile final : public ExpertReader {
  private:
   using ReadRanges = std::function<void(std::span<const gguf::TensorRead>)>;
 
+  void read_and_count(std::span<const gguf::TensorRead> ranges) const;
   void read_by(const ReadRanges& read, std::span<const ExpertRead> experts) const;
   [[nodiscard]] std::vector<gguf::TensorRead> ranges_of(std::span<const ExpertRead> experts) const;
   void read_down_slices(const ReadRanges& read, int layer, std::span<const ExpertRead> experts) const;
@@ -51,6 +56,7 @@ class ExpertFile final : public ExpertReader {
   const model::Model& model_;
   gguf::DirectReader reader_{kDepth, kPieceBytes};
   mutable std::atomic<uint64_t> bytes_read_ = 0;
+  mutable std::shared_mutex foreground_;  // `read` shares it
 
   // One expert is several pieces, so that the first are copied out while the disk works on the rest.
   // NVMe drives are rated at this queue depth.

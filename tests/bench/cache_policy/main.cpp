@@ -104,7 +104,7 @@ struct NoMemory final : CacheMemory {
   void start_copy(std::span<const Placed> /*experts*/, uint64_t /*batch*/,
                   std::atomic<uint64_t>& /*landed*/) override {}
   void check() override {}
-  void fill_ram(std::span<const Placed> /*experts*/) override {}
+  void fill_ram(std::span<const Placed> /*experts*/, ReadPriority /*priority*/) override {}
 };
 
 // Strata's own books, with swaps between steps and every third miss fetched.

@@ -38,10 +38,12 @@ class SimulatedGpu final : public backend::CacheMemory {
   int blocking_copies = 0;
 
   void load(backend::Residency& residency) {
-    residency.load_ram([&](std::span<const backend::Placed> experts) { fill_ram(experts); });
+    residency.load_ram([&](std::span<const backend::Placed> experts) {
+      fill_ram(experts, backend::ReadPriority::foreground);
+    });
   }
 
-  void fill_ram(std::span<const backend::Placed> experts) override {
+  void fill_ram(std::span<const backend::Placed> experts, backend::ReadPriority /*priority*/) override {
     std::this_thread::sleep_for(std::chrono::microseconds(disk_delay_us.load(std::memory_order_relaxed)));
     for (const backend::Placed& placed : experts) {
       if (placed.from != backend::kNoSlot) {
