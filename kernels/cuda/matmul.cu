@@ -102,10 +102,12 @@ struct TileShape {
   static constexpr int kBytes = kStages * sizeof(Stage);
 };
 
+using NarrowTile = TileShape<32, 32, 16, 8>;
 using SmallTile = TileShape<64, 64, 32, 3>;
 using SquareTile = TileShape<128, 128, 64, 2>;
 using WideTile = TileShape<256, 128, 64, 2>;
-static_assert(SquareTile::kBytes <= kBlockSharedBytes && WideTile::kBytes <= kLargerBlockSharedBytes);
+static_assert(std::max(NarrowTile::kBytes, SquareTile::kBytes) <= kBlockSharedBytes &&
+              WideTile::kBytes <= kLargerBlockSharedBytes);
 
 // Copies kRows rows of an F16 matrix to shared memory, with eight threads to a row. Rows past the end are
 // clamped to the last, and columns past the end are zero.
@@ -228,7 +230,8 @@ dim3 grid_for(const Parts& all, int rows) {
 
 // Large tiles read least, but there must be enough of them to fill the card. Where a multiprocessor has room
 // for only one square tile, a wide one gives it twice the warps: in the desktop profile 35B then reads
-// prompts 5% faster.
+// prompts 5% faster. Where even small tiles are too few, the time goes to waiting for each step's columns, so
+// narrow ones have many steps in flight.
 void multiply(const LaunchContext& context, const Parts& all, const Half* input, int rows) {
   const auto run = [&]<class Shape>(Shape) {
     launch(context, multiply_halves<Shape>,
@@ -237,6 +240,8 @@ void multiply(const LaunchContext& context, const Parts& all, const Half* input,
   };
   const int squares = grid_for<SquareTile>(all, rows).y * ceil_div(rows, SquareTile::kInputs);
   if (squares == 0) return;
+  if (grid_for<SmallTile>(all, rows).y * ceil_div(rows, SmallTile::kInputs) <= context.multiprocessors / 2)
+    return run(NarrowTile{});
   if (squares < context.multiprocessors) return run(SmallTile{});
   const bool wide = blocks_that_fit(context, SquareTile::kBytes) == 1 &&
                     context.block_shared_bytes >= WideTile::kBytes && squares >= 2 * context.multiprocessors;

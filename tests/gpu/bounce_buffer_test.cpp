@@ -2,6 +2,7 @@
 
 #include "engine/base/platform/cpu_plan.h"
 #include "engine/base/platform/memory.h"
+#include "engine/base/platform/parallel_for.h"
 #include "tests/gpu/gpu_test.h"
 #include "tests/support/random.h"
 
@@ -14,6 +15,9 @@ TEST_F(GpuBounceBuffer, MovesEveryByteOfTheStretchesAndNoOtherInAnyNumberOfRound
   constexpr size_t kGap = 13;
   constexpr size_t kVramBytes = 4 * kHugePageBytes;
   const size_t sizes[] = {1, 0, 2 * kHugePageBytes + 5, 4096, kHugePageBytes - 7};
+  const auto run_jobs = [](int count, const auto& job) {
+    parallel_for(plan_cpus(probe_machine()).allowed, count, job);
+  };
   Random random(3);
   for (const size_t buffer_bytes : {size_t{70'001}, kHugePageBytes + 3, kVramBytes}) {
     const cuda::DeviceMemory vram = cuda::allocate_device(kVramBytes);
@@ -25,7 +29,7 @@ TEST_F(GpuBounceBuffer, MovesEveryByteOfTheStretchesAndNoOtherInAnyNumberOfRound
       stretches.emplace_back(vram.get() + at, size);
       for (size_t i = 0; i < size; ++i) sent.push_back(expected[at++] = 1 + random.below(255));
     }
-    cuda::BounceBuffer buffer(gpu().stream(), buffer_bytes, plan_cpus(probe_machine()).allowed);
+    cuda::BounceBuffer buffer(gpu().stream(), buffer_bytes, run_jobs);
 
     buffer.upload(sent, stretches);
     std::vector<uint8_t> found(kVramBytes);
@@ -33,8 +37,7 @@ TEST_F(GpuBounceBuffer, MovesEveryByteOfTheStretchesAndNoOtherInAnyNumberOfRound
     EXPECT_TRUE(found == expected) << buffer_bytes;
 
     std::vector<uint8_t> received(sent.size());
-    cuda::BounceBuffer(gpu().stream(), buffer_bytes, plan_cpus(probe_machine()).allowed)
-        .download(stretches, received);
+    cuda::BounceBuffer(gpu().stream(), buffer_bytes, run_jobs).download(stretches, received);
     EXPECT_TRUE(received == sent) << buffer_bytes;
   }
 }

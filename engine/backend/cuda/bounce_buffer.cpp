@@ -4,13 +4,12 @@
 #include <utility>
 
 #include "engine/base/platform/memory.h"
-#include "engine/base/platform/parallel_for.h"
 #include "kernels/portable.h"
 
 namespace strata::cuda {
 
-BounceBuffer::BounceBuffer(cudaStream_t stream, size_t bytes, CpuSet cpus)
-    : stream_(stream), bytes_(bytes), cpus_(std::move(cpus)), buffer_(allocate_mapped(bytes)) {}
+BounceBuffer::BounceBuffer(cudaStream_t stream, size_t bytes, RunJobs run_jobs)
+    : stream_(stream), bytes_(bytes), run_jobs_(std::move(run_jobs)), buffer_(allocate_mapped(bytes)) {}
 
 void BounceBuffer::download(Stretches vram, std::span<uint8_t> ram) {
   for (size_t from = 0; from < ram.size(); from += bytes_) {
@@ -46,7 +45,7 @@ void BounceBuffer::cross_link(Stretches vram, size_t from, size_t count, cudaMem
 
 // A huge page at a time, so that no two threads fault the same one in.
 void BounceBuffer::copy_in_ram(uint8_t* to, const uint8_t* from, size_t count) const {
-  parallel_for(cpus_, ceil_div(count, kHugePageBytes), [&](size_t page) {
+  run_jobs_(static_cast<int>(ceil_div(count, kHugePageBytes)), [&](size_t page) {
     const size_t at = page * kHugePageBytes;
     std::copy_n(from + at, std::min(kHugePageBytes, count - at), to + at);
   });

@@ -4,12 +4,15 @@
 // has to fault fresh pages in. Here all the cores share that part.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "engine/backend/cuda/runtime.h"
-#include "engine/base/platform/cpu_set.h"
 
 namespace strata::cuda {
+
+// Calls a job for each of 0 to count - 1, on many threads.
+using RunJobs = std::function<void(int count, const std::function<void(int)>& job)>;
 
 class BounceBuffer {
  public:
@@ -17,7 +20,7 @@ class BounceBuffer {
   using Stretches = std::span<const std::span<uint8_t>>;
 
   // More than `bytes` are moved in several rounds.
-  BounceBuffer(cudaStream_t stream, size_t bytes, CpuSet cpus);
+  BounceBuffer(cudaStream_t stream, size_t bytes, RunJobs run_jobs);
 
   // Both follow the stream's earlier work, and return when all of it is done.
   void download(Stretches vram, std::span<uint8_t> ram);
@@ -29,7 +32,7 @@ class BounceBuffer {
 
   cudaStream_t stream_;
   size_t bytes_;
-  CpuSet cpus_;
+  RunJobs run_jobs_;
   MappedMemory buffer_;
 };
 

@@ -69,6 +69,7 @@ void ChunkExperts::run(int layer, const backend::Choices& choices) {
 // The link always has two rounds before it, and is given the next when one has arrived.
 void ChunkExperts::run_short(int layer, const backend::Choices& choices) {
   Plan plan = order_experts(layer, choices.uses);
+  take_prefetched(plan, choices.uses);
   upload_choices(plan, choices);
   const ChunkOptions& options = at_.options;
   const int absent = plan.shared.end - plan.resident.entries.end;
@@ -89,17 +90,20 @@ void ChunkExperts::run_short(int layer, const backend::Choices& choices) {
   CpuShare::Layer on_cpu(
       at_.cpu, {layer, plan.order, plan.starts, at_.scratch.lists.inputs, at_.scratch.lists.outputs},
       at_.activations, queue);
-  request(plan, {plan.resident.entries.end, plan.shared.first}, choices.uses);
+  request(plan, {plan.prefetched.entries.end, plan.shared.first}, choices.uses);
   keep_link_busy();
   on_cpu.start();
   compute(plan, plan.resident);
   for (; !plan.requested.empty(); keep_link_busy()) {
     at_.ring.acquire();
     compute(plan, plan.requested.front());
+    for (const auto& [slot, expert] : plan.requested.front().kept)
+      copy_bytes(at_.launch, slot, expert, at_.model.expert_layout(layer).bytes);
     if (queue.left().size() > 0) at_.ring.await_arrival();
     at_.ring.release();
     plan.requested.pop_front();
   }
+  if (!options.pcie_frac_is_set || options.pcie_frac == 1) prefetch(layer + 1);
   const int cpu_choices = on_cpu.finish();
   const int hits = plan.starts[plan.resident.entries.end];
   at_.residency.record_short_chunk(
@@ -108,23 +112,52 @@ void ChunkExperts::run_short(int layer, const backend::Choices& choices) {
        .cpu_misses = static_cast<uint64_t>(cpu_choices)});
 }
 
+void ChunkExperts::prefetch(int layer) {
+  if (layer == shape_.layer_count()) return;
+  const auto is_pinned = [&](backend::Slot slot) {
+    return at_.model.expert_ram().address_on_gpu(slot) != nullptr;
+  };
+  std::vector<Ring::Fetch> fetches;
+  for (const backend::ExpertId id : at_.prefetch.choose(layer, at_.ring.most_experts(layer), is_pinned))
+    fetches.push_back({id});
+  if (fetches.empty()) return;
+  for (size_t i = 0; const uint8_t* weights : at_.ring.request(layer, fetches))
+    prefetched_[fetches[i++].expert] = weights;
+}
+
+// Their round comes first, even if the router has chosen none of them.
+void ChunkExperts::take_prefetched(Plan& plan, std::span<const int> uses) {
+  if (prefetched_.empty()) return;
+  Round& round = plan.requested.emplace_back(plan.prefetched);
+  for (int entry = round.entries.first; const uint8_t* weights : round.weights) {
+    const backend::Slot slot = at_.residency.admit_for_chunk(id_of(plan.layer, plan.order[entry++]), uses);
+    if (slot != backend::kNoSlot) round.kept.emplace_back(at_.slabs.address(slot), weights);
+  }
+  at_.prefetch.observe(at_.ring.has_arrived(),
+                       round.entries.size() / static_cast<double>(prefetched_.size()));
+  prefetched_.clear();
+}
+
 // This depends on the chunk alone, since it decides an expert's arithmetic.
 bool ChunkExperts::has_few_rows(int uses) const {
   return !streams_ && at_.options.quantized && uses <= kVectorsAtOnce;
 }
 
-// Experts with few rows come last among the resident and among the absent ones, and the fewer the later.
+// Experts with few rows come last in each of the three parts, and the fewer the later.
 // Those suit the CPU best, since its time grows with the rows and the link's does not.
 ChunkExperts::Plan ChunkExperts::order_experts(int layer, std::span<const int> uses) const {
-  enum Kind { resident, resident_few, absent, disk_few, ram_few };
+  enum Kind { resident, resident_few, prefetched, prefetched_few, absent, disk_few, ram_few };
   std::vector<std::array<int, 3>> sorted;
   for (int expert = 0; expert < shape_.mixture.experts; ++expert) {
     if (uses[expert] == 0) continue;
     const bool few = has_few_rows(uses[expert]);
     const backend::ExpertId id = id_of(layer, expert);
     Kind kind = few ? resident_few : resident;
-    if (at_.residency.cache().slot_of(id) == backend::kNoSlot)
+    if (prefetched_.contains(id)) {
+      kind = few ? prefetched_few : prefetched;
+    } else if (at_.residency.cache().slot_of(id) == backend::kNoSlot) {
       kind = !few ? absent : at_.residency.ram().slot_of(id) == backend::kNoSlot ? disk_few : ram_few;
+    }
     sorted.push_back({kind, few ? -uses[expert] : 0, expert});
   }
   std::ranges::sort(sorted);
@@ -132,11 +165,16 @@ ChunkExperts::Plan ChunkExperts::order_experts(int layer, std::span<const int> u
   Plan plan{.layer = layer};
   for (const auto& [kind, fewness, expert] : sorted) {
     plan.order.push_back(expert);
-    if (kind <= resident_few)
-      plan.resident.weights.push_back(at_.slabs.address(at_.residency.cache().slot_of(id_of(layer, expert))));
+    if (const backend::ExpertId id = id_of(layer, expert); kind <= resident_few) {
+      plan.resident.weights.push_back(at_.slabs.address(at_.residency.cache().slot_of(id)));
+    } else if (kind <= prefetched_few) {
+      plan.prefetched.weights.push_back(prefetched_.at(id));
+    }
   }
   const int count = static_cast<int>(sorted.size());
-  plan.resident.entries = {0, static_cast<int>(plan.resident.weights.size())};
+  const int residents = static_cast<int>(plan.resident.weights.size());
+  plan.resident.entries = {0, residents};
+  plan.prefetched.entries = {residents, residents + static_cast<int>(plan.prefetched.weights.size())};
   plan.shared = {count, count};
   for (int rows = 0; plan.shared.first > 0 && sorted[plan.shared.first - 1][0] == ram_few;
        --plan.shared.first) {

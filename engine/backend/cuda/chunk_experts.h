@@ -5,16 +5,19 @@
 // are requested before it starts.
 //
 // A short chunk requests those that its router has chosen, and keeps them where they are hotter than a
-// resident. Its experts with few rows take the arithmetic of kernels/exact.h, so that the CPU can compute
-// some while the link fetches the others. Where an expert comes from or runs changes no bit.
+// resident. While its mixers run, the link prefetches likely ones. Its experts with few rows take the
+// arithmetic of kernels/exact.h, so that the CPU can compute some while the link fetches the others. Where an
+// expert comes from or runs changes no bit.
 #pragma once
 
 #include <deque>
+#include <map>
 
 #include "engine/backend/cuda/activations.h"
 #include "engine/backend/cuda/cpu_share.h"
 #include "engine/backend/cuda/ring.h"
 #include "engine/backend/cuda/slab_memory.h"
+#include "engine/backend/expert_cache/chunk_prefetch.h"
 #include "engine/backend/expert_cache/residency.h"
 
 namespace strata::cuda {
@@ -59,6 +62,7 @@ class ChunkExperts {
     backend::Residency& residency;
     const SlabMemory& slabs;
     Ring& ring;
+    backend::ChunkPrefetch& prefetch;
     CpuShare& cpu;
     ChunkOptions options;
     const Activations& activations;
@@ -79,12 +83,15 @@ class ChunkExperts {
   struct Round {
     backend::Range entries;
     std::vector<const uint8_t*> weights;
+    std::vector<std::pair<uint8_t*, const uint8_t*>>
+        kept;  // slots of the cache, and their experts in the ring
   };
 
   struct Plan {
     int layer = 0;
-    std::vector<int> order;  // of the experts: the resident ones, then the absent ones
+    std::vector<int> order;  // of the experts: the resident ones, the prefetched ones, and the others
     Round resident;
+    Round prefetched;
     std::deque<Round> requested;
     backend::Range shared;    // the last entries, which the link and the CPU divide
     std::vector<int> starts;  // of each entry's choices
@@ -98,6 +105,8 @@ class ChunkExperts {
   void request(Plan& plan, backend::Range entries, std::span<const int> uses) const;
   void upload_choices(Plan& plan, const backend::Choices& choices);
   void run_short(int layer, const backend::Choices& choices);
+  void prefetch(int layer);
+  void take_prefetched(Plan& plan, std::span<const int> uses);
   void compute(const Plan& plan, const Round& round);
   void run_fused(const ExpertLayout& layout, const FusedBatches& batches) const;
   void run_unfused(const ExpertLayout& layout, const FusedBatches& batches, backend::Range choices) const;
@@ -106,8 +115,9 @@ class ChunkExperts {
   const model::Shape& shape_;
   const bool streams_;
   const ChunkLists host_;
-  Arena rounds_;              // what the current layer has taken of the lists
-  std::deque<Plan> planned_;  // the remaining layers of a long chunk
+  Arena rounds_;                                            // what the current layer has taken of the lists
+  std::map<backend::ExpertId, const uint8_t*> prefetched_;  // the ring's next round
+  std::deque<Plan> planned_;                                // the remaining layers of a long chunk
 };
 
 }  // namespace strata::cuda

@@ -9,17 +9,18 @@
 namespace strata::cuda {
 namespace {
 
-// Each round starts its threads anew, so a state should take only a few.
+// A round has a huge page for each of up to 32 threads.
 constexpr uint64_t kMostBufferBytes = 64 * kMiB;
 
 }  // namespace
 
-Copier::Copier(const DeviceModel& model, VramPool& pool, backend::RowChecker& lengths, const CpuSet& cpus)
+Copier::Copier(const DeviceModel& model, VramPool& pool, backend::RowChecker& lengths, RunJobs run_jobs)
     : model_(model),
       pool_(pool),
       lengths_(lengths),
       buffer_(model.gpu().stream(),
-              std::min(kMostBufferBytes, state_bytes() + history_bytes(0, model.context())), cpus) {}
+              std::min(kMostBufferBytes, state_bytes() + history_bytes(0, model.context())),
+              std::move(run_jobs)) {}
 
 uint64_t Copier::state_bytes() const { return bytes_of(state(0, model_.context())); }
 uint64_t Copier::history_bytes(int from, int to) const { return bytes_of(history(0, from, to)); }

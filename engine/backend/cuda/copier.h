@@ -10,7 +10,7 @@ namespace strata::cuda {
 
 class Copier final : public backend::SequenceCopier {
  public:
-  Copier(const DeviceModel& model, VramPool& pool, backend::RowChecker& lengths, const CpuSet& cpus);
+  Copier(const DeviceModel& model, VramPool& pool, backend::RowChecker& lengths, RunJobs run_jobs);
 
   [[nodiscard]] uint64_t state_bytes() const override;
   [[nodiscard]] uint64_t history_bytes(int from, int to) const override;

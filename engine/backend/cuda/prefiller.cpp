@@ -136,6 +136,7 @@ Prefiller::Prefiller(const DeviceModel& model, Head* head, SlabMemory& slabs, ba
       residency_(residency),
       launch_(model.gpu().launch()),
       ring_(model, residency.ram(), slabs.upload_stream(), cpus.housekeeping),
+      prefetch_(residency.cache(), residency.ram()),
       cpu_(model, launch_, residency.ram(), server),
       host_(model, most_rows),
       ngrams_(model.ngrams(), cpus.workers.empty() ? cpus.allowed : cpus.workers) {
@@ -204,8 +205,8 @@ bool Prefiller::read(std::span<const backend::Row> chunk, const ChunkOptions& op
 bool Prefiller::run(std::span<const backend::Row> chunk, const Scratch& scratch, const ChunkOptions& options,
                     const backend::Pause& pause, Progress& progress) {
   const int first = progress.layer;
-  ChunkExperts experts({model_, launch_, residency_, slabs_, ring_, cpu_, options, scratch.activations,
-                        scratch.experts, host_.lists, static_cast<int>(chunk.size())},
+  ChunkExperts experts({model_, launch_, residency_, slabs_, ring_, prefetch_, cpu_, options,
+                        scratch.activations, scratch.experts, host_.lists, static_cast<int>(chunk.size())},
                        first);
   host_.tokens.look_up(chunk);
   describe_rows(model_.shape(), chunk, host_.rows);
@@ -224,10 +225,7 @@ bool Prefiller::run(std::span<const backend::Row> chunk, const Scratch& scratch,
   });
   progress.layer = stopped.value_or(model_.shape().layer_count());
   const bool done = progress.layer == model_.shape().layer_count();
-  if (done) {
-    for (const std::vector<backend::ExpertId>& chosen : std::exchange(progress.latest_choices, {}))
-      residency_.record_prompt_token(chosen);
-  }
+  if (done) residency_.record_last_rows(std::exchange(progress.latest_choices, {}));
   finish(launch_.stream);
   return done;
 }

@@ -79,6 +79,7 @@ class Prefiller {
   backend::Residency& residency_;
   LaunchContext launch_;
   Ring ring_;
+  backend::ChunkPrefetch prefetch_;
   CpuShare cpu_;
   Mapped<HostSide> host_;
   Event routed_ = make_event();

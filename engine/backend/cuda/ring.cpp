@@ -39,6 +39,10 @@ std::vector<const uint8_t*> Ring::request(int layer, std::span<const Fetch> roun
   return addresses;
 }
 
+bool Ring::has_arrived() const {
+  return cudaEventQuery(segments_[used_ % kSegments].filled.get()) == cudaSuccess;
+}
+
 void Ring::await_arrival() const { finish(segments_[used_ % kSegments].filled.get()); }
 
 void Ring::acquire() {

@@ -42,7 +42,9 @@ class Ring {
   // The kernels that are enqueued between these two calls may read the next round. `acquire` waits for
   // the disk, and throws an Error if that fails.
   void acquire();
-  void await_arrival() const;  // of that round
+  // These two speak of that round's experts from RAM.
+  [[nodiscard]] bool has_arrived() const;
+  void await_arrival() const;
   void release();
 
  private:

@@ -30,7 +30,7 @@ Stage::Stage(const Gpu& gpu, StagePlan plan, const Shared& shared, const Decoder
                  plan_.ram, slabs_, cpus_.housekeeping,
                  part_of_profile(shared.options.use_profile, model_.shape())),
       pool_(plan_.vram, model_.sequence_memory(), residency_),
-      copier_(model_, pool_, shared.checker, cpus_.allowed),
+      copier_(model_, pool_, shared.checker, shared.run_jobs),
       head_(model_.shape().has_output ? std::optional<Head>(std::in_place, gpu, model_.shape())
                                       : std::nullopt),
       decoder_(model_, head(), slabs_, residency_, previous) {

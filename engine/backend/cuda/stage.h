@@ -18,6 +18,7 @@ class Stage {
     const CpuPlan& cpus;
     const backend::BackendOptions& options;
     const model::LoadContext& load;
+    RunJobs run_jobs;  // for the copier
   };
 
   // Loads the dense weights, and captures the graphs. `previous` is null for the first stage.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <cmath>
 #include <functional>
 #include <limits>
 #include <utility>
@@ -19,9 +20,16 @@ constexpr float kBonusKept = 0.7F;
 
 constexpr float kNeverEvicted = std::numeric_limits<float>::infinity();
 
-// Stops short of the subnormal numbers, which are slow.
+// Less counts as 0, since subnormal numbers are slow.
+constexpr float kLeastHeat = 1e-9F;
+
 void fade(std::vector<float>& values, float kept) {
-  for (float& value : values) value = value < 1e-9F ? 0 : value * kept;
+  for (float& value : values) value = value < kLeastHeat ? 0 : value * kept;
+}
+
+float kept_after(float kept, float steps) {
+  const float left = std::pow(kept, steps);
+  return left < kLeastHeat ? 0 : left;
 }
 
 }  // namespace
@@ -85,9 +93,9 @@ std::vector<Placed> ExpertCache::reshape(const std::vector<Slab>& slabs) {
   return evicted;
 }
 
-void ExpertCache::count_use(ExpertId expert) {
-  ++counts_[expert];
-  bonuses_[expert] += kBonus;
+void ExpertCache::add_heat(ExpertId expert, float count, float bonuses) {
+  counts_[expert] += count;
+  bonuses_[expert] += bonuses * kBonus;
   if (slots_[expert] == kNoSlot && !marks_[expert].missed) {
     marks_[expert].missed = true;
     missed_.push_back(expert);
@@ -102,6 +110,18 @@ void ExpertCache::set_use_counts(std::vector<float> counts) {
 void ExpertCache::age(float decay) {
   fade(counts_, decay);
   fade(bonuses_, kBonusKept);
+  ranked_ = false;
+}
+
+void ExpertCache::replay(std::span<const std::vector<ExpertId>> steps, float decay) {
+  auto left = static_cast<float>(steps.size());
+  fade(counts_, kept_after(decay, left));
+  fade(bonuses_, kept_after(kBonusKept, left));
+  for (const std::vector<ExpertId>& experts : steps) {
+    const float count = kept_after(decay, --left);
+    const float bonuses = kept_after(kBonusKept, left);
+    for (const ExpertId expert : experts) add_heat(expert, count, bonuses);
+  }
   ranked_ = false;
 }
 

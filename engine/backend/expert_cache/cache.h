@@ -41,13 +41,15 @@ class ExpertCache {
   // is made wherever the coldest expert of the right size is.
   void set_equal_quotas(bool equal) { equal_quotas_ = equal; }
 
-  void count_use(ExpertId expert);
+  void count_use(ExpertId expert) { add_heat(expert, 1, 1); }
   [[nodiscard]] float use_count(ExpertId expert) const { return counts_[expert]; }
   void set_use_counts(std::vector<float> counts);
   void sort_hottest_first(std::vector<ExpertId>& experts) const;
 
   // Lets one step pass, in which the use counts are multiplied by `decay`.
   void age(float decay);
+  // As `age` and then `count_use` for each step's experts, but it goes over all the experts only once.
+  void replay(std::span<const std::vector<ExpertId>> steps, float decay);
   // Rebuilds the eviction heaps, which `age` has outdated. The next eviction would do so itself. Calling this
   // while the GPU runs a step takes the work off the critical path.
   void rank();
@@ -94,6 +96,7 @@ class ExpertCache {
   };
 
   [[nodiscard]] float heat(ExpertId expert) const { return counts_[expert] + bonuses_[expert]; }
+  void add_heat(ExpertId expert, float count, float bonuses);
   [[nodiscard]] int spares_wanted(int size_class) const;
   [[nodiscard]] float heat_as_victim(ExpertId expert) const;
   [[nodiscard]] bool can_come_in(ExpertId expert) const;

@@ -28,6 +28,7 @@ class RamCache {
   // Adds to an expert's long-run count. An expert near the border with the disk is used once in thousands of
   // tokens, which VRAM's use counts do not remember.
   void count_uses(ExpertId expert, float uses);
+  [[nodiscard]] float heat(ExpertId expert) const;
 
   // Lists the candidates that the calls below choose from. It changes no slot, so it may run during a step.
   void rank();
@@ -66,7 +67,6 @@ class RamCache {
   };
 
   [[nodiscard]] bool in_vram(ExpertId expert) const { return vram_.slot_of(expert) != kNoSlot; }
-  [[nodiscard]] float heat(ExpertId expert) const;
   [[nodiscard]] float value_of_copy(ExpertId expert) const;
   void choose_reserve(int size_class);
   void list_candidates();

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "engine/base/error.h"
@@ -213,7 +214,8 @@ void Residency::record_disk_read(Placed read) {
 
 void Residency::record(ExpertId expert, ExpertSource source, Slot landed_in) {
   if (landed_in != kNoSlot) cache_.admit_landed({expert, landed_in});
-  count_use(expert);
+  cache_.count_use(expert);
+  add_to_profile(expert);
   ram_.count_uses(expert, 1);
   ExpertCounts& counts = totals_[cache_.sizes().layer_of(expert)].counts;
   ++(source == ExpertSource::resident  ? counts.hits
@@ -227,9 +229,10 @@ void Residency::while_stepping() {
   mover_.while_stepping();
 }
 
-void Residency::record_prompt_token(std::span<const ExpertId> experts) {
-  age();
-  for (const ExpertId expert : experts) count_use(expert);
+void Residency::record_last_rows(std::span<const std::vector<ExpertId>> rows) {
+  const int every = placement_->adapt_every;
+  cache_.replay(rows, every > 0 ? static_cast<float>(std::pow(placement_->adapt_decay, 1.0 / every)) : 1);
+  for (const ExpertId expert : std::views::join(rows)) add_to_profile(expert);
 }
 
 std::vector<LayerResidency> Residency::layers() const {
@@ -285,8 +288,7 @@ void Residency::copy_now(std::vector<Placed> experts) {
   cache_.commit(experts);
 }
 
-void Residency::count_use(ExpertId expert) {
-  cache_.count_use(expert);
+void Residency::add_to_profile(ExpertId expert) {
   ++profile_[expert];
   if (++profile_uses_ < kMostProfileUses * cache_.sizes().experts()) return;
   for (float& uses : profile_) uses /= 2;

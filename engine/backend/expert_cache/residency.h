@@ -68,9 +68,9 @@ class Residency {
   }
   void record_short_chunk(const ExpertCounts& counts) { short_chunks_ += counts; }
 
-  // How many of a chunk's rows chose an expert, and the experts of one of its last rows.
+  // How many of a chunk's rows chose an expert, and the experts of each of its last rows.
   void record_chunk(ExpertId expert, int rows) { ram_.count_uses(expert, static_cast<float>(rows)); }
-  void record_prompt_token(std::span<const ExpertId> experts);
+  void record_last_rows(std::span<const std::vector<ExpertId>> rows);
 
   [[nodiscard]] const RamCache& ram() const { return ram_; }
   [[nodiscard]] const ExpertCache& cache() const { return cache_; }
@@ -96,7 +96,7 @@ class Residency {
   [[nodiscard]] std::vector<Placed> from_ram(std::vector<Placed> experts) const;
   void bring_in(std::vector<Placed> experts);
   void copy_now(std::vector<Placed> experts);
-  void count_use(ExpertId expert);
+  void add_to_profile(ExpertId expert);
   void age();
 
   ExpertCache cache_;

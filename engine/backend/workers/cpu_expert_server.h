@@ -71,6 +71,12 @@ class CpuExpertServer {
   // failed.
   void await_answer() const;
 
+  // Between steps and chunks: the caller and the pool share these jobs, which must not throw. New threads
+  // would take milliseconds to start beside those that still spin.
+  void run_jobs(int count, const std::function<void(int)>& job) {
+    pool_.run(count, [&](int chunk, int /*thread*/) { job(chunk); });
+  }
+
   // Between steps, for a prefill chunk: the server computes tasks while the caller goes on. Any thread may
   // call the other three while it has the lock. The last two wait until the source is used up. `finish_tasks`
   // throws DeviceFault if the pool has failed.
