@@ -13,6 +13,7 @@
 #include "daemon/api/relay.h"
 #include "daemon/api/tokens.h"
 #include "daemon/control/routes.h"
+#include "daemon/heap_meter.h"
 #include "daemon/page/page.h"
 #include "engine/base/strings.h"
 
@@ -174,7 +175,12 @@ bool is_urgent(const http::Request& head, const http::Peer& peer) {
 
 Answer try_answer(const ApiRoute& found, const serve::Engine& engine, const http::Request& request) {
   try {
-    return found.answer(engine, request);
+    if (found.method == "GET") return found.answer(engine, request);
+    const auto ram = std::make_shared<RamLease>(engine.lease_ram());
+    const HeapMeter meter(*ram);
+    Answer answer = found.answer(engine, request);
+    if (auto* call = std::get_if<api::Call>(&answer)) call->ram = ram;
+    return answer;
   } catch (const std::exception& error) {
     return api::error_response(error, api::error_form_at(found.path));
   }
@@ -196,7 +202,8 @@ http::Handler HttpRouter::handler() {
                           const http::Exchange& exchange) { serve(std::move(request), exchange); },
           .refuse = refusal_at,
           .is_urgent = is_urgent,
-          .ended = [this](const http::Outcome& outcome) { log_.add(outcome); }};
+          .ended = [this](const http::Outcome& outcome) { log_.add(outcome); },
+          .lease_ram = [this] { return engine_.lease_ram(); }};
 }
 
 void HttpRouter::release() {

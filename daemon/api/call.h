@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "daemon/api/errors.h"
+#include "engine/base/platform/request_ram.h"
 #include "engine/serve/request/reply_event.h"
 #include "engine/serve/request/request.h"
 #include "engine/settings/settings.h"
@@ -55,6 +56,7 @@ struct Call {
   bool streams_overflow = false;  // A stream's client expects to hear of too long a prompt in an event.
   const char* stream_type = http::kEventStream;
   std::shared_ptr<serve::OpenModel> model;  // The translator may refer to it.
+  std::shared_ptr<RamLease> ram;            // for the requests
 };
 
 }  // namespace strata::api

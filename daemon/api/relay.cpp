@@ -16,6 +16,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
       : loop_(loop),
         exchange_(exchange),
         model_(call.model),
+        ram_(call.ram),
         translator_(call.translator),
         error_form_(call.error_form),
         usage_(call.model->name, call.requests),
@@ -83,6 +84,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   loop::Loop& loop_;
   http::Exchange exchange_;
   std::shared_ptr<serve::OpenModel> model_;
+  std::shared_ptr<RamLease> ram_;
   std::shared_ptr<Translator> translator_;
   ErrorForm error_form_;
   UsageNote usage_;

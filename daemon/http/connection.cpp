@@ -44,7 +44,8 @@ Connection::Connection(loop::Loop& loop, Service& service,
       closed_(std::move(closed)),
       pipe_(loop::make_handle(this, uv_pipe_init, loop.get(), /*ipc=*/0)),
       timer_(loop, [this] { shared_from_this()->on_tick(); }),
-      parser_(limits_) {}
+      parser_(limits_),
+      body_ram_(service.handler.lease_ram()) {}
 
 void Connection::accept(uv_stream_t* listener) {
   if (uv_accept(listener, loop::as_stream(pipe_)) < 0) return close();
@@ -128,8 +129,9 @@ void Connection::next_request() {
   }
 
   watch();
-  hold_body(parsed ? parsed->request.body.size() : parser_.body_bytes());
-  if (parsed) {
+  if (!hold_body(parsed ? parsed->request.body.size() : parser_.body_bytes())) {
+    refuse(503, kOutOfMemory);
+  } else if (parsed) {
     state_ = State::answering;
     framing_ = parsed->framing;
     if (surplus_) framing_.keep_alive = false;
@@ -158,9 +160,11 @@ std::optional<Response> Connection::screen(const Request& head) const {
   return service_.handler.screen ? service_.handler.screen(head) : std::nullopt;
 }
 
-void Connection::hold_body(size_t bytes) {
+// False if the RAM budget has no room for it.
+bool Connection::hold_body(size_t bytes) {
   service_.body_bytes -= std::exchange(body_bytes_, bytes);
   service_.body_bytes += bytes;
+  return body_ram_.resize(bytes) || bytes <= kSmallBodyBytes;
 }
 
 void Connection::refuse(int status, std::string_view message) {

@@ -72,7 +72,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void on_end_of_input();
   void next_request();
   [[nodiscard]] std::optional<Response> screen(const Request& head) const;
-  void hold_body(size_t bytes);
+  bool hold_body(size_t bytes);
   void refuse(int status, std::string_view message);
   void refuse(Response response);
 
@@ -96,6 +96,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Peer peer_;
   loop::Timer timer_;
   RequestParser parser_;
+  RamLease body_ram_;
   std::stop_source client_gone_;
 
   State state_ = State::reading;

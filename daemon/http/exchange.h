@@ -14,6 +14,7 @@
 
 #include "daemon/http/message.h"
 #include "daemon/http/peer.h"
+#include "engine/base/platform/request_ram.h"
 
 namespace strata::http {
 
@@ -59,6 +60,8 @@ struct Handler {
   std::function<std::string(const Request& head)> headers;
   // If set, hears of each request's end.
   std::function<void(const Outcome&)> ended;
+  // For a connection's bodies.
+  std::function<RamLease()> lease_ram = [] { return RamLease(); };
 };
 
 }  // namespace strata::http

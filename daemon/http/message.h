@@ -47,7 +47,7 @@ struct Outcome {
 };
 
 inline constexpr std::string_view kOutOfMemory =
-    "the daemon is short of memory; try again later, or send less";
+    "the daemon is short of memory; try again later, send less, or raise ram-budget";
 
 struct Limits {
   size_t header_bytes = 64 * kKiB;

@@ -41,7 +41,13 @@ struct Engine::Impl : EngineShared {
       : EngineShared{settings::LiveSettings(at_start), std::move(plan)},
         observer(std::move(watcher)),
         read_settings(std::move(sources.settings)),
-        loader(*this, catalog, std::move(sources.backend), observer.phase_changed) {}
+        loader(*this, catalog, std::move(sources.backend), observer.phase_changed) {
+    const auto make_way = [this] {
+      if (LoadedModel* model = loader.loaded()) model->make_way_for_requests();
+    };
+    request_ram = std::make_shared<RequestRam>(
+        [this, make_way] { queue.post({.run = make_way, .fail = [](const RequestError& /*error*/) {}}); });
+  }
 
   // These run on the decode thread.
   void run(const std::stop_token& stop);
@@ -245,6 +251,8 @@ std::vector<ModelListing> Engine::models() const {
   require_ready();
   return impl_->catalog.list();
 }
+
+RamLease Engine::lease_ram() const { return RamLease(impl_->request_ram); }
 
 const CpuPlan& Engine::cpus() const { return impl_->cpus; }
 

@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/platform/request_ram.h"
 #include "engine/serve/calibrate/calibration.h"
 #include "engine/serve/model_loader.h"
 #include "engine/serve/request/pending_calls.h"
@@ -69,6 +70,9 @@ class Engine {
   // Queues the choices of one call, of which there is at least one, or throws a RequestError and calls no
   // sink. Their model is loaded for them, once the requests for another have ended.
   void submit(std::vector<QueuedRequest> choices);
+
+  // For what a request holds from its first byte to its last event. It may shrink after the engine has gone.
+  [[nodiscard]] RamLease lease_ram() const;
 
   // The settings in force, with their origins.
   [[nodiscard]] settings::Settings settings() const;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/base/platform/cpu_plan.h"
+#include "engine/base/platform/request_ram.h"
 #include "engine/base/platform/task_thread.h"
 #include "engine/serve/request/request_queue.h"
 #include "engine/serve/scheduler/activity.h"
@@ -17,6 +18,7 @@ struct EngineShared {
   const CpuPlan cpus;
   RequestQueue queue{kQueueCapacity};
   SharedActivity activity;
+  std::shared_ptr<RequestRam> request_ram = std::make_shared<RequestRam>([] {});
   // Writes the state files and reads the configuration. Last, since its tasks use the other members.
   TaskThread disk{cpus.housekeeping};
 };

@@ -48,6 +48,7 @@ LoadedModel::LoadedModel(std::unique_ptr<backend::Backend> backend, const text::
 }
 
 bool LoadedModel::serve(const std::stop_token& stop) {
+  follow_requests();
   const bool served = scheduler_.serve_waiting(stop, admission_);
   if (!served) return false;
   if (in_trials_) prompts_.offload_all();  // The next trial overwrites a sequence.
@@ -102,7 +103,15 @@ void LoadedModel::limit_prompt_cache(std::optional<uint64_t> bytes) {
     log::warning("{}", prompt_cache_note_);
   }
   const uint64_t automatic = std::max(in_machine / kAutoPromptCacheDivisor, ram_budget_.prompt_cache_bytes);
-  prompts_.set_limit(std::min(most, bytes.value_or(automatic)));
+  prompt_cache_bytes_ = std::min(most, bytes.value_or(automatic));
+  unplanned_bytes_ = in_budget;
+  shared_.request_ram->allow_borrowing(in_budget);
+  follow_requests();
+}
+
+void LoadedModel::follow_requests() {
+  const uint64_t borrowed = std::min(shared_.request_ram->borrowed_bytes(), unplanned_bytes_);
+  prompts_.set_limit(std::min(prompt_cache_bytes_, unplanned_bytes_ - borrowed));
 }
 
 // After a load it logs the values that came from the state folder, since the user did not just give those.
@@ -120,8 +129,9 @@ void LoadedModel::log_changes(const settings::Settings& next) const {
 }
 
 // The scheduler calls it before it publishes a status. It adds the reasons and notes that the back end cannot
-// know, and is also the timer for saving the profile.
+// know, and is also the timer for the prompt cache's limit and for saving the profile.
 void LoadedModel::on_status(backend::BackendStatus& status) {
+  follow_requests();
   const auto credit_calibration = [&](std::string_view setting, backend::Decision& decision) {
     if (decision.by_setting && applied_ && applied_->origin(setting) == settings::Origin::calibration)
       decision.reason = "by calibration on this machine";

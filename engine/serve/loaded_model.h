@@ -31,6 +31,9 @@ class LoadedModel {
   // follow when the prompts under way have been read. All the others take effect at once.
   void apply_settings();
 
+  // Between any two steps: the prompt cache gives up what the requests have borrowed of the RAM budget.
+  void make_way_for_requests() { scheduler_.publish_backend(); }
+
   // Call `use_idle_time` at that deadline, if nothing else is to be done.
   [[nodiscard]] std::optional<Clock::time_point> idle_deadline() const { return prompts_.idle_deadline(); }
   void use_idle_time() { scheduler_.use_idle_time(); }
@@ -60,6 +63,7 @@ class LoadedModel {
   void apply_placement();
   void restore_placement();
   void limit_prompt_cache(std::optional<uint64_t> bytes);
+  void follow_requests();
   void log_changes(const settings::Settings& next) const;
   void on_status(backend::BackendStatus& status);
 
@@ -73,6 +77,8 @@ class LoadedModel {
 
   std::optional<settings::Settings> applied_;
   std::optional<Scheduler::PrefillSettings> applied_prefill_;
+  uint64_t unplanned_bytes_ = 0;     // of the RAM budget
+  uint64_t prompt_cache_bytes_ = 0;  // while the requests leave it that much
   std::string prompt_cache_note_;
   bool in_trials_ = false;
   bool changed_in_trials_ = false;

@@ -4,9 +4,11 @@ import json
 import os
 import re
 import resource
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from harness import wait_for
 from models import VOCABULARY
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
@@ -135,6 +137,27 @@ def test_a_lack_of_memory_is_not_the_clients_fault(start_daemon, seeded_model, r
     reply = daemon.request("POST", "/tokenize", {"content": "a", "padding": "a" * (30 << 20)})
     assert "short of memory" in reply.error(503)["message"]
     assert daemon.tokenize("a") == [97]
+
+
+@needs_glibcs_heap
+def test_requests_stay_within_the_ram_budget(start_daemon, seeded_model):
+    budget_mib = 320
+    daemon = start_daemon(seeded_model, "--ram-budget", f"{budget_mib}MiB")
+
+    def count(text):
+        return daemon.request("POST", "/v1/responses/input_tokens", {"input": text})
+
+    def cache_limit():
+        return daemon.status()["prompt_cache"]["limit_bytes"]
+
+    limit = cache_limit()
+    with ThreadPoolExecutor(12) as pool:
+        for reply in pool.map(count, ["a" * (30 << 20)] * 12):
+            assert "ram-budget" in reply.error(503)["message"]
+    assert status_mib(daemon, "VmHWM") < budget_mib
+    assert count("a " * (1 << 20)).ok()["input_tokens"] > 1 << 20
+    daemon.request("POST", COMPLETIONS, GOOD[COMPLETIONS]).ok()
+    wait_for(lambda: cache_limit() == limit, "the prompt cache to get its room back")
 
 
 def test_an_unknown_route_lists_the_known_ones(daemon):

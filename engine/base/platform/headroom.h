@@ -17,8 +17,10 @@ constexpr uint64_t ram_headroom_bytes(uint64_t available) {
   return std::min(available / 4, std::clamp(available / 16, 2 * kGiB, 4 * kGiB));
 }
 
-// The program, its tokenizer and the requests under way.
-inline constexpr uint64_t kDaemonRamBytes = 192 * kMiB;
+// What the requests under way are sure of. One with a full context takes about 30 MiB while it is read.
+inline constexpr uint64_t kRequestRamBytes = 96 * kMiB;
+// That, the program and its tokenizer.
+inline constexpr uint64_t kDaemonRamBytes = kRequestRamBytes + 96 * kMiB;
 // With a GPU: the driver, and the buffers for steps, prefill, the disk and the prompt cache's copies.
 inline constexpr uint64_t kGpuWorkingRamBytes = 640 * kMiB;
 

@@ -95,6 +95,27 @@ TEST_F(Loaded, ThePromptCacheGetsWhatTheRamBudgetLeaves) {
   EXPECT_THAT(shared.activity.read().backend.notes, ElementsAre(says("the RAM budget leaves no more")));
 }
 
+TEST_F(Loaded, RequestsBorrowFromThePromptCacheAndNoFurther) {
+  shared.settings.change({.set = {{"prompt-cache", "auto"}}});
+  LoadedModel limited(std::make_unique<test::SimulatedBackend>(), tokenizer, tokenizer.size(), shared,
+                      state / "profile.json", {}, {.bytes = 128 * kMiB + kDaemonRamBytes});
+  const auto cache_mib = [&] {
+    limited.make_way_for_requests();
+    return shared.activity.read().prompt_cache.limit_bytes / kMiB;
+  };
+  RamLease first(shared.request_ram);
+  ASSERT_TRUE(first.resize(kRequestRamBytes));
+  EXPECT_EQ(cache_mib(), 128);
+  {
+    RamLease second(shared.request_ram);
+    ASSERT_TRUE(second.resize(96 * kMiB));
+    EXPECT_EQ(cache_mib(), 32);
+    EXPECT_FALSE(first.resize(kRequestRamBytes + 33 * kMiB));
+    EXPECT_EQ(cache_mib(), 32);
+  }
+  EXPECT_EQ(cache_mib(), 128);
+}
+
 TEST_F(Loaded, ATaskThatCannotRunIsTold) {
   std::vector<std::string> reasons;
   const auto note = [&](const RequestError& error) { reasons.emplace_back(error.what()); };

@@ -1,6 +1,8 @@
 // The CPU expert server, with this thread in the GPU's place and a disk that is slow or fails.
 #include <gmock/gmock.h>
 
+#include <future>
+
 #include "engine/backend/workers/cpu_expert_server.h"
 #include "engine/base/error.h"
 #include "tests/support/logits.h"
@@ -149,6 +151,22 @@ TEST_F(Server, AShortReadIsAFailure) {
   EXPECT_EQ(report.failures.rows, 1);
   EXPECT_THAT(report.failures.message, testing::HasSubstr("tiny.gguf"));
   EXPECT_THAT(report.read, testing::IsEmpty());
+}
+
+TEST_F(Server, BackgroundReadsBringTheSameBytesBesideOthers) {
+  const ExpertFile& file = disk_.file;
+  const auto read_all = [&](auto read) {
+    std::vector<std::vector<uint8_t>> experts;
+    for (ExpertId expert = 0; expert < sizes_.experts(); ++expert)
+      (file.*read)({{{expert, experts.emplace_back(sizes_.bytes_of(expert)).data()}}});
+    return experts;
+  };
+  const auto expected = read_all(&ExpertFile::read);
+  const uint64_t bytes = file.bytes_read();
+  auto in_background = std::async(std::launch::async, read_all, &ExpertFile::read_in_background);
+  EXPECT_TRUE(read_all(&ExpertFile::read) == expected);
+  EXPECT_TRUE(in_background.get() == expected);
+  EXPECT_EQ(file.bytes_read(), 3 * bytes);
 }
 
 }  // namespace

@@ -1,5 +1,8 @@
 #include <gmock/gmock.h>
 
+#include <numeric>
+
+#include "engine/backend/expert_cache/chunk_prefetch.h"
 #include "engine/base/platform/cpu_plan.h"
 #include "engine/base/units.h"
 #include "tests/unit/protocols/simulated_gpu.h"
@@ -131,6 +134,52 @@ TEST_F(Cache, AShortChunkKeepsWhatItUsesMostAndEvictsNothingThatItUses) {
   EXPECT_EQ(kept, std::count(before.begin(), before.end(), true) - 1);
   EXPECT_TRUE(residency_.layers()[0].resident[resident]);
   EXPECT_TRUE(residency_.layers()[0].resident[64]);
+}
+
+TEST_F(Cache, APromptsLastRowsCountAsSoManyStepsWould) {
+  std::vector<std::vector<ExpertId>> rows(40);
+  for (std::vector<ExpertId>& row : rows) row = choose(random_.below(kExperts));
+  ExpertCache at_once(sizes_);
+  ExpertCache in_steps(sizes_);
+  for (ExpertCache* cache : {&at_once, &in_steps})
+    cache->set_use_counts(std::vector<float>(sizes_.experts(), 3));
+  at_once.replay(rows, 0.9F);
+  for (const std::vector<ExpertId>& row : rows) {
+    in_steps.age(0.9F);
+    for (const ExpertId expert : row) in_steps.count_use(expert);
+  }
+  for (ExpertId expert = 0; expert < sizes_.experts(); ++expert)
+    EXPECT_NEAR(at_once.use_count(expert), in_steps.use_count(expert), 1e-5) << expert;
+  const auto hottest = [&](const ExpertCache& cache) {
+    std::vector<ExpertId> order(sizes_.experts());
+    std::iota(order.begin(), order.end(), 0);
+    cache.sort_hottest_first(order);
+    order.resize(60);
+    return order;
+  };
+  EXPECT_EQ(hottest(at_once), hottest(in_steps));
+}
+
+TEST_F(Cache, AShortChunkPrefetchesTheHottestAbsentExpertsThatArePinned) {
+  residency_.place({.expert_cache = {.slots = 40}});
+  for (const auto& [expert, rows] : {std::pair(0, 9), {100, 5}, {101, 8}, {102, 7}, {103, 6}})
+    residency_.record_chunk(kExperts + expert, rows);
+  ASSERT_TRUE(residency_.layers()[1].resident[0]);
+  const auto is_pinned = [&](Slot slot) { return slot != residency_.ram().slot_of(kExperts + 102); };
+  EXPECT_THAT(ChunkPrefetch(residency_.cache(), residency_.ram()).choose(1, 3, is_pinned),
+              testing::ElementsAre(kExperts + 101, kExperts + 103, kExperts + 100));
+}
+
+TEST_F(Cache, AShortChunkPrefetchesAsMuchAsTheLinkHasTimeFor) {
+  ChunkPrefetch prefetch(residency_.cache(), residency_.ram());
+  for (const size_t room : {40, 4}) {
+    size_t count = 0;
+    for (int layer = 0; layer < 24; ++layer) {
+      count = prefetch.choose(0, kExperts, [](Slot) { return true; }).size();
+      prefetch.observe(count <= room, 0.5);
+    }
+    EXPECT_NEAR(count, room, 1 + room / 6.0);
+  }
 }
 
 TEST_F(Cache, StandsStillWhenFrozen) {
