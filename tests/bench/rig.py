@@ -26,7 +26,7 @@ MODELS = Path(os.environ.get("STAND_INS", "/dev/shm/strata-stand-ins"))
 DISK = Path(os.environ.get("STAND_INS_DISK", "/var/tmp/strata-stand-ins"))
 GIB = 1 << 30
 # In GiB.
-FAMILY_BUDGETS = {"27b": 12.0, "next": 12.0, "gpt-oss": 8.0, "gemma": 12.0, "llama": 8.0, "qwen3": 12.0}
+FAMILY_BUDGETS = {"27b": 12.0, "next": 12.0, "gpt-oss": 8.0, "gemma": 12.0, "llama": 8.0, "qwen3": 8.0}
 HEADLINE_BUDGETS = {"35b": 10.5, "flash": 16.0} | FAMILY_BUDGETS
 
 

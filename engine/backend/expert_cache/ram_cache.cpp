@@ -148,15 +148,15 @@ std::vector<Placed> RamCache::plan_fill() {
   return reads;
 }
 
-std::vector<Placed> RamCache::plan_moves(int most) {
+std::vector<Placed> RamCache::plan_moves(int most_copies, int most_reads) {
   std::vector<Placed> moves;
-  for (int tried = 0; tried < most && !to_copy_back_.empty(); ++tried, to_copy_back_.pop_back()) {
+  for (int tried = 0; tried < most_copies && !to_copy_back_.empty(); ++tried, to_copy_back_.pop_back()) {
     const ExpertId expert = to_copy_back_.back().expert;
     if (slots_.has(expert) || !in_vram(expert)) continue;
     if (const Slot slot = take_slot(expert, kAnyValue); slot != kNoSlot)
       moves.push_back({expert, slot, vram_.slot_of(expert)});
   }
-  for (int tried = 0; tried < most && !to_read_.empty(); ++tried, to_read_.pop_back()) {
+  for (int tried = 0; tried < most_reads && !to_read_.empty(); ++tried, to_read_.pop_back()) {
     std::ranges::pop_heap(to_read_);
     const ExpertId expert = to_read_.back().expert;
     if (!only_on_disk(expert)) continue;

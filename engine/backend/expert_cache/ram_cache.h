@@ -41,9 +41,8 @@ class RamCache {
   // These three reserve slots, for the caller to fill and then commit or cancel. One plan at a time.
   // The first fills an empty cache from the file.
   std::vector<Placed> plan_fill();
-  // Completes the reserve, and reads experts that have become much hotter than some in RAM. Up to `most` of
-  // each.
-  std::vector<Placed> plan_moves(int most);
+  // Completes the reserve, and reads experts that have become much hotter than some in RAM.
+  std::vector<Placed> plan_moves(int most_copies, int most_reads);
   // Saves experts that VRAM has just given up, whose slots there still hold them, if they are hot enough.
   std::vector<Placed> plan_evacuation(std::vector<Placed> evicted);
   void commit(std::span<const Placed> filled);

@@ -1,7 +1,5 @@
 #include "engine/backend/expert_cache/ram_mover.h"
 
-#include <limits>
-
 #include "engine/base/error.h"
 #include "engine/base/log.h"
 
@@ -10,7 +8,10 @@ namespace {
 
 // A prompt waits for the batch, so that takes an SSD only about as long as a step: 14 MB of Flash are 5 ms at
 // 3 GB/s.
-constexpr int kBatchExperts = 8;
+constexpr int kBatchReads = 8;
+// VRAM can replace no more of the experts that RAM lacks than are copied back. On a simulated trace of Flash
+// with 32 GB, 8 cost 15% more misses.
+constexpr int kBatchCopies = 32;
 constexpr int kStepsPerRanking = 8;
 constexpr int kStepsAfterFailure = 1024;
 
@@ -21,7 +22,7 @@ void RamMover::begin_step() {
   if (landed_.valid() && landed_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
   finish();
   if (steps_until_retry_ > 0) return void(--steps_until_retry_);
-  batch_ = cache_.plan_moves(kBatchExperts);
+  batch_ = cache_.plan_moves(kBatchCopies, kBatchReads);
   if (!batch_.empty())
     landed_ = thread_.submit([this] { memory_.fill_ram(batch_, ReadPriority::background); });
 }
@@ -54,7 +55,8 @@ void RamMover::evacuate(std::vector<Placed> evicted) {
 
 bool RamMover::refill() {
   cache_.rank();
-  const std::vector<Placed> moves = cache_.plan_moves(std::numeric_limits<int>::max());
+  const int all = cache_.sizes().experts();
+  const std::vector<Placed> moves = cache_.plan_moves(all, all);
   fill_now(moves);
   return !moves.empty();
 }

@@ -8,6 +8,29 @@
 #include "kernels/portable.h"
 
 namespace strata::backend {
+namespace {
+
+// A slab wastes half a slot on average, and the budget half a slab: 32 slots keep both near one percent. A
+// dense model's slices are too large for that, so of the nearby sizes this takes the one that they fill best.
+uint64_t choose_slab_bytes(std::span<const uint64_t> bytes_by_layer) {
+  constexpr uint64_t kMappingBytes = 2 * kMiB;
+  const uint64_t largest = std::ranges::max(bytes_by_layer);
+  const auto bytes_for_one_expert_a_layer = [&](uint64_t slab) {
+    double bytes = 0;
+    for (const uint64_t expert : bytes_by_layer) {
+      const uint64_t slots = slab / expert;
+      bytes += static_cast<double>(slab) / static_cast<double>(slots);
+    }
+    return bytes;
+  };
+  const uint64_t most = round_up(std::max(largest, std::min(32 * largest, 64 * kMiB)), kMappingBytes);
+  std::vector<uint64_t> sizes;
+  for (uint64_t slab = most; slab >= std::max(largest, most / 4 * 3); slab -= kMappingBytes)
+    sizes.push_back(slab);
+  return std::ranges::min(sizes, {}, bytes_for_one_expert_a_layer);
+}
+
+}  // namespace
 
 ExpertSizes::ExpertSizes(const std::vector<uint64_t>& bytes_by_layer, int experts_per_layer)
     : experts_per_layer(experts_per_layer) {
@@ -17,10 +40,7 @@ ExpertSizes::ExpertSizes(const std::vector<uint64_t>& bytes_by_layer, int expert
     same->layers.push_back(static_cast<int>(class_of_layer.size()));
     class_of_layer.push_back(static_cast<int>(same - classes.begin()));
   }
-  // A slab wastes half a slot on average, and the budget half a slab: 32 slots keep both near one percent.
-  // The GPU maps memory in units of 2 MiB.
-  const uint64_t largest = std::ranges::max(bytes_by_layer);
-  slab_bytes = round_up(std::max(largest, std::min(32 * largest, 64 * kMiB)), 2 * kMiB);
+  slab_bytes = choose_slab_bytes(bytes_by_layer);
 }
 
 int ExpertSizes::experts_in(int size_class) const {

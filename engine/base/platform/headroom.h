@@ -29,8 +29,9 @@ constexpr uint64_t prompt_cache_share_bytes(uint64_t ram_budget, std::optional<u
   return asked ? std::min(*asked, ram_budget / 4) : ram_budget / 20;
 }
 
-// Where RAM is short, it still keeps copies of an eighth of VRAM's experts, in up to a quarter of its slots.
-inline constexpr int kVramExpertsPerReserved = 8;
+// Where RAM is short, it still keeps copies of some of VRAM's experts, in up to a quarter of its slots. Each
+// puts another on the disk: on a simulated trace of Flash with 32 GB, one in 8 costs 19% more reads.
+inline constexpr int kVramExpertsPerReserved = 32;
 inline constexpr int kRamSlotsPerReserved = 4;
 
 }  // namespace strata

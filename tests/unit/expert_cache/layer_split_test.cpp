@@ -70,7 +70,7 @@ TEST(LayerSplit, ByShareLeavesNoCardWithoutALayer) {
 
 TEST(LayerSplit, GivesRamFirstToWhatVramCannotHold) {
   const std::vector<ExpertBytes> cards{{3000, 800}, {800, 1000}};
-  EXPECT_THAT(divide_ram(1200, cards), ElementsAre(1150, 50));
+  EXPECT_THAT(divide_ram(900, cards), ElementsAre(890, 10));
   EXPECT_THAT(divide_ram(2600, cards), ElementsAre(2400, 200));
   EXPECT_THAT(divide_ram(UINT64_MAX, cards), ElementsAre(3000, 800));
 }

@@ -145,6 +145,11 @@ std::vector<int> slots_by_class(const ExpertSizes& sizes, const std::vector<Slab
   return slots;
 }
 
+TEST(Slabs, HaveASizeThatLargeExpertsFill) {
+  const ExpertSizes sizes({9 * kMiB, 11 * kMiB}, 16);
+  EXPECT_EQ(sizes.slab_bytes, 56 * kMiB);
+}
+
 TEST(Slabs, GiveEveryLayerTheSameShareWhateverItsExpertsSize) {
   const ExpertSizes sizes({kMiB, 2 * kMiB, kMiB, kMiB}, 512);
   EXPECT_THAT(slots_by_class(sizes, plan_slabs(sizes, 10)), ElementsAre(3 * 128, 128));
