@@ -7,6 +7,8 @@
 //
 // Meanwhile the block copies the next inputs, and every fourth time the warp copies its next 256 columns of
 // weights.
+#include <numeric>
+
 #include "kernels/cuda/activation.cuh"
 #include "kernels/cuda/codebook.cuh"
 #include "kernels/cuda/fused_experts.h"
@@ -28,32 +30,26 @@ __host__ __device__ constexpr bool has_half_scales(Format format) {
   return multipliers_of(format) == Multipliers::per_half;
 }
 
-// An unpacked pair of groups is its codes, then {first scale, second scale or min} for each group, and then,
-// if the format has both of those, {first min, second min} for each.
-__host__ __device__ constexpr int unpacked_pitch(bool half_scales, bool mins) {
-  return GroupPair::kValues + (half_scales && mins ? 48 : 16);
-}
-
 // Byte offsets in shared memory, which starts with two buffers of inputs.
+template <Format F, int kRows>
 struct Layout {
-  int stored_pitch, unpacked, stored, codebook, bytes;
+  // An unpacked pair of groups is its codes, then {first scale, second scale or min} for each group, and
+  // then, if the format has both of those, {first min, second min} for each.
+  static constexpr int kUnpackedPitch = GroupPair::kValues + (has_half_scales(F) && has_min(F) ? 48 : 16);
 
-  Layout() = default;
-  constexpr Layout(Format format, bool aligned, int batch_rows)
-      : stored_pitch(
-            ceil_div(static_cast<int>(bytes_of(format, kSuperblock)) + (aligned ? 0 : 15), 16) / 2 * 32 + 16),
-        unpacked(2 * batch_rows * sizeof(GroupPair)),
-        stored(unpacked + kThreads * unpacked_pitch(has_half_scales(format), has_min(format))),
-        codebook(stored + kThreads * stored_pitch),
-        bytes(std::max<int>(codebook + codebook_of(format).bytes,
-                            batch_rows * kActivatedPitch * sizeof(float))) {}
+  // A stored superblock is copied in pieces of 16 bytes, and keeps its offset within the first.
+  static constexpr int kSuperblockBytes = bytes_of(F, kSuperblock);
+  static constexpr int kMostSkew = 16 - std::gcd(block_size(F).bytes, 16);
+  static constexpr int kPieces = ceil_div(kSuperblockBytes + kMostSkew, 16);
+  static constexpr int kStoredPitch = 16 * (kPieces | 1);
+
+  static constexpr int kUnpacked = 2 * kRows * sizeof(GroupPair);
+  static constexpr int kStored = kUnpacked + kThreads * kUnpackedPitch;
+  static constexpr int kCodebook = kStored + kThreads * kStoredPitch;
+  static constexpr int kBytes =
+      std::max<int>(kCodebook + codebook_of(F).bytes, kRows* kActivatedPitch * sizeof(float));
+  static_assert(kBytes + kRows * sizeof(int) <= kLargerBlockSharedBytes);
 };
-
-#define X(name, ...)                                                                        \
-  static_assert(Layout(Format::name, false, kFusedBatchRows).bytes + kFusedBatchRows * 4 <= \
-                kLargerBlockSharedBytes);
-STRATA_BLOCK_FORMATS(X)
-#undef X
 
 struct Work {
   Matrix matrix;             // without data
@@ -70,14 +66,7 @@ struct Work {
 
   // For down.
   float* output;
-  const int* scatter;
-
-  // launch_batches derives the remaining members, so that no block has to.
-  Layout layout;
-  int row_bytes;
-  int superblock_bytes;
-  bool half_scales;
-  bool mins;
+  const int* scatter = nullptr;
 };
 
 // Sixteen neighbouring threads store a pair, four values each.
@@ -131,19 +120,19 @@ __device__ __forceinline__ float scaled(int biased_sum, float scale) {
 
 // A warp's 32 weight rows. Lane l copies and unpacks row l. In an MMA's result, lane l has the rows l / 4 +
 // 8j, so those are made neighbours in the matrix: two of gate and the same two of up, or four of down.
+template <Format F, class Layout>
 class WarpWeights {
  public:
   __device__ WarpWeights(const Work& work, uint8_t* shared, const uint8_t* expert)
       : work_(work),
         expert_(expert),
-        books_(reinterpret_cast<uint4*>(shared + work.layout.codebook)),
-        unpacked_(shared + work.layout.unpacked +
-                  (threadIdx.x - lane_) * unpacked_pitch(work.half_scales, work.mins)),
-        stored_(shared + work.layout.stored + (threadIdx.x - lane_) * work.layout.stored_pitch) {
+        books_(reinterpret_cast<uint4*>(shared + Layout::kCodebook)),
+        unpacked_(shared + Layout::kUnpacked + (threadIdx.x - lane_) * Layout::kUnpackedPitch),
+        stored_(shared + Layout::kStored + (threadIdx.x - lane_) * Layout::kStoredPitch) {
     // Rows past the matrix's end are clamped to its last, and their results are not stored.
     const int j = lane_ / 8;
     const int row = first_row(lane_ % 8) + (work.inner != nullptr ? j % 2 : j);
-    offset_ = work.offsets[j / 2] + min(row, work.matrix.rows - 1) * work.row_bytes;
+    offset_ = work.offsets[j / 2] + min(row, work.matrix.rows - 1) * row_bytes_;
   }
 
   __device__ int first_row(int eighth) const {
@@ -152,56 +141,61 @@ class WarpWeights {
 
   __device__ const uint8_t* unpacked() const { return unpacked_; }
 
-  // Starts to copy a superblock, with eight lanes to a row.
+  // Starts to copy a superblock. Neighbouring lanes take neighbouring pieces.
   __device__ __forceinline__ void fetch(int superblock) const {
-    const int start = superblock * work_.superblock_bytes;
-    const int bytes = min(work_.superblock_bytes, work_.row_bytes - start);
+    const int start = superblock * Layout::kSuperblockBytes;
+    const int bytes = min(Layout::kSuperblockBytes, row_bytes_ - start);
     if (bytes <= 0) return;
-#pragma unroll 4
-    for (int row = lane_ / 8; row < kWarp; row += 4) {
-      const uint32_t from = __shfl_sync(kFullMask, offset_, row) + start;
-#pragma unroll 1
-      for (int at = lane_ % 8 * 16; at < from % 16 + bytes; at += 128)
-        copy_16(stored_ + row * work_.layout.stored_pitch + at, expert_ + (from & ~15U) + at);
+#pragma unroll
+    for (int i = 0; i < Layout::kPieces; ++i) {
+      const unsigned row = (lane_ + i * kWarp) / Layout::kPieces;
+      const unsigned at = (lane_ + i * kWarp) % Layout::kPieces * 16;
+      const uint32_t from = __shfl_sync(kFullMask, offset_ + start, row);
+      if (at < skew(from) + bytes)
+        copy_16(stored_ + row * Layout::kStoredPitch + at, expert_ + (from - skew(from) + at));
     }
-    const int ahead = min(start + 2 * work_.superblock_bytes, work_.row_bytes) - 1;
-    for (int back = 0; work_.depth > 1 && back < work_.superblock_bytes; back += 128)
-      prefetch(expert_ + offset_ + max(0, ahead - back));
+    if (work_.depth == 1) return;
+    const int ahead = min(start + 2 * Layout::kSuperblockBytes, row_bytes_) - 1;
+#pragma unroll
+    for (int back = 0; back < Layout::kSuperblockBytes; back += 128)
+      prefetch(expert_ + (offset_ + max(0, ahead - back)));
   }
 
   // A group past the row's end repeats the one before, whose scale is finite, and meets inputs of zero.
   __device__ __forceinline__ void unpack_pair(unsigned pair) const {
-    const uint8_t* stored = stored_ + lane_ * work_.layout.stored_pitch +
-                            (offset_ + pair / kSuperblockPairs * work_.superblock_bytes) % 16;
+    const uint8_t* stored = stored_ + lane_ * Layout::kStoredPitch +
+                            skew(offset_ + pair / kSuperblockPairs * Layout::kSuperblockBytes);
     __builtin_assume(__isShared(stored));
     const bool whole = (pair + 1) * GroupPair::kValues <= work_.matrix.columns;
-    visit_format(work_.matrix.format, [&]<Format F>(FormatTag<F>) {
-      if constexpr (!is_float(F)) {
-        auto* to =
-            reinterpret_cast<uint4*>(unpacked_ + lane_ * unpacked_pitch(has_half_scales(F), has_min(F)));
-        float2 scales[2];
-        float2 mins[2];
+    auto* to = reinterpret_cast<uint4*>(unpacked_ + lane_ * Layout::kUnpackedPitch);
+    Group groups[2];
 #pragma unroll
-        for (unsigned g = 0; g < 2; ++g) {
-          const unsigned index =
-              pair % kSuperblockPairs * 2 + (block_size(F).values > kGroupValues || whole ? g : 0);
-          const Group group = unpack<F>(stored, index, books_);
-          to[2 * g] = {group.codes[0], group.codes[1], group.codes[2], group.codes[3]};
-          to[2 * g + 1] = {group.codes[4], group.codes[5], group.codes[6], group.codes[7]};
-          mins[g] = {-group.min_scale * group.min[0], -group.min_scale * group.min[1]};
-          scales[g] = {group.scale * group.multiplier[0],
-                       has_half_scales(F) ? group.scale * group.multiplier[1] : mins[g].x};
-        }
-        reinterpret_cast<float4*>(to)[4] = {scales[0].x, scales[0].y, scales[1].x, scales[1].y};
-        if (has_half_scales(F) && has_min(F))
-          reinterpret_cast<float4*>(to)[5] = {mins[0].x, mins[0].y, mins[1].x, mins[1].y};
-      }
-    });
+    for (unsigned g = 0; g < 2; ++g)
+      groups[g] = unpack<F>(
+          stored, pair % kSuperblockPairs * 2 + (block_size(F).values > kGroupValues || whole ? g : 0),
+          books_);
+    float2 scales[2];
+    float2 mins[2];
+#pragma unroll
+    for (unsigned g = 0; g < 2; ++g) {
+      const Group& group = groups[g];
+      to[2 * g] = {group.codes[0], group.codes[1], group.codes[2], group.codes[3]};
+      to[2 * g + 1] = {group.codes[4], group.codes[5], group.codes[6], group.codes[7]};
+      mins[g] = {-group.min_scale * group.min[0], -group.min_scale * group.min[1]};
+      scales[g] = {group.scale * group.multiplier[0],
+                   has_half_scales(F) ? group.scale * group.multiplier[1] : mins[g].x};
+    }
+    reinterpret_cast<float4*>(to)[4] = {scales[0].x, scales[0].y, scales[1].x, scales[1].y};
+    if (has_half_scales(F) && has_min(F))
+      reinterpret_cast<float4*>(to)[5] = {mins[0].x, mins[0].y, mins[1].x, mins[1].y};
   }
 
  private:
-  const int lane_ = threadIdx.x % kWarp;
+  __device__ static uint32_t skew(uint32_t offset) { return offset & Layout::kMostSkew; }
+
+  const unsigned lane_ = threadIdx.x % kWarp;
   const Work& work_;
+  const int row_bytes_ = bytes_of(F, work_.matrix.columns);
   const uint8_t* expert_;  // aligned to 16 bytes
   SharedCodebook books_;
   uint8_t* unpacked_;
@@ -211,10 +205,12 @@ class WarpWeights {
 
 // sums[n][j][i] is weight row lane / 4 + 8j times input row 8n + 2 * (lane % 4) + i. Rows past the batch give
 // garbage, which is not stored.
-template <bool kHalves, bool kMins, int kEights>
+template <Format F, int kEights>
 __device__ __forceinline__ void multiply_pair(const uint8_t* unpacked, const GroupPair* inputs, int count,
                                               float (&sums)[kEights][4][2]) {
-  constexpr int kPitch = unpacked_pitch(kHalves, kMins);
+  constexpr bool kHalves = has_half_scales(F);
+  constexpr bool kMins = has_min(F);
+  constexpr int kPitch = Layout<F, 8 * kEights>::kUnpackedPitch;
   const int lane = threadIdx.x % kWarp;
   uint32_t a[2][2][4];
   float2 scales[4][2];
@@ -277,29 +273,35 @@ __device__ __noinline__ float4 activate_four(Activation activation, float4 gate,
   return activate(activation, gate, up);
 }
 
-template <int kRows>
+template <Format F, int kRows>
 __device__ __forceinline__ void run_batch(const Work& work, const ExpertBatch& batch,
                                           const Codebooks& books) {
   extern __shared__ uint4 shared[];
-  __shared__ int input_starts[kRows];
+  __shared__ int output_rows[kRows];
   auto* bytes = reinterpret_cast<uint8_t*>(shared);
   const int lane = threadIdx.x % kWarp;
   const int pairs = group_pairs(work.matrix.columns);
-  const WarpWeights weights(work, bytes, batch.expert);
+  const WarpWeights<F, Layout<F, kRows>> weights(work, bytes, batch.expert);
   weights.fetch(0);
-  copy_codebook(reinterpret_cast<uint4*>(bytes + work.layout.codebook), work.matrix.format, books);
-  if (const int entry = batch.first + threadIdx.x; threadIdx.x < batch.count)
-    input_starts[threadIdx.x] = (work.gather != nullptr ? work.gather[entry] : entry) * pairs * kPairPieces;
-  __syncthreads();
+  copy_codebook(reinterpret_cast<uint4*>(bytes + Layout<F, kRows>::kCodebook), F, books);
+  if (work.scatter != nullptr && threadIdx.x < batch.count)
+    output_rows[threadIdx.x] = work.scatter[batch.first + threadIdx.x];
 
+  constexpr int kCopies = ceil_div(kRows * kPairPieces, kThreads);
+  unsigned sources[kCopies];
+#pragma unroll
+  for (int i = 0; i < kCopies; ++i) {
+    const int piece = threadIdx.x + i * kThreads;
+    const int entry = batch.first + min(piece / kPairPieces, batch.count - 1);
+    sources[i] =
+        (work.gather != nullptr ? work.gather[entry] : entry) * pairs * kPairPieces + piece % kPairPieces;
+  }
   const auto copy_inputs = [&](unsigned pair) {
 #pragma unroll
-    for (unsigned piece = threadIdx.x, i = 0; i < ceil_div(kRows * kPairPieces, kThreads);
-         ++i, piece += kThreads) {
-      if (piece >= batch.count * kPairPieces) break;
-      copy_16(shared + pair % 2 * kRows * kPairPieces + piece,
-              reinterpret_cast<const uint4*>(work.input + pair) +
-                  (input_starts[piece / kPairPieces] + piece % kPairPieces));
+    for (int i = 0; i < kCopies; ++i) {
+      if (const unsigned piece = threadIdx.x + i * kThreads; piece < batch.count * kPairPieces)
+        copy_16(shared + pair % 2 * kRows * kPairPieces + piece,
+                reinterpret_cast<const uint4*>(work.input + pair) + sources[i]);
     }
   };
   copy_inputs(0);
@@ -314,13 +316,7 @@ __device__ __forceinline__ void run_batch(const Work& work, const ExpertBatch& b
     __syncwarp();
     if ((pair + 1) % kSuperblockPairs == 0) weights.fetch((pair + 1) / kSuperblockPairs);
     const GroupPair* inputs = reinterpret_cast<GroupPair*>(shared) + pair % 2 * kRows;
-    if (work.half_scales) {
-      work.mins ? multiply_pair<true, true>(weights.unpacked(), inputs, batch.count, sums)
-                : multiply_pair<true, false>(weights.unpacked(), inputs, batch.count, sums);
-    } else {
-      work.mins ? multiply_pair<false, true>(weights.unpacked(), inputs, batch.count, sums)
-                : multiply_pair<false, false>(weights.unpacked(), inputs, batch.count, sums);
-    }
+    multiply_pair<F>(weights.unpacked(), inputs, batch.count, sums);
   }
 
   const int first_row = weights.first_row(lane / 4);
@@ -341,9 +337,8 @@ __device__ __forceinline__ void run_batch(const Work& work, const ExpertBatch& b
       const int row = i / 2 * 8 + lane % 4 * 2 + i % 2;
       const auto& own = sums[i / 2];
       if (row < batch.count && in_matrix) {
-        store_4(
-            work.output + static_cast<size_t>(work.scatter[batch.first + row]) * work.matrix.rows + first_row,
-            {own[0][i % 2], own[1][i % 2], own[2][i % 2], own[3][i % 2]});
+        store_4(work.output + static_cast<size_t>(output_rows[row]) * work.matrix.rows + first_row,
+                {own[0][i % 2], own[1][i % 2], own[2][i % 2], own[3][i % 2]});
       }
     }
     return;
@@ -372,34 +367,33 @@ __device__ __forceinline__ void run_batch(const Work& work, const ExpertBatch& b
 
 #endif
 
-template <int kRows>
+template <Format F, int kRows>
 __global__ void __launch_bounds__(kThreads, kRows == kFusedBatchRows ? 2 : 4)
     fused(const __grid_constant__ Work work, const ExpertBatch* batches, const Codebooks* books) {
   await_inputs();
 #if __CUDA_ARCH__ >= 800
-  run_batch<kRows>(work, ExpertBatch(batches[blockIdx.y]), *books);
+  run_batch<F, kRows>(work, ExpertBatch(batches[blockIdx.y]), *books);
 #endif
 }
 
 bool needs_half_sums(Format format) { return has_min(format) && has_half_scales(format); }
 
-void launch_batches(const LaunchContext& context, Work work, const FusedBatches& all) {
-  const Format format = work.matrix.format;
-  work.row_bytes = static_cast<int>(work.matrix.row_bytes());
-  work.superblock_bytes = static_cast<int>(bytes_of(format, kSuperblock));
-  work.half_scales = has_half_scales(format);
-  work.mins = has_min(format);
-  const bool aligned = (work.row_bytes | work.superblock_bytes | work.offsets[0] | work.offsets[1]) % 16 == 0;
+template <Format F, int kRows>
+void launch_batches(const LaunchContext& context, const Work& work, const ExpertBatch* batches, int count) {
   const int tiles = ceil_div(work.matrix.rows, work.inner != nullptr ? kThreads / 2 : kThreads);
-  const auto run = [&](auto kernel, int batch_rows, const ExpertBatch* batches, int count) {
-    work.layout = Layout(format, aligned, batch_rows);
-    const size_t bytes = work.layout.bytes;
-    if (count > 0)
-      launch(context, kernel, {dim3(tiles, count), kThreads, bytes, kLargerBlockSharedBytes}, work, batches,
-             context.codebooks);
-  };
-  run(fused<kFusedBatchRows>, kFusedBatchRows, all.batches, all.large);
-  run(fused<kSmallBatchRows>, kSmallBatchRows, all.batches + all.large, all.small);
+  if (count > 0)
+    launch(context, fused<F, kRows>,
+           {dim3(tiles, count), kThreads, Layout<F, kRows>::kBytes, kLargerBlockSharedBytes}, work, batches,
+           context.codebooks);
+}
+
+void launch_batches(const LaunchContext& context, const Work& work, const FusedBatches& all) {
+  visit_format(work.matrix.format, [&]<Format F>(FormatTag<F>) {
+    if constexpr (!is_float(F)) {
+      launch_batches<F, kFusedBatchRows>(context, work, all.batches, all.large);
+      launch_batches<F, kSmallBatchRows>(context, work, all.batches + all.large, all.small);
+    }
+  });
 }
 
 }  // namespace

@@ -199,11 +199,14 @@ void ChunkExperts::request(Plan& plan, Range entries, std::span<const int> uses)
 
 void ChunkExperts::upload_choices(Plan& plan, const backend::Choices& choices) {
   plan.starts = choices.sort(plan.order, host_.inputs, host_.outputs);
-  const ChunkExpertScratch& scratch = at_.scratch;
-  copy_bytes(at_.launch, scratch.lists.inputs, host_.inputs,
+  copy_bytes(at_.launch, at_.scratch.lists.inputs, host_.inputs,
              host_.rounds - reinterpret_cast<uint8_t*>(host_.inputs));
   rounds_ = Arena(host_.rounds);
-  const Expert& shapes = at_.model.expert_layout(plan.layer).shapes;
+}
+
+void ChunkExperts::quantize_input(int layer) const {
+  const ChunkExpertScratch& scratch = at_.scratch;
+  const Expert& shapes = at_.model.expert_layout(layer).shapes;
   float* input = at_.activations.input;
   if (at_.options.fused && can_fuse(shapes))
     quantize_pairs(at_.launch, shapes.gate, input, at_.rows, scratch.input_pairs);

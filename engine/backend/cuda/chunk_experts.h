@@ -75,6 +75,8 @@ class ChunkExperts {
   // while this lives.
   ChunkExperts(const Context& context, int first_layer);
 
+  // Enqueues what needs no choices. Call it before `run`.
+  void quantize_input(int layer) const;
   // Enqueues the routed experts for the input. The GPU must have finished the previous layer's.
   void run(int layer, const backend::Choices& choices);
 

@@ -82,13 +82,14 @@ class Prefiller::ChunkPass final : public Pass {
 
   [[nodiscard]] Strided shared_inner() const override { return {0, shape_.mixture.shared_width}; }
 
-  // The shared expert keeps the GPU busy while the host sorts the choices.
+  // The shared expert and the quantising keep the GPU busy while the host sorts the choices.
   void run_experts(const model::Layer& layer, const Router& router) override {
     const std::span chosen(owner_.host_.chosen, chunk_.size() * router.used);
     route_chunk(launch_, router, rows_.count, chosen.data());
     record(owner_.routed_.get(), launch_.stream);
 
     if (!layer.mixture.shared.gate.empty()) run_shared(layer.mixture.shared, router);
+    experts_.quantize_input(layer.index);
     finish(owner_.routed_.get());
     const backend::Choices choices(chosen, router.used, router.places(), router.experts);
     experts_.run(layer.index, choices);
