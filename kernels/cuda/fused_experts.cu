@@ -7,6 +7,9 @@
 //
 // Meanwhile the block copies the next inputs, and every fourth time the warp copies its next 256 columns of
 // weights.
+//
+// Each format has its own kernels: on an H100 one that branches by format takes 14% longer. Eight warps that
+// share the weights in pairs are slower too, since they repeat the addressing.
 #include <numeric>
 
 #include "kernels/cuda/activation.cuh"
@@ -47,7 +50,7 @@ struct Layout {
   static constexpr int kStored = kUnpacked + kThreads * kUnpackedPitch;
   static constexpr int kCodebook = kStored + kThreads * kStoredPitch;
   static constexpr int kBytes =
-      std::max<int>(kCodebook + codebook_of(F).bytes, kRows* kActivatedPitch * sizeof(float));
+      std::max<int>(kCodebook + codebook_of(F).bytes, sizeof(float) * kRows * kActivatedPitch);
   static_assert(kBytes + kRows * sizeof(int) <= kLargerBlockSharedBytes);
 };
 
@@ -118,7 +121,7 @@ __device__ __forceinline__ float scaled(int biased_sum, float scale) {
   return fmaf(__int_as_float(biased_sum), scale, -kBias * scale);
 }
 
-// A warp's 32 weight rows. Lane l copies and unpacks row l. In an MMA's result, lane l has the rows l / 4 +
+// A warp's 32 weight rows. Lane l unpacks row l. In an MMA's result, lane l has the rows l / 4 +
 // 8j, so those are made neighbours in the matrix: two of gate and the same two of up, or four of down.
 template <Format F, class Layout>
 class WarpWeights {

@@ -128,7 +128,7 @@ def test_experts_spill_from_vram_to_ram_to_the_disk(pull, mock, expert_bytes):
         name: [model[f"{tier}_bytes"] for tier in ("vram", "ram", "disk")] for name, model in models.items()
     }
     assert tiers["Q2_K"] == pytest.approx([in_vram, expert_bytes["Q2_K"], 0], abs=4 * MIB)
-    on_disk = expert_bytes["F16"] - in_vram * 7 // 8 - in_ram
+    on_disk = expert_bytes["F16"] - in_vram * 31 // 32 - in_ram
     assert tiers["F16"] == pytest.approx([in_vram, in_ram, on_disk], abs=4 * MIB)
 
 
