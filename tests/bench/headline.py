@@ -71,6 +71,17 @@ def drafts(bench: Bench, case: Case) -> None:
         )
 
 
+def fused(bench: Bench, case: Case) -> None:
+    rates: dict[str, list[float]] = {"on": [], "off": []}
+    with case.serve() as daemon:
+        daemon.start(PROMPT_TOKENS, 8)
+        for arm in ("on", "off", "off", "on"):
+            daemon.set(pf_fused=arm)
+            rates[arm].append(daemon.start(PROMPT_TOKENS, 8).prefill_rate)
+    text = f"{spread(rates['on'])} against {spread(rates['off'])} without"
+    bench.results.add(f"fused/{case}", text, rates=rates)
+
+
 def interruptions(bench: Bench, case: Case) -> None:
     """How long a long prompt holds up a reply, a short prompt and its own cancellation."""
 

@@ -60,6 +60,8 @@ PARTS = {
     "headline/flash-disk": of_case(headline.speeds, replace(FLASH, on_disk=Shard.NGRAMS)),
     "headline/desktop-disk": of_case(headline.speeds, replace(DESKTOP, on_disk=Shard.NGRAMS)),
     "headline/stages": of_case(headline.speeds, Case("flash", 8, stages=2)),
+    "fused/flash": of_case(headline.fused, FLASH),
+    "fused/desktop": of_case(headline.fused, DESKTOP),
     "interruptions": of_case(headline.interruptions, DESKTOP),
     "peer/flash": against_the_peer("flash"),
     "budgets/flash": against_the_peer("flash", 12, 24, 32),

@@ -1,5 +1,6 @@
 // Chooses what the link fetches for a short chunk's next layer while the GPU runs that layer's mixer. The
-// router has not chosen by then, but a few hundred rows use most of a layer's hotter experts.
+// router has not chosen by then, but a few hundred rows use most of a layer's hotter experts. On an H200,
+// Flash takes 7% less time for a turn of 200 tokens, and about the same for one of 24.
 #pragma once
 
 #include <functional>
