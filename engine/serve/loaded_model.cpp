@@ -104,14 +104,12 @@ void LoadedModel::limit_prompt_cache(std::optional<uint64_t> bytes) {
   }
   const uint64_t automatic = std::max(in_machine / kAutoPromptCacheDivisor, ram_budget_.prompt_cache_bytes);
   prompt_cache_bytes_ = std::min(most, bytes.value_or(automatic));
-  unplanned_bytes_ = in_budget;
   shared_.request_ram->allow_borrowing(in_budget);
   follow_requests();
 }
 
 void LoadedModel::follow_requests() {
-  const uint64_t borrowed = std::min(shared_.request_ram->borrowed_bytes(), unplanned_bytes_);
-  prompts_.set_limit(std::min(prompt_cache_bytes_, unplanned_bytes_ - borrowed));
+  prompts_.set_limit(std::min(prompt_cache_bytes_, shared_.request_ram->unborrowed_bytes()));
 }
 
 // After a load it logs the values that came from the state folder, since the user did not just give those.

@@ -77,7 +77,6 @@ class LoadedModel {
 
   std::optional<settings::Settings> applied_;
   std::optional<Scheduler::PrefillSettings> applied_prefill_;
-  uint64_t unplanned_bytes_ = 0;     // of the RAM budget
   uint64_t prompt_cache_bytes_ = 0;  // while the requests leave it that much
   std::string prompt_cache_note_;
   bool in_trials_ = false;

@@ -1,13 +1,15 @@
 #include "engine/base/platform/request_ram.h"
 
 #include "engine/base/platform/headroom.h"
+#include "kernels/portable.h"
 
 namespace strata {
 
-uint64_t RequestRam::borrowed_for(uint64_t held) const {
+uint64_t RequestRam::left_beside(uint64_t held) const {
   constexpr uint64_t kStepBytes = 16 * kMiB;
+  const uint64_t borrowable = borrowable_;
   const uint64_t beyond = held - std::min(held, kRequestRamBytes);
-  return std::min((beyond + kStepBytes - 1) / kStepBytes * kStepBytes, borrowable_.load());
+  return borrowable - std::min(round_up(beyond, kStepBytes), borrowable);
 }
 
 bool RamLease::resize(uint64_t bytes) {
@@ -20,7 +22,7 @@ bool RamLease::resize(uint64_t bytes) {
       return false;
   } while (!ram_->held_.compare_exchange_weak(before, after));
   bytes_ = bytes;
-  if (after > before && ram_->borrowed_for(after) > ram_->borrowed_for(before)) ram_->borrowed_more_();
+  if (after > before && ram_->left_beside(after) < ram_->left_beside(before)) ram_->borrowed_more_();
   return true;
 }
 

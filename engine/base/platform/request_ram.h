@@ -14,18 +14,18 @@ namespace strata {
 
 class RequestRam {
  public:
-  // `borrowed_more` is called by a lease that has raised borrowed_bytes().
+  // `borrowed_more` is called by a lease that has lowered unborrowed_bytes().
   explicit RequestRam(std::function<void()> borrowed_more) : borrowed_more_(std::move(borrowed_more)) {}
 
   // There is no limit at first.
   void allow_borrowing(uint64_t bytes) { borrowable_ = bytes; }
   // In coarse steps, so that it seldom changes.
-  [[nodiscard]] uint64_t borrowed_bytes() const { return borrowed_for(held_); }
+  [[nodiscard]] uint64_t unborrowed_bytes() const { return left_beside(held_); }
 
  private:
   friend class RamLease;
 
-  [[nodiscard]] uint64_t borrowed_for(uint64_t held) const;
+  [[nodiscard]] uint64_t left_beside(uint64_t held) const;
 
   std::function<void()> borrowed_more_;
   std::atomic<uint64_t> held_ = 0;
