@@ -8,8 +8,8 @@
 // Meanwhile the block copies the next inputs, and every fourth time the warp copies its next 256 columns of
 // weights.
 //
-// Each format has its own kernels: on an H100 one that branches by format takes 14% longer. Eight warps that
-// share the weights in pairs are slower too, since they repeat the addressing.
+// Each format has its own kernels: on an H100 one kernel for all formats takes 12 to 15% longer. Eight warps
+// that share the weights in pairs are slower too, since they repeat the addressing.
 #include <numeric>
 
 #include "kernels/cuda/activation.cuh"

@@ -105,7 +105,7 @@ def experts(bench: Bench) -> None:
 
 
 def small_card(bench: Bench) -> None:
-    with serve("flash", None, vram_budget="8GiB", context=None, batch=None, spec=None) as daemon:
+    with serve("flash", vram_budget="8GiB", context=None, batch=None, spec=None) as daemon:
         report(bench.results, "tiers/8 GiB of VRAM", daemon, bench.runs, 0)
 
 

@@ -10,7 +10,7 @@ namespace {
 // 3 GB/s.
 constexpr int kBatchReads = 8;
 // VRAM can replace no more of the experts that RAM lacks than are copied back. On a simulated trace of Flash
-// with 32 GB, 8 cost 15% more misses.
+// with 32 GB, 8 cost 19% more misses.
 constexpr int kBatchCopies = 32;
 constexpr int kStepsPerRanking = 8;
 constexpr int kStepsAfterFailure = 1024;
