@@ -49,7 +49,7 @@ ChunkExperts::ChunkExperts(const Context& context, int first_layer)
   const std::vector<int> all(shape_.mixture.experts, 1);
   for (int layer = first_layer; streams_ && layer < shape_.layer_count(); ++layer) {
     Plan& plan = planned_.emplace_back(order_experts(layer, all));
-    request(plan, {plan.resident.entries.end, plan.shared.first}, {});
+    request(plan, plan.unrequested(), {});
   }
 }
 
@@ -90,7 +90,7 @@ void ChunkExperts::run_short(int layer, const backend::Choices& choices) {
   CpuShare::Layer on_cpu(
       at_.cpu, {layer, plan.order, plan.starts, at_.scratch.lists.inputs, at_.scratch.lists.outputs},
       at_.activations, queue);
-  request(plan, {plan.prefetched.entries.end, plan.shared.first}, choices.uses);
+  request(plan, plan.unrequested(), choices.uses);
   keep_link_busy();
   on_cpu.start();
   compute(plan, plan.resident);
@@ -125,10 +125,9 @@ void ChunkExperts::prefetch(int layer) {
     prefetched_[fetches[i++].expert] = weights;
 }
 
-// Their round comes first, even if the router has chosen none of them.
 void ChunkExperts::take_prefetched(Plan& plan, std::span<const int> uses) {
   if (prefetched_.empty()) return;
-  Round& round = plan.requested.emplace_back(plan.prefetched);
+  Round& round = plan.requested.front();
   for (int entry = round.entries.first; const uint8_t* weights : round.weights) {
     const backend::Slot slot = at_.residency.admit_for_chunk(id_of(plan.layer, plan.order[entry++]), uses);
     if (slot != backend::kNoSlot) round.kept.emplace_back(at_.slabs.address(slot), weights);
@@ -163,18 +162,20 @@ ChunkExperts::Plan ChunkExperts::order_experts(int layer, std::span<const int> u
   std::ranges::sort(sorted);
 
   Plan plan{.layer = layer};
+  std::vector<const uint8_t*> arriving;
   for (const auto& [kind, fewness, expert] : sorted) {
     plan.order.push_back(expert);
     if (const backend::ExpertId id = id_of(layer, expert); kind <= resident_few) {
       plan.resident.weights.push_back(at_.slabs.address(at_.residency.cache().slot_of(id)));
     } else if (kind <= prefetched_few) {
-      plan.prefetched.weights.push_back(prefetched_.at(id));
+      arriving.push_back(prefetched_.at(id));
     }
   }
   const int count = static_cast<int>(sorted.size());
   const int residents = static_cast<int>(plan.resident.weights.size());
   plan.resident.entries = {0, residents};
-  plan.prefetched.entries = {residents, residents + static_cast<int>(plan.prefetched.weights.size())};
+  if (!prefetched_.empty())
+    plan.requested.push_back({{residents, residents + static_cast<int>(arriving.size())}, arriving});
   plan.shared = {count, count};
   for (int rows = 0; plan.shared.first > 0 && sorted[plan.shared.first - 1][0] == ram_few;
        --plan.shared.first) {

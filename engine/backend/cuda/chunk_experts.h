@@ -93,10 +93,15 @@ class ChunkExperts {
     int layer = 0;
     std::vector<int> order;  // of the experts: the resident ones, the prefetched ones, and the others
     Round resident;
-    Round prefetched;
-    std::deque<Round> requested;
+    std::deque<Round>
+        requested;            // The prefetched round is the first, even if the router has chosen none of it.
     backend::Range shared;    // the last entries, which the link and the CPU divide
     std::vector<int> starts;  // of each entry's choices
+
+    // The entries that must come over the link, and have not been asked for.
+    [[nodiscard]] backend::Range unrequested() const {
+      return {(requested.empty() ? resident : requested.back()).entries.end, shared.first};
+    }
   };
 
   [[nodiscard]] backend::ExpertId id_of(int layer, int expert) const {
