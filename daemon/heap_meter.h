@@ -1,6 +1,6 @@
-// Charges a lease with what this thread allocates while it reads a request.
+// Charges a lease with what this thread allocates while it reads a request or writes a whole reply.
 //
-// A body's size says little about that: text takes up to 36 times as much while it is tokenised, an image
+// A request's size says little about that: text takes up to 36 times as much while it is tokenised, an image
 // takes its pixels, and a short schema can make a large grammar. So stratad replaces operator new, which
 // throws std::bad_alloc here once the lease cannot grow.
 #pragma once

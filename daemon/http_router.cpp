@@ -10,11 +10,11 @@
 #include "daemon/api/errors.h"
 #include "daemon/api/ollama.h"
 #include "daemon/api/openai.h"
-#include "daemon/api/relay.h"
 #include "daemon/api/tokens.h"
 #include "daemon/control/routes.h"
 #include "daemon/heap_meter.h"
 #include "daemon/page/page.h"
+#include "daemon/relay.h"
 #include "engine/base/strings.h"
 
 namespace strata::daemon {
@@ -187,8 +187,7 @@ Answer try_answer(const ApiRoute& found, const serve::Engine& engine, const http
 }
 
 void deliver(Answer answer, const http::Exchange& exchange, serve::Engine& engine, loop::Loop& loop) {
-  if (auto* call = std::get_if<api::Call>(&answer))
-    return api::relay(std::move(*call), engine, loop, exchange);
+  if (auto* call = std::get_if<api::Call>(&answer)) return relay(std::move(*call), engine, loop, exchange);
   exchange.respond(std::get<http::Response>(std::move(answer)));
 }
 

@@ -16,12 +16,13 @@ namespace {
 // How soon a close is noticed where libuv does not report it: after a half-close, or while reading pauses.
 constexpr std::chrono::milliseconds kTick{50};
 
-// Huge requests cannot crowd out one of this size.
+// Huge requests and replies cannot crowd out one of this size.
 constexpr size_t kSmallBodyBytes = kMiB;
 
 struct Write {
   uv_write_t request{};
   std::string bytes;
+  RamLease ram;
 };
 
 // libuv reads into the buffer and calls back before it asks for another.
@@ -184,11 +185,14 @@ void Connection::refuse(Response response) {
 // Writing
 
 void Connection::respond(Response response) {
-  if (outcome_) outcome_->status = response.status;
   if (!response.note.empty()) note(std::move(response.note));
+  RamLease ram = service_.handler.lease_ram();
+  if (!ram.resize(response.body.capacity()) && response.body.size() > kSmallBodyBytes)
+    response = service_.handler.refuse(outcome_ ? outcome_->path : "", 503, kOutOfMemory);
+  if (outcome_) outcome_->status = response.status;
   response.headers += headers_;
   write(response_head(response, framing_));
-  if (!framing_.head_only) write(std::move(response.body));
+  if (!framing_.head_only) write(std::move(response.body), std::move(ram));
   end_reply();
 }
 
@@ -200,11 +204,14 @@ void Connection::begin_stream(KeepAlive keep_alive, const char* content_type) {
 
 void Connection::send(std::string_view events) {
   if (events.empty() || state_ != State::answering) return;
-  if (backlog_bytes() > limits_.backlog_bytes) {
+  std::string piece = stream_piece(events, framing_);
+  RamLease ram = service_.handler.lease_ram();
+  const bool in_budget = ram.resize(sizeof(Write) + piece.capacity());
+  if (backlog_bytes() > (in_budget ? limits_.backlog_bytes : kSmallBodyBytes)) {
     log::warning("dropping a client that has left {} of its stream unread", format_bytes(backlog_bytes()));
     return close();
   }
-  write(stream_piece(events, framing_));
+  write(std::move(piece), std::move(ram));
 }
 
 void Connection::end_stream() {
@@ -217,11 +224,11 @@ void Connection::note(std::string text) {
   if (outcome_) outcome_->note = std::move(text);
 }
 
-void Connection::write(std::string bytes) {
+void Connection::write(std::string bytes, RamLease ram) {
   if (state_ == State::closed) return;
   if (writes_in_flight_ == 0) last_progress_ = Clock::now();
 
-  auto* pending = new Write{.bytes = std::move(bytes)};
+  auto* pending = new Write{.bytes = std::move(bytes), .ram = std::move(ram)};
   pending->request.data = pending;
   const uv_buf_t buffer{.base = pending->bytes.data(), .len = pending->bytes.size()};
   const auto written = [](uv_write_t* request, int status) {

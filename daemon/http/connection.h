@@ -76,7 +76,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void refuse(int status, std::string_view message);
   void refuse(Response response);
 
-  void write(std::string bytes);
+  void write(std::string bytes, RamLease ram = RamLease());
   void on_written(int status);
   void end_reply();
   void after_reply();

@@ -60,7 +60,7 @@ struct Handler {
   std::function<std::string(const Request& head)> headers;
   // If set, hears of each request's end.
   std::function<void(const Outcome&)> ended;
-  // For a connection's bodies.
+  // For the bodies of requests, and for what their clients have yet to read.
   std::function<RamLease()> lease_ram = [] { return RamLease(); };
 };
 

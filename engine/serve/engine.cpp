@@ -38,16 +38,11 @@ bool in_long_operation(const EngineStatus& status) {
 
 struct Engine::Impl : EngineShared {
   Impl(const settings::Settings& at_start, CpuPlan plan, EngineObserver watcher, EngineSources sources)
-      : EngineShared{settings::LiveSettings(at_start), std::move(plan)},
+      : EngineShared{settings::LiveSettings(at_start), std::move(plan),
+                     std::make_shared<RequestRam>([this] { make_way_for_requests(); })},
         observer(std::move(watcher)),
         read_settings(std::move(sources.settings)),
-        loader(*this, catalog, std::move(sources.backend), observer.phase_changed) {
-    const auto make_way = [this] {
-      if (LoadedModel* model = loader.loaded()) model->make_way_for_requests();
-    };
-    request_ram = std::make_shared<RequestRam>(
-        [this, make_way] { queue.post({.run = make_way, .fail = [](const RequestError& /*error*/) {}}); });
-  }
+        loader(*this, catalog, std::move(sources.backend), observer.phase_changed) {}
 
   // These run on the decode thread.
   void run(const std::stop_token& stop);
@@ -61,6 +56,7 @@ struct Engine::Impl : EngineShared {
   [[nodiscard]] LoadedModel& require_loaded() const;
 
   // These run on any thread.
+  void make_way_for_requests();
   void store_and_apply(std::function<void()> store, Callbacks<> callbacks,
                        RequestError::Kind refusal = RequestError::Kind::internal);
   void end(const std::optional<std::string>& failure);
@@ -183,6 +179,13 @@ LoadedModel& Engine::Impl::require_loaded() const {
 
 // The path of every live change: the disk thread runs `store`, and then one control task applies the new
 // settings. A change that cannot be stored is thus never in force.
+void Engine::Impl::make_way_for_requests() {
+  const auto make_way = [this] {
+    if (LoadedModel* model = loader.loaded()) model->make_way_for_requests();
+  };
+  queue.post({.run = make_way, .fail = [](const RequestError& /*error*/) {}});
+}
+
 void Engine::Impl::store_and_apply(std::function<void()> store, Callbacks<> callbacks,
                                    RequestError::Kind refusal) {
   disk.post([this, store = std::move(store), callbacks = std::move(callbacks), refusal] {
@@ -275,10 +278,11 @@ std::optional<uint64_t> Engine::heartbeat() const {
 
 void Engine::submit(std::vector<QueuedRequest> choices) {
   require_ready();
-  for (auto& [request, sink, cancelled, model] : choices) {
+  for (auto& [request, sink, cancelled, model, ram] : choices) {
     check_fit(request.prompt.size(), request.max_tokens, model->context);
     if (request.sampling.top_k >= model->vocabulary) request.sampling.top_k = 0;
     sink = impl_->pending.add(std::move(sink));
+    ram = impl_->request_ram;
   }
   impl_->queue.push_choices(std::move(choices));
 }

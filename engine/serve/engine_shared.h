@@ -16,9 +16,9 @@ struct EngineShared {
 
   settings::LiveSettings settings;
   const CpuPlan cpus;
+  const std::shared_ptr<RequestRam> request_ram;
   RequestQueue queue{kQueueCapacity};
   SharedActivity activity;
-  std::shared_ptr<RequestRam> request_ram = std::make_shared<RequestRam>([] {});
   // Writes the state files and reads the configuration. Last, since its tasks use the other members.
   TaskThread disk{cpus.housekeeping};
 };

@@ -1,5 +1,6 @@
 """A malformed or impossible request gets OpenAI's error form, naming the field, and harms nothing."""
 
+import contextlib
 import json
 import os
 import re
@@ -158,6 +159,33 @@ def test_requests_stay_within_the_ram_budget(start_daemon, seeded_model):
     assert count("a " * (1 << 20)).ok()["input_tokens"] > 1 << 20
     daemon.request("POST", COMPLETIONS, GOOD[COMPLETIONS]).ok()
     wait_for(lambda: cache_limit() == limit, "the prompt cache to get its room back")
+
+
+@contextlib.contextmanager
+def unfinished_uploads(daemon, total_bytes):
+    piece = 16 << 20
+    with contextlib.ExitStack() as held:
+        for start in range(0, total_bytes, piece):
+            size = min(piece, total_bytes - start)
+            head = {"Content-Length": size + 1}
+            held.enter_context(daemon.begin("POST", "/tokenize", b" " * size, head))
+        yield
+
+
+def test_whole_replies_count_in_the_ram_budget(start_daemon, models):
+    daemon = start_daemon(models.seeded("--context", 2048), "--ram-budget", "256MiB", "--device", "cpu")
+
+    def score(prompts, logprobs):
+        body = {"prompt": ["a" * 2000] * prompts, "max_tokens": 0, "echo": True, "logprobs": logprobs}
+        return daemon.request("POST", COMPLETIONS, body)
+
+    room = (96 << 20) + daemon.status()["prompt_cache"]["limit_bytes"]
+    with unfinished_uploads(daemon, room - (2 << 20)):
+        assert "ram-budget" in score(2, logprobs=20).error(503)["message"]
+        assert daemon.status()["totals"]["completed"] == 2, "only their text was too large"
+        assert "ram-budget" in score(32, logprobs=0).error(503)["message"]
+        assert daemon.status()["totals"]["completed"] < 16, "the reply ends once its tokens are too many"
+    assert len(score(2, logprobs=20).ok()["choices"]) == 2
 
 
 def test_an_unknown_route_lists_the_known_ones(daemon):

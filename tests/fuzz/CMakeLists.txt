@@ -17,7 +17,7 @@ set(patterns
   engine/serve/request/request engine/serve/request/sampling_* engine/serve/served_model)
 list(TRANSFORM patterns REPLACE .+ ${PROJECT_SOURCE_DIR}/\\0.cpp)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-list(FILTER sources EXCLUDE REGEX "/(relay|topology|cpu_plan|ngrams)[.]cpp$")
+list(FILTER sources EXCLUDE REGEX "/(topology|cpu_plan|ngrams)[.]cpp$")
 
 add_library(strata_parsers STATIC ${sources} fuzz.cpp)
 target_compile_options(strata_parsers PUBLIC -fsanitize=fuzzer-no-link)

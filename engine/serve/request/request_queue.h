@@ -21,6 +21,7 @@
 #include <stop_token>
 #include <vector>
 
+#include "engine/base/platform/request_ram.h"
 #include "engine/serve/request/reply_event.h"
 #include "engine/serve/request/request.h"
 
@@ -33,6 +34,7 @@ struct QueuedRequest {
   EventSink sink;
   std::stop_token cancelled;
   std::shared_ptr<OpenModel> model;
+  std::shared_ptr<RequestRam> ram;  // The engine sets it.
 };
 
 inline RequestError stopping_error() { return {RequestError::Kind::unavailable, "the daemon is stopping"}; }

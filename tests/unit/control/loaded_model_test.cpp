@@ -59,7 +59,7 @@ class Loaded : public testing::Test {
   EngineShared shared{LiveSettings(load_settings(
                           std::array{"--model", "m", "--state-dir", state.c_str(), "--prompt-cache", "off"},
                           Environment{{{"HOME", folder.path()}}})),
-                      plan_cpus(probe_machine())};
+                      plan_cpus(probe_machine()), std::make_shared<RequestRam>([] {})};
   LoadedModel model{std::make_unique<test::SimulatedBackend>(), tokenizer, tokenizer.size(), shared,
                     state / "profile.json"};
   test::SimulatedBackend& backend = static_cast<test::SimulatedBackend&>(model.backend());

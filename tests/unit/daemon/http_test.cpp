@@ -12,6 +12,7 @@
 #include "daemon/http/server.h"
 #include "daemon/http/socket_file.h"
 #include "daemon/http/wire.h"
+#include "engine/base/platform/headroom.h"
 #include "tests/support/model_file.h"
 
 namespace strata::http {
@@ -87,8 +88,11 @@ TEST(RequestParser, LimitsEveryPartOfAChunkedBody) {
 // A server on its own thread, with one route and one client.
 class Session {
  public:
-  Session(const Limits& limits, std::function<void(const Exchange&)> answer)
-      : answer_(std::move(answer)), server_(loop_, file_.take_socket(), handler(), limits) {
+  Session(const Limits& limits, std::function<void(const Exchange&)> answer,
+          std::shared_ptr<RequestRam> ram = nullptr)
+      : answer_(std::move(answer)),
+        ram_(std::move(ram)),
+        server_(loop_, file_.take_socket(), handler(), limits) {
     sockaddr_un address{.sun_family = AF_UNIX};
     (folder_ / "s").native().copy(address.sun_path, sizeof address.sun_path - 1);
     EXPECT_EQ(::connect(client_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), 0);
@@ -137,11 +141,13 @@ class Session {
             .refuse =
                 [](std::string_view path, int status, std::string_view message) {
                   return Response{status, fmt::format("{}: {}", path, message)};
-                }};
+                },
+            .lease_ram = [this] { return RamLease(ram_); }};
   }
 
   test::TemporaryFolder folder_;
   std::function<void(const Exchange&)> answer_;
+  std::shared_ptr<RequestRam> ram_;
   std::promise<std::stop_token> served_;
   Descriptor client_{::socket(AF_UNIX, SOCK_STREAM, 0)};
   Loop loop_;
@@ -152,6 +158,12 @@ class Session {
 
 // More than the kernel buffers for a socket.
 void respond_at_length(const Exchange& exchange) { exchange.respond({.body = std::string(16 * kMiB, ' ')}); }
+
+void stream_at_length(const Exchange& exchange) {
+  exchange.begin_stream(nullptr);
+  for (int i = 0; i < 16; ++i) exchange.send(std::string(kMiB, ' '));
+  exchange.end_stream();
+}
 
 TEST(Server, FillsTheSilenceOfAStreamWithKeepAlives) {
   const Session session({.keep_alive = 1ms},
@@ -197,11 +209,46 @@ TEST(Server, DropsAClientThatStopsReading) {
 }
 
 TEST(Server, DropsAClientThatFallsTooFarBehindAStream) {
-  Session session({.backlog_bytes = kMiB, .stall = 1h}, [](const Exchange& exchange) {
-    exchange.begin_stream(nullptr);
-    for (int i = 0; i < 16; ++i) exchange.send(std::string(kMiB, ' '));
-    exchange.end_stream();
-  });
+  Session session({.backlog_bytes = kMiB, .stall = 1h}, stream_at_length);
+  session.send(kGet);
+  EXPECT_TRUE(session.is_dropped());
+}
+
+// Other requests hold all the RAM that requests have to themselves.
+class ServerWithinBudget : public testing::Test {
+ protected:
+  ServerWithinBudget() { others.resize(kRequestRamBytes); }
+
+  std::shared_ptr<RequestRam> ram = std::make_shared<RequestRam>([] {});
+  RamLease others{ram};
+};
+
+TEST_F(ServerWithinBudget, CountsAReplyUntilItsClientHasGone) {
+  ram->allow_borrowing(64 * kMiB);
+  for (const auto answer : {respond_at_length, stream_at_length}) {
+    Session session({.stall = 1h}, answer, ram);
+    session.send(kGet);
+    session.served();
+    EXPECT_LE(ram->unborrowed_bytes(), 48 * kMiB);
+    session.stop();
+    EXPECT_EQ(ram->unborrowed_bytes(), 64 * kMiB);
+  }
+}
+
+TEST_F(ServerWithinBudget, RefusesALargeReplyAndGivesASmallOne) {
+  ram->allow_borrowing(0);
+  const Session large({}, respond_at_length, ram);
+  large.send(kGet);
+  EXPECT_THAT(large.read_until("ram-budget"), StartsWith("HTTP/1.1 503"));
+  const Session small(
+      {}, [](const Exchange& exchange) { exchange.respond({.body = "small"}); }, ram);
+  small.send(kGet);
+  EXPECT_THAT(small.read_until("small"), StartsWith("HTTP/1.1 200"));
+}
+
+TEST_F(ServerWithinBudget, DropsAClientWhoseUnreadStreamFindsNoRoom) {
+  ram->allow_borrowing(8 * kMiB);
+  Session session({.stall = 1h}, stream_at_length, ram);
   session.send(kGet);
   EXPECT_TRUE(session.is_dropped());
 }

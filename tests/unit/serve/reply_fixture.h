@@ -45,7 +45,7 @@ class ReplyTest : public testing::Test {
 
   std::string generate(const Request& request, std::vector<Token> wishes, std::string_view fillers = "") {
     wishes.push_back(test::kEndOfTurn);
-    Reply reply(request, *token_info);
+    Reply reply(request, *token_info, RamLease(ram));
     backend::Readout readout;
     tools::Segments pieces;
     read.clear();
@@ -71,6 +71,7 @@ class ReplyTest : public testing::Test {
 
   const text::Tokenizer tokenizer;
   std::optional<TokenInfo> token_info{std::in_place, tokenizer, tokenizer.size()};
+  const std::shared_ptr<RequestRam> ram = std::make_shared<RequestRam>([] {});
   std::optional<FinishReason> reason;
   int reasoning_tokens = 0;
   std::string read;  // what the model is given back

@@ -1,4 +1,5 @@
 #include "engine/serve/reply/reply.h"
+#include "engine/base/platform/headroom.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -115,6 +116,16 @@ TEST_F(Replying, AConstrainedReplyCannotEndInsideItsReasoning) {
                   .constraint = Grammar::tool_calls(tool_list(), {CallForm::xml}, grammar::CallCount::one)});
   EXPECT_EQ(generate(call, fmt::format("hm<|im_end|>No.{}", kCall)), fmt::format("(hm){}", kCallShown));
   EXPECT_EQ(reason, FinishReason::tool_calls);
+}
+
+TEST_F(Replying, AConstraintsCachesCountInTheRamBudgetAndItHoldsWithoutRoom) {
+  const Request request{.constraint = Grammar::json_object()};
+  RamLease others(ram);
+  others.resize(kRequestRamBytes);
+  ram->allow_borrowing(grammar::Constraint::kCacheBytes);
+  const Reply first(request, *token_info, RamLease(ram));
+  EXPECT_EQ(ram->unborrowed_bytes(), 0);
+  EXPECT_EQ(generate(request, "Sure:{}!"), "{}");
 }
 
 Request with_a_strict_tool(Request request = {}, const CallSyntax& syntax = {}) {

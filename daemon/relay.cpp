@@ -1,22 +1,36 @@
-#include "daemon/api/relay.h"
+#include "daemon/relay.h"
 
 #include <utility>
 #include <vector>
 
 #include "daemon/api/errors.h"
 #include "daemon/api/usage_note.h"
+#include "daemon/heap_meter.h"
 
-namespace strata::api {
+namespace strata::daemon {
 namespace {
+
+using api::Call;
+
+// What keeping an event takes, in a vector that may be half empty. A token's text is a few bytes.
+size_t kept_bytes(const serve::ReplyEvent& event) {
+  size_t bytes = 2 * sizeof event;
+  if (const auto* scores = std::get_if<serve::PromptScores>(&event))
+    bytes += scores->tokens.capacity() * sizeof(Choice);
+  if (const auto* delta = std::get_if<serve::Delta>(&event))
+    bytes += 2 * delta->pieces.capacity() * sizeof(tools::Segment);
+  return bytes;
+}
 
 // Carries one call's events. But for the sinks, it runs on the loop's thread.
 class Channel : public std::enable_shared_from_this<Channel> {
  public:
-  Channel(const Call& call, loop::Loop& loop, const http::Exchange& exchange)
+  Channel(const Call& call, const serve::Engine& engine, loop::Loop& loop, const http::Exchange& exchange)
       : loop_(loop),
         exchange_(exchange),
         model_(call.model),
-        ram_(call.ram),
+        request_ram_(call.ram),
+        body_ram_(engine.lease_ram()),
         translator_(call.translator),
         error_form_(call.error_form),
         usage_(call.model->name, call.requests),
@@ -24,6 +38,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
         unfinished_(call.requests.size()),
         on_client_gone_(exchange.client_gone(), [this] { cancel_.request_stop(); }) {
     exchange_.note(usage_.text());
+    while (events_ram_.size() < events_.size()) events_ram_.push_back(engine.lease_ram());
   }
 
   // Set when the client goes, or when one of the choices fails.
@@ -35,15 +50,24 @@ class Channel : public std::enable_shared_from_this<Channel> {
     };
   }
 
-  // Wakes no other thread until the choice's last event.
+  // Wakes no other thread until the choice's last event, which is an error once the RAM budget is spent.
   serve::EventSink whole_sink(size_t choice) {
     return [self = shared_from_this(), choice](serve::ReplyEvent event) {
-      if (serve::is_final(self->events_[choice].emplace_back(std::move(event))))
-        self->loop_.post([self, choice] { self->end_choice(choice); });
+      self->keep_event(choice, std::move(event));
     };
   }
 
  private:
+  void keep_event(size_t choice, serve::ReplyEvent event) {
+    api::Events& events = events_[choice];
+    if (!events.empty() && serve::is_final(events.back())) return;
+    RamLease& ram = events_ram_[choice];
+    if (!serve::is_final(event) && !ram.resize(ram.bytes() + kept_bytes(event)))
+      event = serve::RequestError(serve::RequestError::Kind::unavailable, std::string(http::kOutOfMemory));
+    if (serve::is_final(events.emplace_back(std::move(event))))
+      loop_.post([self = shared_from_this(), choice] { self->end_choice(choice); });
+  }
+
   void send_event(size_t choice, const serve::ReplyEvent& event) {
     if (cancel_.stop_requested()) return;
     if (serve::is_final(event)) note_ending(event);
@@ -63,6 +87,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
     // With log-probabilities a whole reply can run to many megabytes, so the pool writes it.
     loop_.offload([self = shared_from_this()]() -> loop::Task {
       return [self, response = self->whole_response()]() mutable {
+        self->body_ram_.resize(0);  // The connection counts it from here on.
         self->exchange_.respond(std::move(response));
       };
     });
@@ -73,8 +98,9 @@ class Channel : public std::enable_shared_from_this<Channel> {
     exchange_.note(usage_.text());
   }
 
-  [[nodiscard]] http::Response whole_response() const {
+  [[nodiscard]] http::Response whole_response() {
     try {
+      const HeapMeter meter(body_ram_);
       return {.body = translator_->whole(events_)};
     } catch (const std::exception& error) {
       return error_response(error, error_form_);
@@ -84,17 +110,19 @@ class Channel : public std::enable_shared_from_this<Channel> {
   loop::Loop& loop_;
   http::Exchange exchange_;
   std::shared_ptr<serve::OpenModel> model_;
-  std::shared_ptr<RamLease> ram_;
-  std::shared_ptr<Translator> translator_;
-  ErrorForm error_form_;
-  UsageNote usage_;
-  std::vector<Events> events_;  // of a whole reply. Each belongs to its sink until its final event.
+  std::shared_ptr<RamLease> request_ram_;
+  RamLease body_ram_;
+  std::shared_ptr<api::Translator> translator_;
+  api::ErrorForm error_form_;
+  api::UsageNote usage_;
+  std::vector<api::Events> events_;  // of a whole reply. Each belongs to its sink until its final event.
+  std::vector<RamLease> events_ram_;
   size_t unfinished_;
   std::stop_source cancel_;
   std::stop_callback<std::function<void()>> on_client_gone_;
 };
 
-serve::EventSink omitting(Omissions omissions, serve::EventSink sink) {
+serve::EventSink omitting(api::Omissions omissions, serve::EventSink sink) {
   if (!omissions.later_calls && !omissions.reasoning) return sink;
   return [omissions, sink = std::move(sink), calls = 0](serve::ReplyEvent event) mutable {
     if (auto* delta = std::get_if<serve::Delta>(&event)) {
@@ -126,7 +154,7 @@ std::vector<serve::QueuedRequest> choices_of(Call& call, Channel& channel, const
 }  // namespace
 
 void relay(Call call, serve::Engine& engine, loop::Loop& loop, const http::Exchange& exchange) {
-  const auto channel = std::make_shared<Channel>(call, loop, exchange);
+  const auto channel = std::make_shared<Channel>(call, engine, loop, exchange);
   try {
     engine.submit(choices_of(call, *channel, exchange.peer()));
   } catch (const serve::RequestError& error) {
@@ -146,4 +174,4 @@ void relay(Call call, serve::Engine& engine, loop::Loop& loop, const http::Excha
   exchange.send(call.translator->stream_opening());
 }
 
-}  // namespace strata::api
+}  // namespace strata::daemon

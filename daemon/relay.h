@@ -6,9 +6,9 @@
 #include "daemon/loop/loop.h"
 #include "engine/serve/engine.h"
 
-namespace strata::api {
+namespace strata::daemon {
 
 // On the loop's thread. Always answers `exchange`, and cancels the request if the client goes.
-void relay(Call call, serve::Engine& engine, loop::Loop& loop, const http::Exchange& exchange);
+void relay(api::Call call, serve::Engine& engine, loop::Loop& loop, const http::Exchange& exchange);
 
-}  // namespace strata::api
+}  // namespace strata::daemon
