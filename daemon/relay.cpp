@@ -1,5 +1,7 @@
 #include "daemon/relay.h"
 
+#include <algorithm>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -38,7 +40,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
         unfinished_(call.requests.size()),
         on_client_gone_(exchange.client_gone(), [this] { cancel_.request_stop(); }) {
     exchange_.note(usage_.text());
-    while (events_ram_.size() < events_.size()) events_ram_.push_back(engine.lease_ram());
+    while (kept_.size() < events_.size()) kept_.push_back({engine.lease_ram()});
   }
 
   // Set when the client goes, or when one of the choices fails.
@@ -58,11 +60,22 @@ class Channel : public std::enable_shared_from_this<Channel> {
   }
 
  private:
+  // What a choice's events take.
+  struct Kept {
+    RamLease ram;
+    size_t bytes = 0;
+  };
+
+  [[nodiscard]] bool is_small(const Kept& kept) const {
+    return kept.bytes * kept_.size() <= http::kSmallBodyBytes;
+  }
+
   void keep_event(size_t choice, serve::ReplyEvent event) {
     api::Events& events = events_[choice];
     if (!events.empty() && serve::is_final(events.back())) return;
-    RamLease& ram = events_ram_[choice];
-    if (!serve::is_final(event) && !ram.resize(ram.bytes() + kept_bytes(event)))
+    Kept& kept = kept_[choice];
+    kept.bytes += kept_bytes(event);
+    if (!serve::is_final(event) && !kept.ram.resize(kept.bytes) && !is_small(kept))
       event = serve::RequestError(serve::RequestError::Kind::unavailable, std::string(http::kOutOfMemory));
     if (serve::is_final(events.emplace_back(std::move(event))))
       loop_.post([self = shared_from_this(), choice] { self->end_choice(choice); });
@@ -100,7 +113,9 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   [[nodiscard]] http::Response whole_response() {
     try {
-      const HeapMeter meter(body_ram_);
+      std::optional<HeapMeter> meter;
+      if (!std::ranges::all_of(kept_, [&](const Kept& kept) { return is_small(kept); }))
+        meter.emplace(body_ram_);
       return {.body = translator_->whole(events_)};
     } catch (const std::exception& error) {
       return error_response(error, error_form_);
@@ -116,7 +131,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   api::ErrorForm error_form_;
   api::UsageNote usage_;
   std::vector<api::Events> events_;  // of a whole reply. Each belongs to its sink until its final event.
-  std::vector<RamLease> events_ram_;
+  std::vector<Kept> kept_;
   size_t unfinished_;
   std::stop_source cancel_;
   std::stop_callback<std::function<void()>> on_client_gone_;

@@ -16,9 +16,6 @@ namespace {
 // How soon a close is noticed where libuv does not report it: after a half-close, or while reading pauses.
 constexpr std::chrono::milliseconds kTick{50};
 
-// Huge requests and replies cannot crowd out one of this size.
-constexpr size_t kSmallBodyBytes = kMiB;
-
 struct Write {
   uv_write_t request{};
   std::string bytes;
@@ -207,7 +204,8 @@ void Connection::send(std::string_view events) {
   std::string piece = stream_piece(events, framing_);
   RamLease ram = service_.handler.lease_ram();
   const bool in_budget = ram.resize(sizeof(Write) + piece.capacity());
-  if (backlog_bytes() > (in_budget ? limits_.backlog_bytes : kSmallBodyBytes)) {
+  if (backlog_bytes() > limits_.backlog_bytes ||
+      (!in_budget && backlog_bytes() + piece.size() > kSmallBodyBytes)) {
     log::warning("dropping a client that has left {} of its stream unread", format_bytes(backlog_bytes()));
     return close();
   }

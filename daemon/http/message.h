@@ -46,6 +46,9 @@ struct Outcome {
   std::string note;
 };
 
+// Huge requests and replies cannot crowd out one of this size.
+inline constexpr size_t kSmallBodyBytes = kMiB;
+
 inline constexpr std::string_view kOutOfMemory =
     "the daemon is short of memory; try again later, send less, or raise ram-budget";
 

@@ -177,8 +177,6 @@ LoadedModel& Engine::Impl::require_loaded() const {
   throw RequestError(RequestError::Kind::unavailable, "the model is unloaded; the next request loads it");
 }
 
-// The path of every live change: the disk thread runs `store`, and then one control task applies the new
-// settings. A change that cannot be stored is thus never in force.
 void Engine::Impl::make_way_for_requests() {
   const auto make_way = [this] {
     if (LoadedModel* model = loader.loaded()) model->make_way_for_requests();
@@ -186,6 +184,8 @@ void Engine::Impl::make_way_for_requests() {
   queue.post({.run = make_way, .fail = [](const RequestError& /*error*/) {}});
 }
 
+// The path of every live change: the disk thread runs `store`, and then one control task applies the new
+// settings. A change that cannot be stored is thus never in force.
 void Engine::Impl::store_and_apply(std::function<void()> store, Callbacks<> callbacks,
                                    RequestError::Kind refusal) {
   disk.post([this, store = std::move(store), callbacks = std::move(callbacks), refusal] {

@@ -162,25 +162,29 @@ def test_requests_stay_within_the_ram_budget(start_daemon, seeded_model):
 
 
 @contextlib.contextmanager
-def unfinished_uploads(daemon, total_bytes):
+def short_of_ram(start_daemon, models, room_bytes):
+    """A daemon in which unfinished uploads leave other requests only so much."""
+    daemon = start_daemon(models.seeded("--context", 2048), "--ram-budget", "256MiB", "--device", "cpu")
+    total = (96 << 20) + daemon.status()["prompt_cache"]["limit_bytes"] - room_bytes
     piece = 16 << 20
     with contextlib.ExitStack() as held:
-        for start in range(0, total_bytes, piece):
-            size = min(piece, total_bytes - start)
-            head = {"Content-Length": size + 1}
-            held.enter_context(daemon.begin("POST", "/tokenize", b" " * size, head))
-        yield
+        for start in range(0, total, piece):
+            size = min(piece, total - start)
+            held.enter_context(daemon.begin("POST", "/tokenize", b" " * size, {"Content-Length": size + 1}))
+        yield daemon
+
+
+def test_a_short_reply_needs_no_room_in_the_ram_budget(start_daemon, models):
+    with short_of_ram(start_daemon, models, 1 << 19) as daemon:
+        assert len(daemon.complete("a", max_tokens=1500, ignore_eos=True)["token_ids"]) == 1500
 
 
 def test_whole_replies_count_in_the_ram_budget(start_daemon, models):
-    daemon = start_daemon(models.seeded("--context", 2048), "--ram-budget", "256MiB", "--device", "cpu")
-
     def score(prompts, logprobs):
         body = {"prompt": ["a" * 2000] * prompts, "max_tokens": 0, "echo": True, "logprobs": logprobs}
         return daemon.request("POST", COMPLETIONS, body)
 
-    room = (96 << 20) + daemon.status()["prompt_cache"]["limit_bytes"]
-    with unfinished_uploads(daemon, room - (2 << 20)):
+    with short_of_ram(start_daemon, models, 2 << 20) as daemon:
         assert "ram-budget" in score(2, logprobs=20).error(503)["message"]
         assert daemon.status()["totals"]["completed"] == 2, "only their text was too large"
         assert "ram-budget" in score(32, logprobs=0).error(503)["message"]

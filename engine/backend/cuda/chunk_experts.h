@@ -93,8 +93,8 @@ class ChunkExperts {
     int layer = 0;
     std::vector<int> order;  // of the experts: the resident ones, the prefetched ones, and the others
     Round resident;
-    std::deque<Round>
-        requested;            // The prefetched round is the first, even if the router has chosen none of it.
+    // A prefetched round is the first, even if the router has chosen none of it.
+    std::deque<Round> requested;
     backend::Range shared;    // the last entries, which the link and the CPU divide
     std::vector<int> starts;  // of each entry's choices
 

@@ -3,27 +3,18 @@
 #include <algorithm>
 #include <functional>
 
-#include "engine/base/units.h"
-
 namespace strata::serve {
 namespace {
 
 // A character that the budget cuts has at most this many bytes to go.
 constexpr int kTokensToEndCharacter = 3;
 
-// Where the RAM budget has no room for a constraint's caches, it makes the same masks more slowly.
-constexpr size_t kLeastCacheBytes = 512 * kKiB;
-
 }  // namespace
 
 Reply::Reply(const Request& request, const TokenInfo& token_info, RamLease ram)
-    : request_(request), token_info_(token_info), parser_(request, token_info.syntax), ram_(std::move(ram)) {
-  const std::optional<grammar::Grammar>& form =
-      request.strict_calls ? request.strict_calls : request.constraint;
-  if (!form) return;
-  constexpr size_t kCacheBytes = grammar::Constraint::kCacheBytes;
-  constraint_.emplace(*form, token_info.vocabulary,
-                      ram_.resize(kCacheBytes) ? kCacheBytes : kLeastCacheBytes);
+    : request_(request), token_info_(token_info), parser_(request, token_info.syntax) {
+  if (const auto& form = request.strict_calls ? request.strict_calls : request.constraint)
+    constraint_.emplace(*form, token_info.vocabulary, grammar::Constraint::kCacheBytes, std::move(ram));
 }
 
 // A given token needs no mask to be chosen, but the constraint makes one to accept it.

@@ -15,7 +15,6 @@
 #include <string>
 
 #include "engine/backend/backend.h"
-#include "engine/base/platform/request_ram.h"
 #include "engine/serve/reply/mask_worker.h"
 #include "engine/serve/reply/reply_parser.h"
 #include "engine/serve/reply/token_info.h"
@@ -27,7 +26,7 @@ namespace strata::serve {
 
 class Reply {
  public:
-  // Both must outlive it. The empty `ram` is charged with the constraint's caches.
+  // Both must outlive it. `ram` is for the constraint's caches.
   Reply(const Request& request, const TokenInfo& token_info, RamLease ram = RamLease());
 
   // Whether steer() would be quick. Once it has said no, call nothing but this until it says yes.
@@ -62,7 +61,6 @@ class Reply {
   const Request& request_;
   const TokenInfo& token_info_;
   ReplyParser parser_;
-  RamLease ram_;
   std::optional<grammar::Constraint> constraint_;
   MaskWorker mask_worker_;  // after the constraint, which its thread uses
   bool in_strict_call_ = false;

@@ -22,9 +22,10 @@ void add_common(const Mask& first, const Mask& second, Mask& mask) {
 }  // namespace
 
 struct Constraint::State {
-  State(const Grammar& grammar, const TokenIndex& tokens, size_t cache_bytes)
+  State(const Grammar& grammar, const TokenIndex& tokens, size_t cache_bytes, RamLease lease)
       : vocabulary(tokens),
         half_cache_bytes(cache_bytes / 2),
+        ram(std::move(lease)),
         has_sets(grammar.network()->has_sets),
         matcher(grammar.network(), meter) {}
 
@@ -52,7 +53,8 @@ struct Constraint::State {
   }
 
   void make_room() {
-    if (matcher.bytes() > kept_bytes + half_cache_bytes) {
+    if (!ram.resize(matcher.bytes() + masks.size() * mask_bytes()) ||
+        matcher.bytes() > kept_bytes + half_cache_bytes) {
       current.state = matcher.keep_only(current.state);
       kept_bytes = matcher.bytes();
       masks.clear();
@@ -113,12 +115,14 @@ struct Constraint::State {
     }
   }
 
+  [[nodiscard]] size_t mask_bytes() const { return vocabulary.mask_words() * sizeof(uint32_t); }
   [[nodiscard]] bool has_room_for_mask() const {
-    return (masks.size() + 1) * vocabulary.mask_words() * sizeof(uint32_t) <= half_cache_bytes;
+    return (masks.size() + 1) * mask_bytes() <= half_cache_bytes;
   }
 
   const TokenIndex& vocabulary;
   size_t half_cache_bytes;
+  RamLease ram;
   bool has_sets;
   Meter meter;
   Matcher matcher;
@@ -135,8 +139,8 @@ struct Constraint::State {
   std::vector<Matcher::State> path = std::vector<Matcher::State>(vocabulary.longest_spelling() + 1);
 };
 
-Constraint::Constraint(const Grammar& grammar, const TokenIndex& vocabulary, size_t cache_bytes)
-    : state_(std::make_unique<State>(grammar, vocabulary, cache_bytes)) {}
+Constraint::Constraint(const Grammar& grammar, const TokenIndex& vocabulary, size_t cache_bytes, RamLease ram)
+    : state_(std::make_unique<State>(grammar, vocabulary, cache_bytes, std::move(ram))) {}
 Constraint::Constraint(Constraint&&) noexcept = default;
 Constraint& Constraint::operator=(Constraint&&) noexcept = default;
 Constraint::~Constraint() = default;

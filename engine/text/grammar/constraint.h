@@ -19,6 +19,7 @@
 #include <stop_token>
 #include <string_view>
 
+#include "engine/base/platform/request_ram.h"
 #include "engine/text/grammar/grammar.h"
 #include "engine/text/grammar/meter.h"
 #include "engine/text/grammar/token_index.h"
@@ -30,7 +31,9 @@ class Constraint {
   // Half for masks and half for the matcher's states. A half that is full starts afresh.
   static constexpr size_t kCacheBytes = size_t{16} << 20;
 
-  Constraint(const Grammar& grammar, const TokenIndex& vocabulary, size_t cache_bytes = kCacheBytes);
+  // `ram` is charged with the caches as they fill. They start afresh when it cannot grow, too.
+  Constraint(const Grammar& grammar, const TokenIndex& vocabulary, size_t cache_bytes = kCacheBytes,
+             RamLease ram = RamLease());
   Constraint(Constraint&&) noexcept;
   Constraint& operator=(Constraint&&) noexcept;
   ~Constraint();

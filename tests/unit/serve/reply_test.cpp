@@ -122,10 +122,15 @@ TEST_F(Replying, AConstraintsCachesCountInTheRamBudgetAndItHoldsWithoutRoom) {
   const Request request{.constraint = Grammar::json_object()};
   RamLease others(ram);
   others.resize(kRequestRamBytes);
-  ram->allow_borrowing(grammar::Constraint::kCacheBytes);
-  const Reply first(request, *token_info, RamLease(ram));
-  EXPECT_EQ(ram->unborrowed_bytes(), 0);
-  EXPECT_EQ(generate(request, "Sure:{}!"), "{}");
+  ram->allow_borrowing(kMiB);
+  Reply first(request, *token_info, RamLease(ram));
+  EXPECT_EQ(ram->unborrowed_bytes(), kMiB);
+  backend::Readout readout;
+  first.steer(readout);
+  EXPECT_LT(ram->unborrowed_bytes(), kMiB);
+
+  ram->allow_borrowing(0);
+  EXPECT_EQ(generate(request, R"(Sure:{"a":[1,{}]}!)"), R"({"a":[1,{}]})");
 }
 
 Request with_a_strict_tool(Request request = {}, const CallSyntax& syntax = {}) {
