@@ -43,8 +43,6 @@ struct JobList {
   ExpertJob jobs[kMaxWindow * kMostExpertsUsed];
 };
 
-inline constexpr int kMostSpares = 64;
-
 // Empty cache slots of one size, to which the kernels may copy fetched experts. The host fills this in before
 // each step.
 struct SpareSlots {

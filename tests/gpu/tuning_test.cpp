@@ -43,7 +43,8 @@ TEST_F(GpuTuning, TwoThousandTokensKeepTheirBitsWhileEveryLiveSettingChanges) {
   const auto change_settings = [&] {
     if (random.below(12) == 0) backend->set_placement(random_placement(random, spec.layers * spec.experts));
   };
-  EXPECT_TRUE(identical(mixed_run(*backend, tokens, change_settings), expected));
+  for (int round = 0; round < 5; ++round)  // Random tokens earn few swaps.
+    EXPECT_TRUE(identical(mixed_run(*backend, tokens, change_settings), expected));
   const BackendStatus status = backend->status();
   EXPECT_GT(std::min({status.expert_counts.hits, status.expert_counts.pcie_misses,
                       status.expert_counts.cpu_misses, status.swaps.experts}),

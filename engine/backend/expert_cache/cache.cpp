@@ -7,6 +7,7 @@
 #include <limits>
 #include <utility>
 
+#include "kernels/limits.h"
 #include "kernels/portable.h"
 
 namespace strata::backend {
@@ -17,6 +18,8 @@ namespace {
 // hit rate is flat around these: from 15 to 100, and from 0.7 to 0.85, it moves by less than two points.
 constexpr float kBonus = 40;
 constexpr float kBonusKept = 0.7F;
+
+constexpr float kStepsOfFetches = 16;  // over which their mean is taken
 
 constexpr float kNeverEvicted = std::numeric_limits<float>::infinity();
 
@@ -44,6 +47,7 @@ ExpertCache::ExpertCache(ExpertSizes sizes)
       marks_(sizes_.experts()) {
   for (auto& heap : heaps_) heap.reserve(sizes_.experts_per_layer);
   missed_.reserve(sizes_.experts());
+  for (const int size_class : sizes_.class_of_layer) ++classes_[size_class].fetches;  // a first guess
 }
 
 int ExpertCache::resident_count() const {
@@ -110,6 +114,8 @@ void ExpertCache::set_use_counts(std::vector<float> counts) {
 void ExpertCache::age(float decay) {
   fade(counts_, decay);
   fade(bonuses_, kBonusKept);
+  for (ClassState& state : classes_)
+    state.fetches = std::max(kLeastHeat, state.fetches - state.fetches / kStepsOfFetches);
   ranked_ = false;
 }
 
@@ -133,13 +139,17 @@ void ExpertCache::rank() {
   }
 }
 
-// A layer fetches about one expert in a step. Twice that leaves room for bursts, unless the experts are so
-// few and large that the empty slots would be missed.
+// The mean and two deviations of a Poisson count leave room for bursts, unless the experts are so few and
+// large that the empty slots would be missed.
 int ExpertCache::spares_wanted(int size_class) const {
-  const int slots = classes_[size_class].slots;
+  const auto& [empty, slots, fetches] = classes_[size_class];
   if (slots >= sizes_.experts_in(size_class)) return 0;
-  return std::min(
-      {slots / 4, ceil_div(slots, 16), 2 * static_cast<int>(sizes_.classes[size_class].layers.size()) + 2});
+  const int burst = static_cast<int>(fetches + 2 * std::sqrt(fetches)) + 2;
+  return std::min({slots / 4, ceil_div(slots, 16), burst, kMostSpares});
+}
+
+void ExpertCache::count_fetch(ExpertId expert) {
+  classes_[sizes_.class_of(expert)].fetches += 1 / kStepsOfFetches;
 }
 
 std::span<const Slot> ExpertCache::offer_spares(int size_class) {
@@ -196,7 +206,7 @@ std::vector<Placed> ExpertCache::plan_swaps(int most) {
     const int layer = sizes_.layer_of(expert);
     const std::optional<ExpertId> victim =
         victim_among(equal_quotas_ ? std::span<const int>(&layer, 1) : sizes_.classes[size_class].layers);
-    if (!victim || heat(*victim) >= heat(expert)) continue;
+    if (!victim || heat(*victim) >= use_count(expert)) continue;
     copies.push_back({expert, evict(*victim)});
     marks_[expert].incoming = true;
   }

@@ -54,14 +54,17 @@ class ExpertCache {
   // while the GPU runs a step takes the work off the critical path.
   void rank();
 
-  // Empty slots in which the next step's fetched experts may land. Cold experts make way for them.
-  // The span lasts until the cache next changes.
+  // Empty slots in which the next step's fetched experts may land, by how many the latest steps have fetched.
+  // Cold experts make way for them. The span lasts until the cache next changes.
   std::span<const Slot> offer_spares(int size_class);
+  void count_fetch(ExpertId expert);
   void admit_landed(Placed landed);
 
   // These two reserve slots for the hottest absent experts, for the caller to copy and then commit.
   // `plan_fill` takes the empty slots. `plan_swaps` evicts colder experts, and looks only at the
-  // experts that have missed since its last call: no other can have overtaken a resident one.
+  // experts that have missed since its last call: no other can have overtaken a resident one. A swap takes
+  // the link for as long as a fetch does, so a bonus does not earn one: the use count alone must beat the
+  // victim's heat.
   std::vector<Placed> plan_fill();
   std::vector<Placed> plan_swaps(int most);
   void commit(std::span<const Placed> copied);
@@ -93,6 +96,7 @@ class ExpertCache {
   struct ClassState {
     std::vector<Slot> empty;
     int slots = 0;
+    float fetches = 0;  // in a step, lately
   };
 
   [[nodiscard]] float heat(ExpertId expert) const { return counts_[expert] + bonuses_[expert]; }

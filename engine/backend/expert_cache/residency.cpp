@@ -214,6 +214,7 @@ void Residency::record_disk_read(Placed read) {
 
 void Residency::record(ExpertId expert, ExpertSource source, Slot landed_in) {
   if (landed_in != kNoSlot) cache_.admit_landed({expert, landed_in});
+  if (source == ExpertSource::fetched) cache_.count_fetch(expert);
   cache_.count_use(expert);
   add_to_profile(expert);
   ram_.count_uses(expert, 1);
