@@ -14,6 +14,26 @@ void add_new(std::vector<T>& list, const std::vector<T>& more) {
   }
 }
 
+double most_scalars(const Alternative& shape) {
+  const tools::Types types = shape.types;
+  if ((types & (tools::kString | tools::kFraction)) != 0) return HUGE_VAL;
+  const double words = ((types & tools::kNull) != 0 ? 1 : 0) + ((types & tools::kBoolean) != 0 ? 2 : 0);
+  if ((types & tools::kInteger) == 0) return words;
+  double step = 1;
+  for (const int divisor : shape.all(&Schema::divisors)) step = std::max<double>(step, divisor);
+  double first = -HUGE_VAL;  // These two count in steps.
+  double last = HUGE_VAL;
+  for (const Bound& bound : shape.all(&Schema::bounds)) {
+    const double limit = bound.value.number() / step;
+    if (bound.side == Bound::Side::lower) {
+      first = std::max(first, bound.exclusive ? std::floor(limit) + 1 : std::ceil(limit));
+    } else {
+      last = std::min(last, bound.exclusive ? std::ceil(limit) - 1 : std::floor(limit));
+    }
+  }
+  return words + std::max(0.0, last - first + 1);
+}
+
 }  // namespace
 
 bool Alternative::operator<(const Alternative& other) const {
@@ -84,26 +104,54 @@ bool Alternative::admits_text(std::string_view text) const {
          });
 }
 
-double Alternative::most_values() const {
-  if (const Values* listed = values())
-    return static_cast<double>(
-        std::ranges::count_if(*listed, [&](const auto& entry) { return admits(entry); }));
-  if ((types & ~(tools::kNull | tools::kBoolean | tools::kInteger)) != 0) return HUGE_VAL;
-  const double words = ((types & tools::kNull) != 0 ? 1 : 0) + ((types & tools::kBoolean) != 0 ? 2 : 0);
-  if ((types & tools::kInteger) == 0) return words;
-  double step = 1;
-  for (const int divisor : all(&Schema::divisors)) step = std::max<double>(step, divisor);
-  double first = -HUGE_VAL;  // These two count in steps.
-  double last = HUGE_VAL;
-  for (const Bound& bound : all(&Schema::bounds)) {
-    const double limit = bound.value.number() / step;
-    if (bound.side == Bound::Side::lower) {
-      first = std::max(first, bound.exclusive ? std::floor(limit) + 1 : std::ceil(limit));
-    } else {
-      last = std::min(last, bound.exclusive ? std::ceil(limit) - 1 : std::floor(limit));
+bool Alternative::is_closed_by_default() const {
+  return all(&Schema::other_properties).empty() && std::ranges::any_of(parts, &Schema::lists_properties);
+}
+
+double Shapes::most_values(const Schemas& schemas, int depth) {
+  double count = 0;
+  for (const Alternative& shape : of(schemas)) {
+    const Values* listed = shape.values();
+    budget_.spend(listed == nullptr ? 1 : listed->size() * shape.parts.size());
+    if (listed != nullptr) {
+      count += static_cast<double>(
+          std::ranges::count_if(*listed, [&](const auto& entry) { return shape.admits(entry); }));
+      continue;
     }
+    count += most_scalars(shape);
+    if (std::isinf(count) || (depth == 0 && (shape.types & (tools::kArray | tools::kObject)) != 0))
+      return HUGE_VAL;
+    if ((shape.types & tools::kArray) != 0) count += most_arrays(shape, depth - 1);
+    if ((shape.types & tools::kObject) != 0) count += most_objects(shape, depth - 1);
   }
-  return words + std::max(0.0, last - first + 1);
+  return count;
+}
+
+double Shapes::most_arrays(const Alternative& shape, int depth) {
+  constexpr uint32_t kLongestCounted = 8;
+  const Counts lengths = shape.counts(&Schema::item_count);
+  double count = 0;
+  double of_length = 1;
+  for (uint32_t length = 0; length <= kLongestCounted && !std::isinf(of_length); ++length) {
+    if (length >= lengths.least) count += of_length;
+    if (length == lengths.most || of_length == 0) return count;
+    of_length *= most_values(shape.item(length), depth);
+  }
+  return HUGE_VAL;
+}
+
+double Shapes::most_objects(const Alternative& shape, int depth) {
+  if (!shape.is_closed_by_default() && most_values(shape.all(&Schema::other_properties), 0) > 0)
+    return HUGE_VAL;
+  std::map<std::string_view, bool> is_optional;
+  for (const std::string_view name : shape.all(&Schema::names)) is_optional[name] = true;
+  for (const std::string_view name : shape.all(&Schema::required)) is_optional[name] = false;
+  double count = 1;
+  for (const auto& [name, optional] : is_optional) {
+    count *= most_values(shape.property(name), depth) + (optional ? 1 : 0);
+    if (count == 0 || std::isinf(count)) break;
+  }
+  return count;
 }
 
 std::vector<Alternative> Shapes::of(const Schemas& schemas) {

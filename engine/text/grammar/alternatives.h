@@ -38,8 +38,8 @@ struct Alternative {
   // It does not look into arrays and objects.
   [[nodiscard]] bool admits(const Values::value_type& entry) const;
   [[nodiscard]] bool admits_text(std::string_view text) const;
-  // An upper bound, which is infinite for strings, fractions and containers that no enum lists.
-  [[nodiscard]] double most_values() const;
+  // Whoever lists the properties and is silent on others wants none.
+  [[nodiscard]] bool is_closed_by_default() const;
 };
 
 class Shapes {
@@ -48,8 +48,12 @@ class Shapes {
 
   // The shapes of a value that satisfies all of `schemas`. Refuses a oneOf whose branches may overlap.
   std::vector<Alternative> of(const Schemas& schemas);
+  // An upper bound on the number of such values. It looks `depth` levels into arrays and objects.
+  double most_values(const Schemas& schemas, int depth = 3);
 
  private:
+  double most_arrays(const Alternative& shape, int depth);
+  double most_objects(const Alternative& shape, int depth);
   std::vector<Alternative> expand(const Schemas& schemas, int depth = 0);
   const std::vector<Alternative>& expand(const Schema& schema, int depth);
   std::vector<Alternative> product(const std::vector<Alternative>& left,

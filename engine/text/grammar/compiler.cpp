@@ -272,13 +272,8 @@ class Compiler {
   }
 
   bool has_enough_values(const Alternative& shape, uint32_t least) {
-    if (least < 2) return true;
-    double values = 0;
-    for (const Alternative& item : shapes_.of(shape.item(least - 1))) {
-      budget_.spend(item.values() == nullptr ? 1 : item.values()->size() * item.parts.size());
-      values += item.most_values();
-    }
-    return values >= least || !shape.all(&Schema::first_items).empty();
+    return least < 2 || !shape.all(&Schema::first_items).empty() ||
+           shapes_.most_values(shape.item(least - 1)) >= least;
   }
 
   Layout lay_out(const Alternative& shape) {
@@ -297,9 +292,7 @@ class Compiler {
           std::ranges::any_of(name_shapes, [&](const Alternative& s) { return s.admits_text(name); });
       if (seen.insert(name).second) layout.fields.push_back({name, required.contains(name), possible});
     }
-    // Whoever lists the properties and is silent on others wants none.
-    const bool open = !shape.all(&Schema::other_properties).empty() ||
-                      std::ranges::none_of(shape.parts, &Schema::lists_properties);
+    const bool open = !shape.is_closed_by_default();
     const Counts count = shape.counts(&Schema::property_count);
     layout.may_be_empty = count.least == 0;
     const size_t listed = std::min<size_t>(count.most, layout.fields.size());
