@@ -15,7 +15,7 @@ namespace strata::backend {
 namespace {
 
 // What a use adds to the bonus, in uses, and the share of it that is left a step later. On routing traces the
-// hit rate is flat around these: from 15 to 100, and from 0.7 to 0.85, it moves by less than two points.
+// hit rate is flat around these: from 15 to 100, and from 0.7 to 0.85, it moves by two points or so.
 constexpr float kBonus = 40;
 constexpr float kBonusKept = 0.7F;
 
