@@ -27,7 +27,7 @@ namespace strata::serve {
 class Reply {
  public:
   // Both must outlive it. `ram` is for the constraint's caches.
-  Reply(const Request& request, const TokenInfo& token_info, RamLease ram = RamLease());
+  Reply(const Request& request, const TokenInfo& token_info, RamLease ram);
 
   // Whether steer() would be quick. Once it has said no, call nothing but this until it says yes.
   bool ready(std::chrono::milliseconds timeout = {});

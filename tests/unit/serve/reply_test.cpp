@@ -1,11 +1,11 @@
 #include "engine/serve/reply/reply.h"
-#include "engine/base/platform/headroom.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <random>
 
+#include "engine/base/platform/headroom.h"
 #include "engine/base/strings.h"
 #include "engine/serve/request/sampling_defaults.h"
 #include "tests/unit/serve/reply_fixture.h"
