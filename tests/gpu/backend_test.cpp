@@ -1,6 +1,8 @@
 // The whole CUDA back end, on small models.
 #include <gmock/gmock.h>
 
+#include <iterator>
+
 #include "engine/base/error.h"
 #include "engine/base/units.h"
 #include "tests/gpu/written_model.h"
@@ -96,7 +98,9 @@ TEST_P(GpuModel, GivesTheSameBitsWhereverTheExpertsRun) {
     Logits expected;
     const auto run = [&](const Placement& placement) {
       const auto backend = model.on_gpu({.placement = placement});
-      const Logits logits = mixed_logits(*backend);
+      // These steps find the cache full. After a prompt it refills beside them, however long that takes.
+      Logits logits = decode_logits(*backend, std::span(tokens_).first(8), kVocabulary);
+      std::ranges::copy(mixed_logits(*backend), std::back_inserter(logits));
       if (expected.empty()) expected = logits;
       EXPECT_TRUE(identical(logits, expected));
       const ExpertCounts counts = backend->status().expert_counts;

@@ -57,7 +57,7 @@ class ExpertCache {
   // Empty slots in which the next step's fetched experts may land, by how many the latest steps have fetched.
   // Cold experts make way for them. The span lasts until the cache next changes.
   std::span<const Slot> offer_spares(int size_class);
-  void count_fetch(ExpertId expert);
+  void count_fetch(ExpertId expert);  // once for each row, so a window errs toward more spares
   void admit_landed(Placed landed);
 
   // These two reserve slots for the hottest absent experts, for the caller to copy and then commit.
