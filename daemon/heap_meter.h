@@ -1,4 +1,4 @@
-// Charges a lease with what this thread allocates while it reads a request or writes a whole reply.
+// Charges a lease with what this thread allocates while it reads a request or writes a reply.
 //
 // A request's size says little about that: text takes up to 36 times as much while it is tokenised, an image
 // takes its pixels, and a short schema can make a large grammar. So stratad replaces operator new, which
@@ -14,7 +14,7 @@ namespace strata::daemon {
 
 class HeapMeter {
  public:
-  // `lease` is empty, and must outlive it.
+  // It counts from nothing, whatever `lease` holds. The lease must outlive it.
   explicit HeapMeter(RamLease& lease);
   HeapMeter(const HeapMeter&) = delete;
   // Leaves in the lease what is still allocated.

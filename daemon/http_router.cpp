@@ -202,7 +202,7 @@ http::Handler HttpRouter::handler() {
           .refuse = refusal_at,
           .is_urgent = is_urgent,
           .ended = [this](const http::Outcome& outcome) { log_.add(outcome); },
-          .lease_ram = [this] { return engine_.lease_ram(); }};
+          .lease_ram = [this](uint64_t assured_bytes) { return engine_.lease_ram(assured_bytes); }};
 }
 
 void HttpRouter::release() {

@@ -1,18 +1,21 @@
 #include "daemon/relay.h"
 
-#include <algorithm>
-#include <optional>
+#include <new>
 #include <utility>
 #include <vector>
 
 #include "daemon/api/errors.h"
 #include "daemon/api/usage_note.h"
 #include "daemon/heap_meter.h"
+#include "engine/base/log.h"
 
 namespace strata::daemon {
 namespace {
 
 using api::Call;
+
+// Enough to write a small body, in strings that double as they grow.
+constexpr size_t kAssuredTextBytes = 8 * http::kSmallBodyBytes;
 
 // What keeping an event takes, in a vector that may be half empty. A token's text is a few bytes.
 size_t kept_bytes(const serve::ReplyEvent& event) {
@@ -32,7 +35,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
         exchange_(exchange),
         model_(call.model),
         request_ram_(call.ram),
-        body_ram_(engine.lease_ram()),
+        text_ram_(engine.lease_ram(kAssuredTextBytes)),
         translator_(call.translator),
         error_form_(call.error_form),
         usage_(call.model->name, call.requests),
@@ -40,11 +43,24 @@ class Channel : public std::enable_shared_from_this<Channel> {
         unfinished_(call.requests.size()),
         on_client_gone_(exchange.client_gone(), [this] { cancel_.request_stop(); }) {
     exchange_.note(usage_.text());
-    while (kept_.size() < events_.size()) kept_.push_back({engine.lease_ram()});
+    while (kept_.size() < events_.size())
+      kept_.push_back({engine.lease_ram(http::kSmallBodyBytes / events_.size())});
   }
 
   // Set when the client goes, or when one of the choices fails.
   [[nodiscard]] std::stop_token cancelled() const { return cancel_.get_token(); }
+
+  [[nodiscard]] std::string stream_opening() {
+    return metered([&] { return translator_->stream_opening(); });
+  }
+
+  [[nodiscard]] std::string keep_alive() {
+    try {
+      return metered([&] { return translator_->keep_alive(); });
+    } catch (const std::bad_alloc&) {
+      return {};
+    }
+  }
 
   serve::EventSink stream_sink(size_t choice) {
     return [self = shared_from_this(), choice](serve::ReplyEvent event) {
@@ -66,8 +82,10 @@ class Channel : public std::enable_shared_from_this<Channel> {
     size_t bytes = 0;
   };
 
-  [[nodiscard]] bool is_small(const Kept& kept) const {
-    return kept.bytes * kept_.size() <= http::kSmallBodyBytes;
+  // A text may repeat much of the request. Throws std::bad_alloc if the RAM budget has no room to write it.
+  std::string metered(const auto& write) {
+    const HeapMeter meter(text_ram_);
+    return write();
   }
 
   void keep_event(size_t choice, serve::ReplyEvent event) {
@@ -75,7 +93,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
     if (!events.empty() && serve::is_final(events.back())) return;
     Kept& kept = kept_[choice];
     kept.bytes += kept_bytes(event);
-    if (!serve::is_final(event) && !kept.ram.resize(kept.bytes) && !is_small(kept))
+    if (!serve::is_final(event) && !kept.ram.resize(kept.bytes))
       event = serve::RequestError(serve::RequestError::Kind::unavailable, std::string(http::kOutOfMemory));
     if (serve::is_final(events.emplace_back(std::move(event))))
       loop_.post([self = shared_from_this(), choice] { self->end_choice(choice); });
@@ -84,7 +102,12 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void send_event(size_t choice, const serve::ReplyEvent& event) {
     if (cancel_.stop_requested()) return;
     if (serve::is_final(event)) note_ending(event);
-    exchange_.send(translator_->stream_event(choice, event));
+    try {
+      exchange_.send(metered([&] { return translator_->stream_event(choice, event); }));
+    } catch (const std::bad_alloc&) {
+      log::warning("cutting a stream off: {}", http::kOutOfMemory);
+      return exchange_.cut_off();
+    }
     if (std::holds_alternative<serve::RequestError>(event)) cancel_.request_stop();
     if (cancel_.stop_requested() || (serve::is_final(event) && --unfinished_ == 0)) exchange_.end_stream();
   }
@@ -100,7 +123,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
     // With log-probabilities a whole reply can run to many megabytes, so the pool writes it.
     loop_.offload([self = shared_from_this()]() -> loop::Task {
       return [self, response = self->whole_response()]() mutable {
-        self->body_ram_.resize(0);  // The connection counts it from here on.
+        self->text_ram_.resize(0);  // The connection counts it from here on.
         self->exchange_.respond(std::move(response));
       };
     });
@@ -113,10 +136,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   [[nodiscard]] http::Response whole_response() {
     try {
-      std::optional<HeapMeter> meter;
-      if (!std::ranges::all_of(kept_, [&](const Kept& kept) { return is_small(kept); }))
-        meter.emplace(body_ram_);
-      return {.body = translator_->whole(events_)};
+      return {.body = metered([&] { return translator_->whole(events_); })};
     } catch (const std::exception& error) {
       return error_response(error, error_form_);
     }
@@ -126,7 +146,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   http::Exchange exchange_;
   std::shared_ptr<serve::OpenModel> model_;
   std::shared_ptr<RamLease> request_ram_;
-  RamLease body_ram_;
+  RamLease text_ram_;
   std::shared_ptr<api::Translator> translator_;
   api::ErrorForm error_form_;
   api::UsageNote usage_;
@@ -170,7 +190,9 @@ std::vector<serve::QueuedRequest> choices_of(Call& call, Channel& channel, const
 
 void relay(Call call, serve::Engine& engine, loop::Loop& loop, const http::Exchange& exchange) {
   const auto channel = std::make_shared<Channel>(call, engine, loop, exchange);
+  std::string opening;
   try {
+    if (call.stream) opening = channel->stream_opening();
     engine.submit(choices_of(call, *channel, exchange.peer()));
   } catch (const serve::RequestError& error) {
     if (!call.stream || !call.streams_overflow ||
@@ -183,10 +205,8 @@ void relay(Call call, serve::Engine& engine, loop::Loop& loop, const http::Excha
   }
   if (!call.stream) return;
   // Events are posted to this thread, so they come later.
-  exchange.begin_stream(
-      [model = call.model, translator = call.translator] { return translator->keep_alive(); },
-      call.stream_type);
-  exchange.send(call.translator->stream_opening());
+  exchange.begin_stream([channel] { return channel->keep_alive(); }, call.stream_type);
+  exchange.send(opening);
 }
 
 }  // namespace strata::daemon

@@ -43,7 +43,7 @@ Connection::Connection(loop::Loop& loop, Service& service,
       pipe_(loop::make_handle(this, uv_pipe_init, loop.get(), /*ipc=*/0)),
       timer_(loop, [this] { shared_from_this()->on_tick(); }),
       parser_(limits_),
-      body_ram_(service.handler.lease_ram()) {}
+      body_ram_(service.handler.lease_ram(kSmallBodyBytes)) {}
 
 void Connection::accept(uv_stream_t* listener) {
   if (uv_accept(listener, loop::as_stream(pipe_)) < 0) return close();
@@ -162,7 +162,7 @@ std::optional<Response> Connection::screen(const Request& head) const {
 bool Connection::hold_body(size_t bytes) {
   service_.body_bytes -= std::exchange(body_bytes_, bytes);
   service_.body_bytes += bytes;
-  return body_ram_.resize(bytes) || bytes <= kSmallBodyBytes;
+  return body_ram_.resize(bytes);
 }
 
 void Connection::refuse(int status, std::string_view message) {
@@ -183,8 +183,8 @@ void Connection::refuse(Response response) {
 
 void Connection::respond(Response response) {
   if (!response.note.empty()) note(std::move(response.note));
-  RamLease ram = service_.handler.lease_ram();
-  if (!ram.resize(response.body.capacity()) && response.body.size() > kSmallBodyBytes)
+  RamLease ram = service_.handler.lease_ram(kSmallBodyBytes);
+  if (!ram.resize(response.body.size()))
     response = service_.handler.refuse(outcome_ ? outcome_->path : "", 503, kOutOfMemory);
   if (outcome_) outcome_->status = response.status;
   response.headers += headers_;
@@ -202,10 +202,8 @@ void Connection::begin_stream(KeepAlive keep_alive, const char* content_type) {
 void Connection::send(std::string_view events) {
   if (events.empty() || state_ != State::answering) return;
   std::string piece = stream_piece(events, framing_);
-  RamLease ram = service_.handler.lease_ram();
-  const bool in_budget = ram.resize(sizeof(Write) + piece.capacity());
-  if (backlog_bytes() > limits_.backlog_bytes ||
-      (!in_budget && backlog_bytes() + piece.size() > kSmallBodyBytes)) {
+  RamLease ram = service_.handler.lease_ram(kSmallBodyBytes - std::min(backlog_bytes(), kSmallBodyBytes));
+  if (backlog_bytes() > limits_.backlog_bytes || !ram.resize(sizeof(Write) + piece.capacity())) {
     log::warning("dropping a client that has left {} of its stream unread", format_bytes(backlog_bytes()));
     return close();
   }

@@ -21,6 +21,10 @@ void Exchange::end_stream() const {
   if (const auto connection = connection_.lock()) connection->end_stream();
 }
 
+void Exchange::cut_off() const {
+  if (const auto connection = connection_.lock()) connection->close();
+}
+
 void Exchange::note(std::string text) const {
   if (const auto connection = connection_.lock()) connection->note(std::move(text));
 }

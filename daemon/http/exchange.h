@@ -34,6 +34,8 @@ class Exchange {
   void begin_stream(KeepAlive keep_alive, const char* content_type = kEventStream) const;
   void send(std::string_view events) const;
   void end_stream() const;
+  // Closes the connection, so that the client cannot take the stream for whole.
+  void cut_off() const;
 
   // Replaces what the log will say beside the status. Call it before the answer ends.
   void note(std::string text) const;
@@ -61,7 +63,7 @@ struct Handler {
   // If set, hears of each request's end.
   std::function<void(const Outcome&)> ended;
   // For the bodies of requests, and for what their clients have yet to read.
-  std::function<RamLease()> lease_ram = [] { return RamLease(); };
+  std::function<RamLease(uint64_t assured_bytes)> lease_ram = [](uint64_t) { return RamLease(); };
 };
 
 }  // namespace strata::http

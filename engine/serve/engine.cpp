@@ -255,7 +255,9 @@ std::vector<ModelListing> Engine::models() const {
   return impl_->catalog.list();
 }
 
-RamLease Engine::lease_ram() const { return RamLease(impl_->request_ram); }
+RamLease Engine::lease_ram(uint64_t assured_bytes) const {
+  return RamLease(impl_->request_ram, assured_bytes);
+}
 
 const CpuPlan& Engine::cpus() const { return impl_->cpus; }
 

@@ -72,7 +72,7 @@ class Engine {
   void submit(std::vector<QueuedRequest> choices);
 
   // For what a request holds from its first byte to its last event. It may shrink after the engine has gone.
-  [[nodiscard]] RamLease lease_ram() const;
+  [[nodiscard]] RamLease lease_ram(uint64_t assured_bytes = 0) const;
 
   // The settings in force, with their origins.
   [[nodiscard]] settings::Settings settings() const;

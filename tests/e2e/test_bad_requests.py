@@ -1,6 +1,7 @@
 """A malformed or impossible request gets OpenAI's error form, naming the field, and harms nothing."""
 
 import contextlib
+import http.client
 import json
 import os
 import re
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import wait_for
+from harness import ENDLESS, wait_for
 from models import VOCABULARY
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
@@ -19,6 +20,7 @@ GOOD = {
     "/tokenize": {"content": "hi"},
     "/detokenize": {"tokens": [1]},
 }
+SMALL_BUDGET = ("--ram-budget", "256MiB", "--device", "cpu")
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 
 # By field: the values to refuse.
@@ -162,34 +164,55 @@ def test_requests_stay_within_the_ram_budget(start_daemon, seeded_model):
 
 
 @contextlib.contextmanager
-def short_of_ram(start_daemon, models, room_bytes):
-    """A daemon in which unfinished uploads leave other requests only so much."""
-    daemon = start_daemon(models.seeded("--context", 2048), "--ram-budget", "256MiB", "--device", "cpu")
+def short_of_ram(daemon, room_bytes):
+    """Unfinished uploads leave other requests no more than so much."""
     total = (96 << 20) + daemon.status()["prompt_cache"]["limit_bytes"] - room_bytes
-    piece = 16 << 20
+    piece = 4 << 20
     with contextlib.ExitStack() as held:
         for start in range(0, total, piece):
             size = min(piece, total - start)
             held.enter_context(daemon.begin("POST", "/tokenize", b" " * size, {"Content-Length": size + 1}))
-        yield daemon
+        yield
 
 
 def test_a_short_reply_needs_no_room_in_the_ram_budget(start_daemon, models):
-    with short_of_ram(start_daemon, models, 1 << 19) as daemon:
+    daemon = start_daemon(models.seeded("--context", 2048), *SMALL_BUDGET)
+    with short_of_ram(daemon, 1 << 19):
         assert len(daemon.complete("a", max_tokens=1500, ignore_eos=True)["token_ids"]) == 1500
 
 
 def test_whole_replies_count_in_the_ram_budget(start_daemon, models):
+    daemon = start_daemon(models.seeded("--context", 2048), *SMALL_BUDGET)
+
     def score(prompts, logprobs):
         body = {"prompt": ["a" * 2000] * prompts, "max_tokens": 0, "echo": True, "logprobs": logprobs}
         return daemon.request("POST", COMPLETIONS, body)
 
-    with short_of_ram(start_daemon, models, 2 << 20) as daemon:
+    with short_of_ram(daemon, 2 << 20):
         assert "ram-budget" in score(2, logprobs=20).error(503)["message"]
         assert daemon.status()["totals"]["completed"] == 2, "only their text was too large"
         assert "ram-budget" in score(32, logprobs=0).error(503)["message"]
         assert daemon.status()["totals"]["completed"] < 16, "the reply ends once its tokens are too many"
     assert len(score(2, logprobs=20).ok()["choices"]) == 2
+
+
+def test_a_stream_is_cut_off_if_there_is_no_room_to_repeat_its_request(start_daemon, models):
+    model = models.seeded("--context", 200_000)
+    daemon = start_daemon(
+        model, "--ram-budget", "700MiB", "--device", "cpu", "--context", 200_000, "--batch", 1
+    )
+    body = {"input": "hi", "max_output_tokens": 1, "stream": True, "metadata": {"note": "a" * (4 << 20)}}
+    with (
+        daemon.begin_running(ENDLESS) as ahead,
+        daemon.begin("POST", "/v1/responses", body) as waiting,
+    ):
+        stream = waiting.getresponse()
+        assert any(line.startswith(b'data: {"type":"response.in_progress"') for line in stream)
+        with short_of_ram(daemon, 0), pytest.raises(http.client.IncompleteRead):
+            ahead.close()
+            stream.read()
+    assert "cutting a stream off" in daemon.log()
+    assert b"response.incomplete" in daemon.request("POST", "/v1/responses", body).body
 
 
 def test_an_unknown_route_lists_the_known_ones(daemon):

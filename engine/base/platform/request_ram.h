@@ -34,9 +34,14 @@ class RequestRam {
 
 class RamLease {
  public:
-  // With null it counts nothing.
-  explicit RamLease(std::shared_ptr<RequestRam> ram = nullptr) : ram_(std::move(ram)) {}
-  RamLease(RamLease&& other) noexcept : ram_(std::move(other.ram_)), bytes_(std::exchange(other.bytes_, 0)) {}
+  // With null it counts nothing. It can grow to `assured_bytes` even where there is no room, so that large
+  // requests cannot crowd out small ones.
+  explicit RamLease(std::shared_ptr<RequestRam> ram = nullptr, uint64_t assured_bytes = 0)
+      : ram_(std::move(ram)), assured_bytes_(assured_bytes) {}
+  RamLease(RamLease&& other) noexcept
+      : ram_(std::move(other.ram_)),
+        assured_bytes_(other.assured_bytes_),
+        bytes_(std::exchange(other.bytes_, 0)) {}
   ~RamLease() { resize(0); }
 
   [[nodiscard]] uint64_t bytes() const { return bytes_; }
@@ -45,6 +50,7 @@ class RamLease {
 
  private:
   std::shared_ptr<RequestRam> ram_;
+  uint64_t assured_bytes_;
   uint64_t bytes_ = 0;
 };
 

@@ -142,7 +142,7 @@ class Session {
                 [](std::string_view path, int status, std::string_view message) {
                   return Response{status, fmt::format("{}: {}", path, message)};
                 },
-            .lease_ram = [this] { return RamLease(ram_); }};
+            .lease_ram = [this](uint64_t assured_bytes) { return RamLease(ram_, assured_bytes); }};
   }
 
   test::TemporaryFolder folder_;
@@ -244,6 +244,15 @@ TEST_F(ServerWithinBudget, RefusesALargeReplyAndGivesASmallOne) {
       {}, [](const Exchange& exchange) { exchange.respond({.body = "small"}); }, ram);
   small.send(kGet);
   EXPECT_THAT(small.read_until("small"), StartsWith("HTTP/1.1 200"));
+}
+
+TEST_F(ServerWithinBudget, CountsWhatALeaseIsAssuredOf) {
+  ram->allow_borrowing(0);
+  RamLease small(ram, kMiB);
+  EXPECT_TRUE(small.resize(kMiB));
+  EXPECT_FALSE(small.resize(kMiB + 1));
+  ram->allow_borrowing(kMiB);
+  EXPECT_FALSE(RamLease(ram).resize(1));
 }
 
 TEST_F(ServerWithinBudget, DropsAClientWhoseUnreadStreamFindsNoRoom) {
