@@ -45,6 +45,10 @@ STRATA_INLINE uint32_t permute(uint32_t low, uint32_t high, uint32_t picks) {
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(picks));
   return word;
 }
+
+// A permute's first operand must be a register, and the compiler would fill one anew for each use of a
+// constant. It cannot see that threadIdx.y is always 0.
+STRATA_INLINE uint32_t in_register(uint32_t constant) { return constant + threadIdx.y; }
 #endif
 
 // One block's bytes. Rows start on 16-byte boundaries or follow each other, so a block is aligned
@@ -121,11 +125,36 @@ STRATA_INLINE uint32_t minus(uint32_t word, uint32_t bias) {
 // Bits 0 to 3 become the lowest bits of bytes 0 to 3.
 STRATA_INLINE uint32_t spread_bits(uint32_t bits) { return (bits & 15) * 0x00204081 & kEachByte; }
 
-// Negates the bytes, all above zero, whose bit is set among the four of `signs` from bit `first` (0 or 4) on.
+// Each two bits of a byte become the lowest bits of bytes 0 to 3.
+STRATA_INLINE uint32_t spread_pairs(uint32_t byte) {
+  return (byte * 0x1001 & 0x000F000F) * 0x41 & 3 * kEachByte;
+}
+
+STRATA_INLINE uint32_t byte_of(uint32_t word, int index) {
+#ifdef __CUDA_ARCH__
+  return permute(word, 0, 0x4440 + index);
+#else
+  return word >> 8 * index & 255;
+#endif
+}
+
+// Byte `index` of `low`, and above it that of `high`, which is below 128.
+STRATA_INLINE uint32_t join_bytes(uint32_t low, uint32_t high, int index) {
+#ifdef __CUDA_ARCH__
+  return permute(low, high, 0xCC40 + 0x11 * index);
+#else
+  return (low >> 8 * index & 255) | (high >> 8 * index & 255) << 8;
+#endif
+}
+
+// Negates the bytes, all above zero, whose bit is set among the four of the byte `signs` from bit `first` (0
+// or 4) on.
 STRATA_INLINE uint32_t with_signs(uint32_t word, uint32_t signs, int first) {
 #ifdef __CUDA_ARCH__
-  const uint32_t mask = permute((signs & 15 << first) * (0x10204080 >> first), 0, 0xBA98);
-  return (word & ~mask) | ((kEachByte - 1 - word) & mask);
+  // Unpacking is bound by the GPU's logic unit, so this multiplies where it can. Copies of `signs` that lie
+  // nine bits apart put a sign at the top of each byte, and the second product takes 1 from each masked byte.
+  const uint32_t mask = permute(signs * (0x80402010 >> first), 0, 0x89AB);
+  return (mask * kEachByte + word) ^ mask;
 #else
   const uint32_t ones = spread_bits(signs >> first);
   return (word ^ ones * 255) + ones;
@@ -136,7 +165,7 @@ STRATA_INLINE uint32_t with_signs(uint32_t word, uint32_t signs, int first) {
 STRATA_INLINE uint32_t with_parity(uint32_t signs) {
   signs &= 127;
 #ifdef __CUDA_ARCH__
-  return signs | (__popc(signs) & 1) << 7;
+  return signs | (__popc(signs) << 7 & 128);
 #else
   return signs | __builtin_parity(signs) << 7;
 #endif
@@ -152,24 +181,33 @@ STRATA_INLINE void split_nibbles(Group& group, const std::array<uint32_t, 4>& wo
 }
 
 // As split_nibbles, but each nibble picks one of sixteen levels.
-STRATA_INLINE void look_up_nibbles(Group& group, const std::array<uint32_t, 4>& words, Levels levels) {
+template <Format F>
+STRATA_INLINE void look_up_nibbles(Group& group, const std::array<uint32_t, 4>& words) {
+  constexpr Levels kLevels = F == Format::MXFP4 ? fp4_levels() : iq4_levels();
 #ifdef __CUDA_ARCH__
-  // A byte permute picks among eight bytes, so bit 3 of the nibble chooses between two of them.
+  // A byte permute picks among eight levels. Without their sign bits it gives 0 for a nibble from 8 on, so
+  // the picks from both halves can be added. The signs then follow from bit 6 of an FP4 level, or from bit 3
+  // of the nibble.
+  const auto pick_of_eight = [](uint64_t levels, uint32_t picks) {
+    return permute(in_register(levels & 127 * kEachByte), levels >> 32 & 127 * kEachByte, picks);
+  };
   STRATA_UNROLL
   for (int w = 0; w < 4; ++w) {
-    const uint32_t within = words[w] & 0x77777777;
-    const uint32_t between = 0x32103210 | (words[w] >> 1 & 0x44444444);
     const auto pick = [&](int shift) {
-      return permute(permute(levels.low, levels.low >> 32, within >> shift),
-                     permute(levels.high, levels.high >> 32, within >> shift), between >> shift);
+      return pick_of_eight(kLevels.low, words[w] >> shift) +
+             pick_of_eight(kLevels.high, (words[w] ^ 0x88888888) >> shift);
     };
-    group.codes[w] = permute(pick(0), pick(16), 0x6420);
-    group.codes[w + 4] = permute(pick(0), pick(16), 0x7531);
+    STRATA_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const uint32_t codes = permute(pick(0), pick(16), half == 0 ? 0x6420 : 0x7531);
+      const uint32_t signs = F == Format::MXFP4 ? codes << 1 : ~(words[w] << (4 - 4 * half));
+      group.codes[w + 4 * half] = codes | (signs & 128 * kEachByte);
+    }
   }
 #else
   split_nibbles(group, words);
   uint8_t table[16];
-  memcpy(table, &levels, sizeof table);
+  memcpy(table, &kLevels, sizeof table);
   for (uint32_t& word : group.codes) {
     word = table[word & 15] | table[word >> 8 & 15] << 8 | table[word >> 16 & 15] << 16 |
            uint32_t{table[word >> 24]} << 24;
@@ -183,13 +221,11 @@ STRATA_INLINE void split_pairs(Group& group, int half, uint32_t word) {
   for (int w = 0; w < 4; ++w) {
 #ifdef __CUDA_ARCH__
     const auto codes = [&](int shift) {
-      return permute(0x020100FF, 0, (word >> shift & 0x33333333) >> w / 2 * 16);
+      return permute(in_register(0x020100FF), 0, (word >> shift & 0x33333333) >> w / 2 * 16);
     };
     group.codes[4 * half + w] = permute(codes(0), codes(2), w % 2 == 0 ? 0x5140 : 0x7362);
 #else
-    const uint32_t pairs = word >> 8 * w & 255;
-    const uint32_t nibbles = pairs | pairs << 12;
-    group.codes[4 * half + w] = minus(fields(nibbles | nibbles << 6, 0, 3), 1);
+    group.codes[4 * half + w] = minus(spread_pairs(byte_of(word, w)), 1);
 #endif
   }
 }
@@ -211,7 +247,7 @@ STRATA_INLINE Group unpack_plain(const auto& block, int index) {
   if constexpr (F == Format::MXFP4) {
     const uint32_t exponent = block.u8(0);  // 2^(exponent - 128), as the levels are doubled
     group.scale = same_bits<float>(exponent < 2 ? 0x00200000U << exponent : (exponent - 1) << 23);
-    look_up_nibbles(group, block.template words<4, 1>(1), fp4_levels());
+    look_up_nibbles<F>(group, block.template words<4, 1>(1));
     return group;
   } else {
     group.scale = block.f16(0);
@@ -221,7 +257,7 @@ STRATA_INLINE Group unpack_plain(const auto& block, int index) {
     STRATA_UNROLL
     for (int w = 0; w < 8; ++w) group.codes[w] = codes[w];
   } else if constexpr (F == Format::IQ4_NL) {
-    look_up_nibbles(group, block.template words<4, 2>(2), iq4_levels());
+    look_up_nibbles<F>(group, block.template words<4, 2>(2));
   } else if constexpr (F == Format::Q2_0) {
     STRATA_UNROLL
     for (int half = 0; half < 2; ++half) split_pairs(group, half, block.u32(2 + 8 * index + 4 * half));
@@ -305,7 +341,7 @@ STRATA_INLINE Group unpack_k(const auto& block, int index) {
     const uint32_t low = block.u32(4) >> 4 * index & 15;
     const uint32_t high = block.u16(2) >> 2 * index & 3;
     set_multiplier(group, static_cast<int>(low | high << 4) - 32);
-    look_up_nibbles(group, block.template words<4, 8>(8 + 16 * index), iq4_levels());
+    look_up_nibbles<F>(group, block.template words<4, 8>(8 + 16 * index));
   }
   return group;
 }
@@ -321,7 +357,7 @@ STRATA_INLINE Group unpack_iq2(const auto& block, int index, const auto& books) 
     set_multiplier(group, static_cast<int>(signs >> 28) * 2 + 1);
     STRATA_UNROLL
     for (int p = 0; p < 4; ++p)
-      set_eight(group, p, books.iq2_xxs[entries >> 8 * p & 255], with_parity(signs >> 7 * p));
+      set_eight(group, p, books.iq2_xxs[byte_of(entries, p)], with_parity(signs >> 7 * p));
   } else {
     const uint32_t multipliers = block.u8((F == Format::IQ2_XS ? 66 : 74) + index);
     group.multiplier[0] = static_cast<int>(multipliers & 15) * 2 + 1;
@@ -332,9 +368,8 @@ STRATA_INLINE Group unpack_iq2(const auto& block, int index, const auto& books) 
         const uint32_t word = block.u16(2 + 8 * index + 2 * p);
         set_eight(group, p, books.iq2_xs[word & 511], with_parity(word >> 9));
       } else {
-        const uint32_t entry = (block.u32(2 + 4 * index) >> 8 * p & 255) | (block.u8(66 + index) >> 2 * p & 3)
-                                                                               << 8;
-        set_eight(group, p, books.iq2_s[entry], block.u32(34 + 4 * index) >> 8 * p);
+        const uint32_t entry = join_bytes(block.u32(2 + 4 * index), spread_pairs(block.u8(66 + index)), p);
+        set_eight(group, p, books.iq2_s[entry], byte_of(block.u32(34 + 4 * index), p));
       }
     }
   }
@@ -350,14 +385,16 @@ STRATA_INLINE Group unpack_iq3(const auto& block, int index, const auto& books) 
   const uint32_t signs = block.u32((kSmallest ? 66 : 74) + 4 * index);
   const uint32_t multiplier = kSmallest ? signs >> 28 : block.u8(106 + index / 2) >> (index % 2 * 4) & 15;
   set_multiplier(group, static_cast<int>(multiplier) * 2 + 1);
+  const auto entries = block.template words<2, 2>(2 + 8 * index);
   STRATA_UNROLL
   for (int w = 0; w < 8; ++w) {
-    const uint32_t entry = block.u16(2 + 8 * index + w / 2 * 2) >> (w % 2 * 8) & 255;
     if constexpr (kSmallest) {
-      group.codes[w] = with_signs(books.iq3_xxs[entry], with_parity(signs >> (w / 2 * 7)), w % 2 * 4);
+      group.codes[w] = with_signs(books.iq3_xxs[byte_of(entries[w / 4], w % 4)],
+                                  with_parity(signs >> (w / 2 * 7)), w % 2 * 4);
     } else {
-      group.codes[w] = with_signs(books.iq3_s[entry | (block.u8(66 + index) >> w & 1) << 8],
-                                  signs >> w / 2 * 8, w % 2 * 4);
+      const uint32_t entry =
+          join_bytes(entries[w / 4], spread_bits(block.u8(66 + index) >> w / 4 * 4), w % 4);
+      group.codes[w] = with_signs(books.iq3_s[entry], byte_of(signs, w / 2), w % 2 * 4);
     }
   }
   return group;
