@@ -1,7 +1,7 @@
 #include "kernels/cuda/decode_plan.h"
 
 #include <algorithm>
-#include <climits>
+#include <cstdint>
 
 namespace strata::cuda {
 namespace {
@@ -16,13 +16,26 @@ int vector_pitch(Format format, int vectors) {
   return vectors * bytes + 16;  // An odd number of 16-byte pieces, against bank conflicts.
 }
 
+// The time that a block takes for a segment, in that of reading a byte. Formats whose values are looked up
+// take longer to unpack than to read.
+int segment_time(Format format) {
+  const Segment segment = Segment::of(format);
+  if (codebook_of(format).bytes > 0) return segment.values * 4 / 3;
+  const bool has_levels = format == Format::IQ4_NL || format == Format::IQ4_XS || format == Format::MXFP4;
+  return has_levels ? segment.values : segment.bytes();
+}
+
+int64_t strip_time(const Matrix& matrix) {
+  return int64_t{kStripRows} * Segment::of(matrix.format).in_row(matrix) * segment_time(matrix.format);
+}
+
 MatvecPlan plan_for_vectors(const LaunchContext& card, std::span<const Matrix> matrices, int rows,
                             int vectors) {
-  size_t bytes = 0;
-  for (const Matrix& matrix : matrices) bytes += interleaved_bytes(matrix);
-  // One wave of blocks that all read about as much, unless their sums would take too much room.
+  int64_t time = 0;
+  for (const Matrix& matrix : matrices) time += ceil_div(matrix.rows, kStripRows) * strip_time(matrix);
+  // One wave of blocks that all take about as long, unless their sums would take too much room.
   const int wave = matvec_blocks_at_once(vectors) * card.multiprocessors / ceil_div(rows, vectors);
-  const size_t block_bytes = ceil_div<size_t>(bytes, std::max<ptrdiff_t>(1, wave - std::ssize(matrices)));
+  const int64_t block_time = ceil_div(time, std::max<int64_t>(1, wave - std::ssize(matrices)));
 
   MatvecPlan plan{.vectors = vectors};
   for (const Matrix& matrix : matrices) {
@@ -30,10 +43,9 @@ MatvecPlan plan_for_vectors(const LaunchContext& card, std::span<const Matrix> m
     part.segment = Segment::of(matrix.format);
     part.row_segments = part.segment.in_row(matrix);
     const int strip_segments = kStripRows * part.row_segments;
-    const auto wanted =
-        ceil_div<size_t>(block_bytes, static_cast<size_t>(strip_segments) * part.segment.bytes());
+    const int64_t wanted = ceil_div(block_time, strip_time(matrix));
     const int most = kMostBlockSums / std::max(2, vectors) / strip_segments;
-    part.block_strips = std::max(1, static_cast<int>(std::min<size_t>(wanted, most)));
+    part.block_strips = std::max(1, static_cast<int>(std::min<int64_t>(wanted, most)));
     part.first_block = plan.blocks;
     plan.blocks += ceil_div(matrix.rows, kStripRows * part.block_strips);
 
@@ -74,18 +86,30 @@ ExpertPlan lay_out(std::span<const Matrix> matrices, int vectors, int tile_rows)
   return plan;
 }
 
-// The time of the busiest multiprocessor, in units of its time for one tile. Besides that it waits for
-// memory in each round of tiles, and for the vectors and the other blocks in each wave of blocks.
-int estimate(const LaunchContext& card, const ExpertPlan& plan, int experts, int rounds) {
-  // On an H100, a step of Flash takes 4% longer with 2 for the first or 6 for the last. The second hardly
-  // matters.
-  constexpr int kRoundLatency = 6;
-  constexpr int kWaveLatency = 14;
-  constexpr int kBlockOverhead = 2;
+// What a multiprocessor spends besides its tiles, in units of its time for one.
+struct Overheads {
+  int block;
+  int round;  // of tiles, waiting for memory
+  int wave;   // of blocks, waiting for the vectors and for the other blocks
+  int tail;   // for each round of the last blocks, which leave most of the card idle
+};
+
+// On an H100, a step of Flash takes 4% longer with 6 for a block or 2 for a round. A wave hardly matters.
+constexpr Overheads kForOneVector{.block = 2, .round = 6, .wave = 14, .tail = 0};
+// Fitted to the times of many grids for several models, on an H100 and in the desktop profile.
+constexpr Overheads kForSeveralVectors{.block = 5, .round = 12, .wave = 28, .tail = 10};
+
+// The time of the busiest multiprocessor, summed over the numbers of experts that there may be.
+int64_t estimate(const LaunchContext& card, const ExpertPlan& plan, ExpertCount experts, int rounds) {
+  const Overheads& overheads = plan.vectors == 1 ? kForOneVector : kForSeveralVectors;
   const int at_once = std::min(blocks_that_fit(card, plan.shared_bytes()), kExpertWarps / plan.warps);
-  const int blocks = ceil_div(plan.blocks * experts, card.multiprocessors);
-  return blocks * (plan.warps * rounds + kBlockOverhead) +
-         ceil_div(blocks, at_once) * (rounds * kRoundLatency + kWaveLatency);
+  int64_t time = 0;
+  for (int count = experts.fewest; count <= experts.most; ++count) {
+    const int blocks = ceil_div(plan.blocks * count, card.multiprocessors);
+    time += blocks * (plan.warps * rounds + overheads.block) +
+            ceil_div(blocks, at_once) * (rounds * overheads.round + overheads.wave) + rounds * overheads.tail;
+  }
+  return time;
 }
 
 }  // namespace
@@ -105,7 +129,7 @@ bool decode_supports(const Matrix& matrix) {
 }
 
 MatvecPlan plan_matvec(const LaunchContext& card, std::span<const Matrix> matrices, int rows) {
-  for (int vectors = rows > 2 ? kVectorsAtOnce : rows;; vectors /= 2) {
+  for (int vectors = ceil_div(rows, ceil_div(rows, kVectorsAtOnce));; vectors = ceil_div(vectors, 2)) {
     const MatvecPlan plan = plan_for_vectors(card, matrices, rows, vectors);
     if (vectors == 1 ||
         (plan.shared_bytes <= card.block_shared_bytes && blocks_that_fit(card, plan.shared_bytes) > 1))
@@ -114,23 +138,23 @@ MatvecPlan plan_matvec(const LaunchContext& card, std::span<const Matrix> matric
 }
 
 ExpertPlan plan_experts(const LaunchContext& card, const Expert& routed, const Matrix& shared_down,
-                        int experts, int rows) {
+                        ExpertCount experts, int rows) {
   const Matrix matrices[] = {routed.gate, routed.up, routed.down, shared_down};
   ExpertPlan plan = lay_out(matrices, rows > 1 ? kVectorsAtOnce : 1, kWarpRows);
   for (int tile_rows = kWarpRows; plan.shared_bytes() > card.block_shared_bytes && tile_rows > 0;
        tile_rows /= 2)
     plan = lay_out(matrices, 1, tile_rows);
 
+  if (!shared_down.empty()) experts = {experts.fewest + 1, experts.most + 1};
   const int tiles = plan.tilings[ExpertPlan::gate].tiles + plan.tilings[ExpertPlan::up].tiles;
   ExpertPlan trial = plan;
-  int least = INT_MAX;
+  int64_t least = INT64_MAX;
   for (; trial.warps <= kExpertWarps / 2 && trial.shared_bytes() <= card.block_shared_bytes; ++trial.warps) {
     constexpr int kRoundsTried = 8;
     const int fewest_rounds = ceil_div(tiles, trial.warps * card.multiprocessors);
     for (int rounds = fewest_rounds; rounds < fewest_rounds + kRoundsTried; ++rounds) {
       trial.blocks = ceil_div(tiles, trial.warps * rounds);
-      if (const int time = estimate(card, trial, experts + (shared_down.empty() ? 0 : 1), rounds);
-          time < least) {
+      if (const int64_t time = estimate(card, trial, experts, rounds); time < least) {
         least = time;
         plan = trial;
       }

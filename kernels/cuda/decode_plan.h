@@ -87,8 +87,17 @@ struct ExpertPlan {
   [[nodiscard]] int shared_bytes() const { return tiles_offset + warps * tile_bytes; }
 };
 
-// For `experts` routed experts with up to `rows` rows each. `shared_down` may be empty.
+// The routed experts that a launch is likely to have.
+struct ExpertCount {
+  int fewest;
+  int most;
+
+  // Only the GPU learns how many of their choices a window's rows share.
+  static ExpertCount of_window(int choices, int rows) { return {rows > 1 ? choices / 2 : choices, choices}; }
+};
+
+// Each expert has up to `rows` rows. `shared_down` may be empty.
 ExpertPlan plan_experts(const LaunchContext& card, const Expert& routed, const Matrix& shared_down,
-                        int experts, int rows);
+                        ExpertCount experts, int rows);
 
 }  // namespace strata::cuda

@@ -287,7 +287,9 @@ void run_experts(const LaunchContext& context, const ExpertWork& work, int most_
                                  {up, layout.up_offset, up_bias, work.inner.up, work.inner.width},
                                  {down, layout.down_offset, down_bias, work.outputs, down.rows},
                                  {work.shared_down, 0, 0, work.outputs, down.rows}}};
-  const ExpertPlan plan = plan_experts(context, layout.shapes, work.shared_down, most_jobs, rows);
+  const ExpertCount experts =
+      work.job_count == nullptr ? ExpertCount{most_jobs, most_jobs} : ExpertCount::of_window(most_jobs, rows);
+  const ExpertPlan plan = plan_experts(context, layout.shapes, work.shared_down, experts, rows);
   launch(context, plan.vectors == 1 ? run_jobs<1> : run_jobs<kVectorsAtOnce>,
          {dim3(plan.blocks, most_jobs + (work.shared_down.empty() ? 0 : 1)), plan.warps * kWarp,
           static_cast<size_t>(plan.shared_bytes()), context.block_shared_bytes},

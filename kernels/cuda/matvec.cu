@@ -167,10 +167,10 @@ void matvec(const LaunchContext& context, std::span<const Projection> projection
   }
   if (matrices.empty()) return;
   const MatvecPlan plan = plan_matvec(context, matrices, rows);
-  launch(context,
-         plan.vectors == 1   ? multiply_strips<1>
-         : plan.vectors == 2 ? multiply_strips<2>
-                             : multiply_strips<kVectorsAtOnce>,
+  constexpr std::array kByVectors{multiply_strips<1>, multiply_strips<2>, multiply_strips<3>,
+                                  multiply_strips<4>};
+  static_assert(kByVectors.size() == kVectorsAtOnce);
+  launch(context, kByVectors[plan.vectors - 1],
          {dim3(plan.blocks, ceil_div(rows, plan.vectors)), kMatvecThreads,
           static_cast<size_t>(plan.shared_bytes), context.block_shared_bytes},
          plan, all, input, rows, context.codebooks);

@@ -82,7 +82,7 @@ TEST_P(GpuFormat, ExpertsGiveTheCpusBits) {
 TEST_P(GpuFormat, WindowProductsAreExactButForTheirSums) {
   for (const auto& [columns, height] : {std::pair{whole(352), 77}, {2560, 3}, {10240, 5}}) {
     const Matrix matrix = random_matrix(columns, height);
-    for (const size_t rows : {1, 2, 6}) {
+    for (const size_t rows : {1, 2, 5, 7}) {
       const std::vector<float> inputs = exact_inputs(rows * columns);
       const cuda::Projection product{interleaved(matrix), zeros<float>(rows * height)};
       const cuda::Operand operand{

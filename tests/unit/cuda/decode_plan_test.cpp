@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <vector>
+
 namespace strata::cuda {
 namespace {
 
@@ -52,6 +54,21 @@ TEST_P(DecodePlan, CoversEveryRowOfAMixerAndFillsTheCard) {
   }
 }
 
+TEST_P(DecodePlan, DividesAWindowEvenlyAmongTheFewestPasses) {
+  const Matrix matrix{nullptr, Format::Q4_K, 2048, 4096};
+  std::vector<int> vectors;
+  for (int rows = 1; rows <= kMaxWindow; ++rows)
+    vectors.push_back(plan_matvec(card_, {&matrix, 1}, rows).vectors);
+  EXPECT_EQ(vectors, (std::vector{1, 2, 3, 4, 3, 3, 4, 4}));
+}
+
+TEST_P(DecodePlan, GivesABlockFewerRowsOfAFormatThatIsSlowToUnpack) {
+  const Matrix matrices[] = {{nullptr, Format::IQ3_S, 2560, 4096}, {nullptr, Format::Q4_K, 2560, 4096}};
+  ASSERT_LT(matrices[0].row_bytes(), matrices[1].row_bytes());
+  const MatvecPlan plan = plan_matvec(card_, matrices, 1);
+  EXPECT_LT(plan.parts[0].block_strips, plan.parts[1].block_strips);
+}
+
 // An expert's blocks wait for each other, so a plan that the card cannot hold at once would never end.
 TEST_P(DecodePlan, FitsAllOfAnExpertsBlocksAtOnceAndKeepsTheMultiprocessorsBusy) {
   const std::pair<Expert, int> layers[] = {{expert_of(Format::IQ3_XXS, Format::IQ4_NL, 2560, 640), 10},
@@ -60,7 +77,8 @@ TEST_P(DecodePlan, FitsAllOfAnExpertsBlocksAtOnceAndKeepsTheMultiprocessorsBusy)
                                            {expert_of(Format::Q4_K, Format::Q6_K, 5120, 1024), 17}};
   for (const auto& [expert, used] : layers) {
     for (int rows = 1; rows <= kMaxWindow; ++rows) {
-      const ExpertPlan plan = plan_experts(card_, expert, {}, rows * used, rows);
+      const ExpertPlan plan =
+          plan_experts(card_, expert, {}, ExpertCount::of_window(rows * used, rows), rows);
       EXPECT_LE(plan.shared_bytes(), card_.block_shared_bytes);
       const int warps = std::min(GetParam().most_warps, kExpertWarps);
       const int at_once = std::min(blocks_that_fit(card_, plan.shared_bytes()), warps / plan.warps);
@@ -74,6 +92,15 @@ TEST_P(DecodePlan, FitsAllOfAnExpertsBlocksAtOnceAndKeepsTheMultiprocessorsBusy)
         EXPECT_LE(tiling.tile_rows * tiling.row_bytes + kLineBytes, plan.tile_bytes);
       }
     }
+  }
+}
+
+TEST_P(DecodePlan, KeepsTheMultiprocessorsBusyWhenAWindowsRowsShareTheirExperts) {
+  const Expert expert = expert_of(Format::IQ3_XXS, Format::IQ4_NL, 2560, 640);
+  for (int rows = 2; rows <= kMaxWindow; ++rows) {
+    const ExpertCount experts = ExpertCount::of_window(rows * 10, rows);
+    EXPECT_GE(plan_experts(card_, expert, {}, experts, rows).blocks * experts.fewest,
+              card_.multiprocessors * 3 / 4);
   }
 }
 
