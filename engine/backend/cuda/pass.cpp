@@ -194,14 +194,9 @@ void Pass::experts(const model::Layer& layer) {
   const InnerValues& inner = at_.experts.inner;
   const auto [first, stride] = shared_inner();
   const Projection scores{weights.router, at_.experts.scores};
+  const Projection shared_scores{weights.shared_router, at_.experts.shared_scores};
   const Projection gate{weights.shared.gate, inner.gate + first, stride};
   const Projection up{weights.shared.up, inner.up + first, stride};
-  if (weights.router_norm == nullptr) {
-    project({scores, {weights.shared_router, at_.experts.shared_scores}, gate, up}, input());
-  } else {
-    project({gate, up}, input_through(weights.shared_norm));
-    project({scores}, input_through(weights.router_norm));
-  }
   const Router router{.experts = shape_.mixture.experts,
                       .used = shape_.mixture.used,
                       .has_shared = !weights.shared.gate.empty(),
@@ -210,6 +205,18 @@ void Pass::experts(const model::Layer& layer) {
                       .bias = weights.router_bias,
                       .scales = weights.expert_scales,
                       .weights = at_.weights};
+  if (weights.router_norm != nullptr) {
+    project({gate, up}, input_through(weights.shared_norm));
+    project({scores}, input_through(weights.router_norm));
+    route(layer, router);
+  } else if (rows_.count <= kMaxWindow) {
+    project({scores, shared_scores, gate, up}, input());
+    route(layer, router);
+  } else {  // The shared expert keeps the GPU busy while the host sorts a chunk's choices.
+    project({scores, shared_scores}, input());
+    route(layer, router);
+    project({gate, up}, input());
+  }
   run_experts(layer, router);
   add_result({weights.routed_result_norm, weights.shared_result_norm, layer.mixture_result_norm}, at_.weights,
              router.places());

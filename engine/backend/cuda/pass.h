@@ -75,7 +75,8 @@ class Pass : public model::Operations {
   };
   [[nodiscard]] virtual Strided shared_inner() const = 0;
 
-  // Routes the input by the router's scores, and fills Activations::results and ::weights.
+  // The first chooses experts by the router's scores and fills Activations::weights, the second ::results.
+  virtual void route(const model::Layer& layer, const Router& router) = 0;
   virtual void run_experts(const model::Layer& layer, const Router& router) = 0;
 
   [[nodiscard]] Streams streams() const { return {rows_.count, shape_.streams, shape_.width}; }

@@ -82,15 +82,17 @@ class Prefiller::ChunkPass final : public Pass {
 
   [[nodiscard]] Strided shared_inner() const override { return {0, shape_.mixture.shared_width}; }
 
-  // The shared expert and the quantising keep the GPU busy while the host sorts the choices.
-  void run_experts(const model::Layer& layer, const Router& router) override {
-    const std::span chosen(owner_.host_.chosen, chunk_.size() * router.used);
-    route_chunk(launch_, router, rows_.count, chosen.data());
+  void route(const model::Layer& /*layer*/, const Router& router) override {
+    route_chunk(launch_, router, rows_.count, owner_.host_.chosen);
     record(owner_.routed_.get(), launch_.stream);
+  }
 
+  // What needs no choices comes first, since the host has yet to sort them.
+  void run_experts(const model::Layer& layer, const Router& router) override {
     if (!layer.mixture.shared.gate.empty()) run_shared(layer.mixture.shared, router);
     experts_.quantize_input(layer.index);
     finish(owner_.routed_.get());
+    const std::span chosen(owner_.host_.chosen, chunk_.size() * router.used);
     const backend::Choices choices(chosen, router.used, router.places(), router.experts);
     experts_.run(layer.index, choices);
 

@@ -39,7 +39,7 @@ Pass::Strided WindowPass::shared_inner() const {
   return {shape_.mixture.used * width, expert_places(shape_) * width};
 }
 
-void WindowPass::run_experts(const model::Layer& layer, const Router& router) {
+void WindowPass::route(const model::Layer& layer, const Router& router) {
   const DeviceBuffers& device = in_.device;
   const size_t index = layer.index;
   route_window(launch_, router, rows_.count,
@@ -59,6 +59,10 @@ void WindowPass::run_experts(const model::Layer& layer, const Router& router) {
     finish(launch_.stream);
     repetition_->server.await_answer();
   }
+}
+
+void WindowPass::run_experts(const model::Layer& layer, const Router& router) {
+  const DeviceBuffers& device = in_.device;
   cuda::run_experts(launch_,
                     {.routed = model_.expert_layout(layer.index),
                      .activation = shape_.mixture.activation,
@@ -72,7 +76,7 @@ void WindowPass::run_experts(const model::Layer& layer, const Router& router) {
                      .mail = in_.host.mail,
                      .request = &device.jobs->request,
                      .wait = wait_after(layer.index + 1),
-                     .times = device.outputs.times + index},
+                     .times = device.outputs.times + layer.index},
                     rows_.count * router.used, rows_.count);
 }
 

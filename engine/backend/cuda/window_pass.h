@@ -45,6 +45,7 @@ class WindowPass final : public Pass {
   void await_ngrams(const model::Layer& layer) override;
   Operand run_deltanet(const model::Layer& layer, const DeltaNetInputs& inputs) override;
   [[nodiscard]] Strided shared_inner() const override;
+  void route(const model::Layer& layer, const Router& router) override;
   void run_experts(const model::Layer& layer, const Router& router) override;
 
   [[nodiscard]] HostWait wait_after(int mixers) const;
