@@ -27,8 +27,9 @@ class BounceBuffer {
   void upload(std::span<const uint8_t> ram, Stretches vram);
 
  private:
-  void cross_link(Stretches vram, size_t from, size_t count, cudaMemcpyKind direction);
+  void start_copies(Stretches vram, size_t from, size_t count, cudaMemcpyKind direction);
   void copy_in_ram(uint8_t* to, const uint8_t* from, size_t count) const;
+  void each_huge_page(size_t count, const std::function<void(size_t first, size_t bytes)>& job) const;
 
   cudaStream_t stream_;
   size_t bytes_;
