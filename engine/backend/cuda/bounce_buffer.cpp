@@ -7,11 +7,6 @@
 #include "kernels/portable.h"
 
 namespace strata::cuda {
-namespace {
-
-constexpr size_t kSmallestPageBytes = 4096;
-
-}  // namespace
 
 BounceBuffer::BounceBuffer(cudaStream_t stream, size_t bytes, RunJobs run_jobs)
     : stream_(stream), bytes_(bytes), run_jobs_(std::move(run_jobs)), buffer_(allocate_mapped(bytes)) {}
@@ -22,7 +17,7 @@ void BounceBuffer::download(Stretches vram, std::span<uint8_t> ram) {
     start_copies(vram, from, count, cudaMemcpyDeviceToHost);
     // Faulting fresh pages in takes about as long as the link does, so it happens meanwhile.
     each_huge_page(count, [&](size_t first, size_t bytes) {
-      for (size_t at = 0; at < bytes; at += kSmallestPageBytes) ram[from + first + at] = 0;
+      for (size_t at = 0; at < bytes; at += kSmallPageBytes) ram[from + first + at] = 0;
     });
     finish(stream_);
     copy_in_ram(&ram[from], buffer_.get(), count);

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <ranges>
 
+#include "engine/base/platform/memory.h"
 #include "kernels/portable.h"
 
 namespace strata::backend {
 namespace {
 
-constexpr uint64_t kPageBytes = 4096;
 constexpr int kLeastSlots = 2;
 
 // The share is `slots` out of all the model's experts.
@@ -22,7 +22,7 @@ std::vector<RamSlab> slabs_for(const ExpertSizes& sizes, int slots) {
     for (int64_t i = 0; i < std::ssize(layers); ++i) {
       RamSlab& slab = slabs[layers[i]];
       slab.slots = static_cast<int>((share + i) / std::ssize(layers));
-      slab.bytes = round_up(slab.slots * bytes, kPageBytes);
+      slab.bytes = round_up(slab.slots * bytes, kSmallPageBytes);
     }
   }
   for (size_t layer = 1; layer < slabs.size(); ++layer) slabs[layer].start = slabs[layer - 1].end();

@@ -10,6 +10,7 @@
 
 namespace strata {
 
+inline constexpr size_t kSmallPageBytes = 4 * kKiB;
 inline constexpr size_t kHugePageBytes = 2 * kMiB;
 
 // Rounds up.
