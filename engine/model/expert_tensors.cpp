@@ -1,5 +1,7 @@
 #include "engine/model/expert_tensors.h"
 
+#include "engine/base/platform/memory.h"
+
 namespace strata::model {
 namespace {
 
@@ -52,7 +54,7 @@ ExpertTensors find_experts(TensorFinder& finder, const std::string& at, const Sh
   if (bytes > INT32_MAX) finder.refuse(experts.gate.tensor->name, "belongs to experts of over 2 GiB each");
   experts.layout = {shapes, static_cast<uint32_t>(up_offset), static_cast<uint32_t>(down_offset),
                     static_cast<uint32_t>(bytes), features.biases ? static_cast<uint32_t>(bias_offset) : 0};
-  experts.stored_bytes = round_up<uint64_t>(bytes * count, 4096);
+  experts.stored_bytes = round_up<uint64_t>(bytes * count, kSmallPageBytes);
   return experts;
 }
 

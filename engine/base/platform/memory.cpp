@@ -1,7 +1,6 @@
 #include "engine/base/platform/memory.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -36,10 +35,9 @@ void require_ram(uint64_t needed_bytes, const std::filesystem::path& root) {
 }
 
 void discard_pages(void* begin, void* end) {
-  const auto page_bytes = static_cast<size_t>(::getpagesize());
   size_t bytes = static_cast<uint8_t*>(end) - static_cast<uint8_t*>(begin);
-  if (std::align(page_bytes, page_bytes, begin, bytes) != nullptr)
-    ::madvise(begin, bytes - bytes % page_bytes, MADV_DONTNEED);
+  if (std::align(kSmallPageBytes, kSmallPageBytes, begin, bytes) != nullptr)
+    ::madvise(begin, bytes - bytes % kSmallPageBytes, MADV_DONTNEED);
 }
 
 HostMemory::HostMemory(size_t bytes) {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "engine/base/error.h"
+#include "engine/base/platform/memory.h"
 #include "engine/base/strings.h"
 #include "engine/model/gguf/shard.h"
 
@@ -134,7 +135,7 @@ int Files::direct_descriptor(const Tensor& tensor) const {
 
 Mapping Files::map(const Tensor& tensor) const {
   const Shard& shard = state_->shards.at(tensor.shard);
-  const uint64_t skew = tensor.offset % ::sysconf(_SC_PAGESIZE);
+  const uint64_t skew = tensor.offset % kSmallPageBytes;
   const size_t bytes = skew + tensor.bytes;
   void* pages = ::mmap(nullptr, bytes, PROT_READ, MAP_SHARED, shard.descriptor(),
                        static_cast<off_t>(tensor.offset - skew));
