@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "engine/base/error.h"
 #include "engine/serve/calibrate/trials.h"
@@ -169,8 +170,6 @@ class Sweep {
   // mean of kRoundsToKeep rounds. Empty if the time ran out.
   std::optional<double> noise_of(bool prefill) {
     if (const auto known = noise_.find(prefill); known != noise_.end()) return known->second;
-    // The first prompt has one-off costs, which would be taken for noise, so it is not counted.
-    if (prefill) trials_.run(text_for(Workload::prompts), best_.backend.placement);
     RoundTotals totals;
     double squares = 0;
     for (int round = 0; round < (prefill ? kPromptControlRounds : kStepControlRounds); ++round) {
@@ -189,6 +188,8 @@ class Sweep {
   // False if the time ran out. A round that other work has disturbed starts again, on new texts.
   bool run_round(Workload workload, const settings::Settings& other, const std::string& name,
                  RoundTotals& totals) {
+    // A workload's first trial has one-off costs, which would all fall on A, so it is not counted.
+    if (std::exchange(workload_, workload) != workload) trials_.run(text_for(workload), placement_of(best_));
     while (trials_.seconds_left() > 0) {
       const double start = trials_.seconds_used();
       const std::array texts = {text_for(workload), text_for(workload)};
@@ -196,7 +197,7 @@ class Sweep {
       for (const settings::Settings* arm :
            std::array<const settings::Settings*, kTrialsInRound>{&best_, &other, &other, &best_}) {
         report(name);
-        std::optional<Trial> trial = trials_.run(texts[done.size() % 2], arm->backend.placement);
+        std::optional<Trial> trial = trials_.run(texts[done.size() % 2], placement_of(*arm));
         if (!trial) break;
         done.push_back(std::move(*trial));
       }
@@ -213,6 +214,15 @@ class Sweep {
       return true;
     }
     return false;
+  }
+
+  // With adapt-overlap auto, each change of the swaps' settings would start its measurement again, and so run
+  // half of the next steps the slower way. Trials of those settings keep to what it has decided.
+  [[nodiscard]] backend::Placement placement_of(const settings::Settings& arm) const {
+    backend::Placement placement = arm.backend.placement;
+    if (workload_ == Workload::settled_steps && !placement.adapt_overlap)
+      placement.adapt_overlap = backend_.status().overlap.on;
+    return placement;
   }
 
   TrialText text_for(Workload workload) {
@@ -242,6 +252,7 @@ class Sweep {
   const SweepHooks& hooks_;
   Trials trials_;
   settings::Settings best_;
+  Workload workload_ = Workload::steps;  // of the latest trial
   int timed_steps_ = 0;
   int prompt_tokens_ = 0;
   size_t comparisons_planned_ = 0;

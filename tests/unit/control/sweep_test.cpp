@@ -1,5 +1,6 @@
 #include "engine/serve/calibrate/sweep.h"
 
+#include "engine/backend/expert_cache/overlap.h"
 #include "engine/settings/lookup.h"
 #include "engine/settings/table.h"
 #include "tests/unit/checks.h"
@@ -36,6 +37,16 @@ class Calibrating : public testing::Test {
 
   static std::set<std::string> measured(const CalibrationResult& result) {
     return with_verdict(result, {Verdict::kept, Verdict::within_noise, Verdict::slower});
+  }
+
+  void expect_undisturbed_adapt_trials(const CalibrationResult& result) const {
+    const std::set<std::string> names{"adapt-swaps", "adapt-decay", "adapt-every"};
+    EXPECT_THAT(measured(result), testing::IsSupersetOf(names));
+    for (const Comparison& line : result.comparisons) {
+      if (!names.contains(line.setting)) continue;
+      EXPECT_NEAR(line.gain, 0, 1e-9) << line.setting << ' ' << line.to;
+      EXPECT_NEAR(line.from_rate, 1 / backend.step_seconds, 1e-6) << line.setting << ' ' << line.to;
+    }
   }
 
   test::SimulatedBackend backend;
@@ -84,6 +95,30 @@ TEST_F(Calibrating, AGainIsMeasuredTrulyThoughReplaysAreFaster) {
   const CalibrationResult result = run();
   EXPECT_EQ(result.comparisons.at(1).to, "0.25");
   EXPECT_NEAR(result.comparisons.at(1).gain, 0.1, 1e-9);
+}
+
+TEST_F(Calibrating, TheSlowStepsAfterItsPromptsAreNotTimed) {
+  int slow_steps = 0;
+  backend.prompt_cost = [&](const Placement&) {
+    slow_steps = 150;
+    return 1;
+  };
+  backend.step_cost = [&](const Placement&) { return slow_steps-- > 0 ? 1.2 : 1; };
+  expect_undisturbed_adapt_trials(run());
+}
+
+TEST_F(Calibrating, OverlapIsNotMeasuredAnewWithinItsTrials) {
+  OverlapChoice overlap;
+  backend.step_cost = [&](const Placement& placement) {
+    overlap.reconsider(placement.adapt_overlap, {250, 1000, placement.adapt_every, placement.adapt_swaps});
+    const double cost = overlap.overlaps() ? 1 : 1.2;
+    overlap.observe(cost);
+    backend.facts.overlap = overlap.decision();
+    return cost;
+  };
+  const CalibrationResult result = run();
+  expect_undisturbed_adapt_trials(result);
+  EXPECT_FALSE(result.values.contains("adapt-overlap"));
 }
 
 TEST_F(Calibrating, AnArmThatChangesABitEndsIt) {
